@@ -1,0 +1,49 @@
+"""Which columns form a term, and how terms descend from one another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from penreg.arrays import Array, Ragged
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The terms of a design, the intercept left out.
+
+    Attributes
+    ----------
+    labels : sequence of str
+    of_column : ndarray
+        The term of each column. A term may have no column.
+    ancestors : Ragged
+        For each term, in ascending order, the terms of the model whose factors are a proper subset of its own.
+    """
+
+    labels: Sequence[str]
+    of_column: Array
+    ancestors: Ragged
+
+    @classmethod
+    def unrelated(cls, labels: Sequence[str], of_column: Array) -> Terms:
+        """Return terms of which none is an interaction of others."""
+        return cls(labels, of_column, Ragged(np.zeros(len(labels) + 1, np.int64), np.zeros(0, np.int64)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def columns(self) -> Ragged:
+        return Ragged.from_labels(self.of_column, len(self))
+
+    def parents(self, term: int) -> Array:
+        """Return the ancestors of a term that are not ancestors of another of them."""
+        ancestors = self.ancestors.at(term)
+        if len(ancestors) < 2:
+            return ancestors
+        remote = {int(elder) for ancestor in ancestors for elder in self.ancestors.at(ancestor)}
+        return ancestors[[int(ancestor) not in remote for ancestor in ancestors]]

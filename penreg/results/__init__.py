@@ -1,0 +1,1 @@
+"""Paths, fitted models, and how they are shown and saved."""

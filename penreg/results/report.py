@@ -1,0 +1,158 @@
+"""A report of facts, tables and notes, rendered as text, HTML or LaTeX with users' text kept as text."""
+
+from __future__ import annotations
+
+import html
+import numbers
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import pandas as pd
+
+_MIN_WIDTH = 78
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # after a line break these would be its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+
+
+def show(value: object) -> str:
+    """Format one cell: counts in full, other numbers to five significant digits, missing as blank."""
+    if value is None or value is pd.NA:
+        return ""
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if isinstance(value, numbers.Integral):
+        return f"{int(value):,}"
+    if isinstance(value, numbers.Real):
+        number = float(value) + 0.0
+        if number != number:
+            return ""
+        return f"{number:.1f}" if 1e4 <= abs(number) < 1e10 else f"{number:.5g}"
+    return re.sub(r"[\x00-\x1f\x7f]", " ", str(value))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A captioned table, of which the first `max_rows` rows are shown."""
+
+    caption: str
+    frame: pd.DataFrame
+    max_rows: int | None = 50
+
+    def cells(self) -> list[list[str]]:
+        """Return the header and the shown rows, each led by its label."""
+        shown = self.frame.iloc[: self.max_rows]
+        rows = [[show(self.frame.index.name), *map(show, shown.columns)]]
+        rows += [[show(str(label)), *map(show, values)] for label, *values in shown.itertuples(name=None)]
+        if len(shown) < len(self.frame):
+            rows.append([f"... and {len(self.frame) - len(shown):,} more"] + [""] * shown.shape[1])
+        return rows
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A report that prints as text and renders in notebooks.
+
+    Attributes
+    ----------
+    title : str
+    facts : sequence of (str, object)
+        Labelled values, shown first.
+    tables : sequence of Table
+    notes : sequence of str
+    """
+
+    title: str
+    facts: Sequence[tuple[str, object]] = ()
+    tables: Sequence[Table] = ()
+    notes: Sequence[str] = ()
+
+    def as_text(self) -> str:
+        """Return the report as fixed-width text."""
+        grids = [table.cells() for table in self.tables]
+        width = max([_MIN_WIDTH, *(sum(_column_widths(grid)) + 2 * len(grid[0]) - 2 for grid in grids)])
+        lines = [show(self.title).center(width), "=" * width]
+        if self.facts:
+            lines += [*_fact_lines(self._facts(), width), "=" * width]
+        for table, grid in zip(self.tables, grids, strict=True):
+            header, *body = _grid_lines(grid, width)
+            lines += [show(table.caption)] * bool(table.caption) + [header, "-" * width, *body, "=" * width]
+        for note in self.notes:
+            lines += textwrap.wrap(show(note), width)
+        return "\n".join(line.rstrip() for line in lines)
+
+    def as_html(self) -> str:
+        """Return the report as HTML tables."""
+        parts = []
+        for caption, grid, headed in self._grids():
+            parts.append(f'<table class="simpletable">\n<caption>{_html(caption)}</caption>')
+            for i, (label, *values) in enumerate(grid):
+                tag = "th" if headed and i == 0 else "td"
+                cells = "".join(f"<{tag}>{_html(value)}</{tag}>" for value in values)
+                parts.append(f'<tr><th style="text-align:left">{_html(label)}</th>{cells}</tr>')
+            parts.append("</table>")
+        parts += [f"<p>{_html(show(note))}</p>" for note in self.notes]
+        # Notebooks typeset text between dollar signs unless it stands in one of these classes.
+        return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
+
+    def as_latex(self) -> str:
+        """Return the report as LaTeX tables, which need the booktabs package."""
+        parts = []
+        for caption, grid, headed in self._grids():
+            rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
+            if headed:
+                rows.insert(1, r"\midrule")
+            columns = "l" + "r" * (len(grid[0]) - 1) if headed else r"lp{0.62\linewidth}"
+            parts += [r"\begin{center}", rf"\textbf{{{caption.translate(_LATEX)}}}\par\smallskip"]
+            parts += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *rows, r"\bottomrule"]
+            parts += [r"\end{tabular}", r"\end{center}"]
+        parts += [rf"{{\footnotesize {show(note).translate(_LATEX)}\par}}" for note in self.notes]
+        return "\n".join(parts)
+
+    def _facts(self) -> list[list[str]]:
+        return [[show(label) + ":", show(value)] for label, value in self.facts]
+
+    def _grids(self) -> list[tuple[str, list[list[str]], bool]]:
+        tables = [(show(table.caption), table.cells(), True) for table in self.tables]
+        return [(show(self.title), self._facts(), False), *tables]
+
+    __str__ = __repr__ = as_text
+    _repr_html_ = as_html
+
+
+def _html(text: str) -> str:
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _column_widths(grid: list[list[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*grid, strict=True)]
+
+
+def _grid_lines(grid: list[list[str]], width: int) -> list[str]:
+    first, *others = _column_widths(grid)
+    gap = min(6, (width - first - sum(others)) // max(len(others), 1))
+    first = width - sum(others) - gap * len(others)
+    return [
+        label.ljust(first) + "".join(cell.rjust(size + gap) for cell, size in zip(cells, others, strict=True))
+        for label, *cells in grid
+    ]
+
+
+def _fact_lines(facts: list[list[str]], width: int) -> list[str]:
+    """Give long facts a line each, and set the short ones in two columns."""
+    half = width // 2 - 2
+    long = [(label, value) for label, value in facts if len(label) + len(value) >= half]
+    short = [label + value.rjust(half - len(label)) for label, value in facts if (label, value) not in long]
+    indent = max((len(label) + 1 for label, _ in long), default=0)
+    lines = []
+    for label, value in long:
+        lines += textwrap.wrap(value, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent)
+    middle = (len(short) + 1) // 2
+    pairs = zip_longest(short[:middle], short[middle:], fillvalue="")
+    return lines + [left + right.rjust(width - half) for left, right in pairs]
