@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 
-from penreg.arrays import Array, Ragged
+from penreg.arrays import Array, Ragged, starts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +48,21 @@ class Terms:
             return ancestors
         remote = {int(elder) for ancestor in ancestors for elder in self.ancestors.at(ancestor)}
         return ancestors[[int(ancestor) not in remote for ancestor in ancestors]]
+
+    @cached_property
+    def lineages(self) -> Ragged:
+        """For each term, its ancestors, each after its own, and then itself."""
+        owners = np.concatenate([self.ancestors.owners, np.arange(len(self))])
+        members = np.concatenate([self.ancestors.values, np.arange(len(self))])
+        order = np.lexsort((self.ancestors.sizes[members], members == owners, owners))
+        return Ragged(starts_of(self.ancestors.sizes + 1), members[order])
+
+    def joined(self, labels: Sequence[str], group_of_term: Array) -> Terms:
+        """Return groups of these terms, each descending from the groups that hold its terms' ancestors."""
+        pairs = (group_of_term[self.ancestors.owners], group_of_term[self.ancestors.values])
+        descends = scipy.sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(labels),) * 2)
+        while (further := descends + descends @ descends).nnz > descends.nnz:
+            descends = further
+        descends = (scipy.sparse.tril(descends, -1) + scipy.sparse.triu(descends, 1)).tocsr().sorted_indices()
+        ancestors = Ragged(descends.indptr.astype(np.int64), descends.indices.astype(np.int64))
+        return Terms(labels, group_of_term[self.of_column], ancestors)

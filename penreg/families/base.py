@@ -1,0 +1,209 @@
+"""What a response distribution tells the solver. A family sees the linear predictor, never the design."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.errors import DataError
+
+
+class Response(Protocol):
+    """The left side of a formula: `kind` is "numeric", "factor" (as codes), "cbind" or "surv"."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def values(self) -> Array: ...
+    @property
+    def labels(self) -> Sequence[Any] | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Everything about the rows except the design. The last axis of each array runs over the rows.
+
+    Attributes
+    ----------
+    y : ndarray of shape (outputs, n)
+        For counts of successes or classes, the proportions; for survival, the events.
+    weights : ndarray
+        As the user gave them, times `trials`.
+    offset : ndarray of shape (1, n) or (outputs, n), optional
+    trials, start, stop, strata : ndarray, optional
+    labels : tuple
+        The classes, or the names of several responses.
+    """
+
+    y: Array
+    weights: Array
+    offset: Array | None = None
+    trials: Array | None = None
+    start: Array | None = None
+    stop: Array | None = None
+    strata: Array | None = None
+    labels: tuple[Any, ...] = ()
+
+    def take(self, rows: Array | slice) -> Self:
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        kept = {name: value[..., rows] for name, value in arrays.items() if isinstance(value, np.ndarray)}
+        return dataclasses.replace(self, **kept)
+
+    @cached_property
+    def unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.y @ self.weights / self.weights.sum()
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Where a family keeps what it derives from these rows alone."""
+        return {}
+
+    def cast(self, name: str, like: Array) -> Array:
+        """Return one of the arrays in the precision of `like`."""
+        key = (name, like.dtype)
+        if key not in self.memo:
+            self.memo[key] = getattr(self, name).astype(like.dtype, copy=False)
+        return self.memo[key]
+
+
+class Curvature:
+    """The Hessian of a loss in the linear predictor, when each row and output stands alone."""
+
+    def __init__(self, diagonal: Array) -> None:
+        self.diagonal = diagonal
+
+    def between(self, first: int, second: int) -> Array | None:
+        """Return minus the entries, by row, that join two outputs."""
+        return None
+
+    def across_rows(self, vectors: Array) -> Array | None:
+        """Return ``vectors @ L.T`` if the Hessian is the diagonal less ``L.T @ L``."""
+        return None
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A loss on the linear predictor: half the deviance, with the user's weights and dispersion one.
+
+    A batch of linear predictors, offset included, has the shape (batch, outputs, n).
+    """
+
+    name: ClassVar[str]
+    #: What the exponential of a coefficient is called, if it has a meaning.
+    ratio_name: ClassVar[str | None] = None
+    has_intercept: ClassVar[bool] = True
+    #: Whether the loss is weighted least squares.
+    quadratic: ClassVar[bool] = False
+    #: Whether adding one number to all outputs of a row changes nothing.
+    symmetric: ClassVar[bool] = False
+    #: Whether `evaluate` stays accurate in single precision.
+    allows_single: ClassVar[bool] = False
+
+    @property
+    def title(self) -> str:
+        """How a summary names the family."""
+        return self.name
+
+    @property
+    def free_scale(self) -> bool:
+        """Whether the dispersion is estimated rather than one."""
+        return False
+
+    @abstractmethod
+    def read(self, response: Response, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
+        """Check a response and put it in the family's form; `labels` are those of an earlier fit."""
+
+    def check_informative(self, outcome: Outcome, name: str) -> None:  # noqa: B027
+        """Raise if even the model without predictors has no finite fit."""
+
+    @abstractmethod
+    def start(self, outcome: Outcome) -> Array:
+        """Return intercepts from which to start."""
+
+    @abstractmethod
+    def evaluate(self, outcome: Outcome, eta: Array) -> tuple[Array, Array]:
+        """Return each predictor's loss and the derivative by row. May overwrite `eta`."""
+
+    @abstractmethod
+    def curvature(self, outcome: Outcome, eta: Array) -> Curvature:
+        """Return the Hessian, or its expectation, at one predictor of shape (outputs, n)."""
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array:
+        """Return the fitted means: probabilities for classes, relative hazards for survival."""
+
+    @abstractmethod
+    def saturated_loglike(self, outcome: Outcome, scale: float) -> float:
+        """Return the log-likelihood of a perfect fit, of which any other is ``deviance / (2 scale)`` short."""
+
+    @abstractmethod
+    def residuals(self, outcome: Outcome, eta: Array, kind: str) -> Array:
+        """Return residuals of shape (outputs, n); the kind "default" is that of `Results.resid`."""
+
+    def classes(self, outcome: Outcome) -> Array | None:
+        """Return the class of each row, if rows fall into classes that a model could separate."""
+        return None
+
+
+def numeric_vector(response: Response, family: str) -> Array:
+    """Return a response that must be one column of numbers, with shape (1, n)."""
+    if response.kind == "numeric":
+        return response.values[None, :]
+    if response.kind == "cbind" and response.values.shape[1] == 1:
+        return response.values.T
+    labels = list(response.labels or ())
+    if response.kind == "factor" and all(isinstance(label, bool | np.bool_) for label in labels):
+        return np.array(labels, dtype=float)[response.values.astype(np.intp)][None, :]
+    found, way_out = {
+        "factor": (f"has the levels {listed(labels)}", 'Use family="binomial" or "multinomial", or convert it.'),
+        "surv": ("is a survival time", 'Use family="cox".'),
+        "cbind": ("has several columns", 'These suit family="gaussian", "binomial" or "multinomial".'),
+    }[response.kind]
+    raise DataError(f"The {family} family needs a numeric response, but {response.name} {found}. {way_out}")
+
+
+def require(holds: Array, values: Array, name: str, rule: str) -> None:
+    """Raise, with examples, if a rule fails for any value of a response."""
+    if not holds.all():
+        wrong = values[~holds]
+        raise DataError(f"{name} {rule}, but {wrong.size:,} of its values are not: {listed(np.unique(wrong))}.")
+
+
+def listed(values: Any) -> str:
+    """Show the first few of some values."""
+    shown = [repr(value.item() if isinstance(value, np.generic) else value) for value in values[:6]]
+    return ", ".join(shown) + (", ..." if len(values) > 6 else "")
+
+
+def class_codes(response: Response, labels: tuple[Any, ...] | None) -> tuple[Array, tuple[Any, ...]]:
+    """Return the class of each row and the classes, which are the sorted values of a numeric response."""
+    if response.kind == "factor":
+        return response.values.astype(np.intp), tuple(response.labels or ())
+    if response.kind != "numeric":
+        numeric_vector(response, "binomial or multinomial")
+    levels = np.unique(response.values) if labels is None else np.array(labels, dtype=float)
+    require(np.isin(response.values, levels), response.values, response.name, f"must be one of {listed(levels)}")
+    whole = bool((levels == np.round(levels)).all())
+    return np.searchsorted(levels, response.values), tuple((levels.astype(int) if whole else levels).tolist())
+
+
+def counts_outcome(response: Response, weights: Array) -> Outcome:
+    """Return the proportions of a response that counts each class in a column."""
+    counts = response.values.T
+    require(counts >= 0, counts, response.name, "must be counts of zero or more")
+    trials = counts.sum(axis=0)
+    shares = counts / np.where(trials > 0, trials, 1.0)
+    return Outcome(shares, weights * trials, trials=trials, labels=tuple(response.labels or ()))
