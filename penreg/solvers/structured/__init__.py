@@ -1,0 +1,1 @@
+"""Solvers for penalties of the form ``lam * norm1(D b)``."""
