@@ -1,0 +1,25 @@
+"""From a formula and a table, or from arrays, to a design, its terms and the recipe for new data."""
+
+from penreg.formula.columns import align, as_frame, clean_column
+from penreg.formula.frame import ModelFrame, Response
+from penreg.formula.matrices import build_arrays
+from penreg.formula.scope import caller_scope
+from penreg.formula.spec import Spec
+from penreg.formula.table import Input
+from penreg.formula.training import build
+from penreg.formula.values import Factor, as_numbers
+
+__all__ = [
+    "Factor",
+    "Input",
+    "ModelFrame",
+    "Response",
+    "Spec",
+    "align",
+    "as_frame",
+    "as_numbers",
+    "build",
+    "build_arrays",
+    "caller_scope",
+    "clean_column",
+]

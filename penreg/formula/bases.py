@@ -1,0 +1,195 @@
+"""Transforms that learn from the training rows: scaling, polynomials, splines and intervals.
+
+Each takes `learn` first. ``learn(compute)`` returns ``compute()`` in training, and that same value ever after.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.errors import DataError, check_count
+from penreg.formula.values import Block, Factor, as_numbers, plain_level
+
+Learn = Callable[[Callable[[], Any]], Any]
+MAX_DEGREE = 30
+MAX_BASIS = 1000
+
+
+def present(x: Any) -> Array:
+    """Return the finite values of one column."""
+    values = np.atleast_1d(as_numbers(x))
+    if values.ndim != 1:
+        raise DataError("it takes a single column.")
+    values = values[np.isfinite(values)]
+    if not len(values):
+        raise DataError("its argument has no values that are not missing.")
+    return values
+
+
+def _count(name: str, value: Any, low: int, high: int) -> int:
+    return check_count(name, plain_level(value), low, high)
+
+
+def scale(learn: Learn, x: Any, center: Any = True, scale: Any = True, ddof: int = 1) -> Array:
+    def moments() -> list[float]:
+        values = present(x)
+        shift = values.mean() * center if isinstance(center, bool) else center
+        if not isinstance(scale, bool):
+            return [float(shift), float(scale)]
+        if center is True and values.min() == values.max():
+            return [float(values[0]), 1.0]
+        spread = np.sqrt(((values - shift) ** 2).sum() / max(1, len(values) - ddof))
+        return [float(shift), float(spread) if scale and spread else 1.0]
+
+    shift, spread = learn(moments)
+    return (as_numbers(x) - shift) / spread
+
+
+def poly(learn: Learn, x: Any, degree: Any = 1, raw: bool = False) -> Block:
+    """Polynomials that are orthonormal on the training rows, by their three-term recurrence."""
+    degree, x = _count("degree", degree, 1, MAX_DEGREE), as_numbers(x)
+    if raw:
+        return Block.numbered(x[:, None] ** np.arange(1, degree + 1))
+    shifts, norms = learn(lambda: _recurrence(present(x), degree))
+    columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
+    for k in range(degree):
+        columns.append(((x - shifts[k]) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
+    return Block.numbered(np.array(columns[2:]).T)
+
+
+def _recurrence(x: Array, degree: int) -> list[list[float]]:
+    if (distinct := len(np.unique(x))) <= degree:
+        raise DataError(
+            f"degree {degree} needs more than {degree} distinct values, and there are {distinct}."
+        )
+    shifts, norms = [], [len(x) ** 0.5]
+    before, last = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        shifts.append(float(x @ last**2))
+        column = (x - shifts[-1]) * last - norms[-1] * before
+        norms.append(float(np.linalg.norm(column)))
+        before, last = last, column / norms[-1]
+    return [shifts, norms]
+
+
+def _knots(x: Any, n_inner: int, inner: Any, low: Any, high: Any) -> list[float]:
+    """Return the boundary knots with the inner ones between, at quantiles unless they are given."""
+    values = present(x)
+    low, high = float(values.min() if low is None else low), float(values.max() if high is None else high)
+    if not low < high:
+        raise DataError("a spline needs at least two distinct values.")
+    if inner is None:
+        inner = np.quantile(values[(values >= low) & (values <= high)], np.linspace(0, 1, n_inner + 2)[1:-1])
+        # Ties can put a quantile on the boundary, where it would be no knot: move it in, as R does.
+        others = inner[(inner > low) & (inner < high)]
+        inner[inner == low] += (others.min(initial=high) - low) / 8
+        inner[inner == high] -= (high - others.max(initial=low)) / 8
+    inner = np.sort(np.atleast_1d(as_numbers(inner)))
+    if not ((inner > low) & (inner < high)).all():
+        raise DataError(f"the knots must lie strictly between the boundary knots, {low:g} and {high:g}.")
+    return [low, *inner.tolist(), high]
+
+
+def _b_splines(knots: list[float], degree: int, intercept: bool) -> Any:
+    from scipy.interpolate import BSpline
+
+    padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
+    size = _count("the number of columns", len(padded) - degree - 1, 1, MAX_BASIS + 4)
+    return BSpline(padded, np.eye(size)[:, 0 if intercept else 1 :], degree)
+
+
+def bs(
+    learn: Learn,
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+    *,
+    include_intercept: bool = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> Block:
+    """B-splines, which continue as polynomials beyond the boundary knots."""
+    degree, intercept = _count("degree", degree, 0, MAX_DEGREE), bool(intercept or include_intercept)
+    fewest = degree + intercept
+    n_inner = 0 if df is None else _count("df", df, max(fewest, 1), MAX_BASIS) - fewest
+    ends = (lower_bound, upper_bound) if boundary_knots is None else sorted(boundary_knots)
+    x, splines = as_numbers(x), _b_splines(learn(lambda: _knots(x, n_inner, knots, *ends)), degree, intercept)
+    return Block.numbered(splines(x))
+
+
+def ns(
+    learn: Learn,
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+) -> Block:
+    """Natural cubic splines: the B-splines with no curvature at the boundary knots, and straight beyond."""
+    n_inner = 0 if df is None else _count("df", df, 1 + intercept, MAX_BASIS) - 1 - intercept
+    ends = (None, None) if boundary_knots is None else sorted(boundary_knots)
+    placed = learn(lambda: _knots(x, n_inner, knots, *ends))
+    x, splines, boundary = as_numbers(x), _b_splines(placed, 3, intercept), [placed[0], placed[-1]]
+    inside = np.clip(x, *boundary)
+    basis, beyond = splines(inside), np.flatnonzero(x != inside)
+    basis[beyond] += (x - inside)[beyond, None] * splines(inside[beyond], nu=1)
+    straight = np.linalg.qr(splines(boundary, nu=2).T, mode="complete")[0][:, 2:]
+    return Block.numbered(basis @ straight)
+
+
+def cut(
+    learn: Learn,
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    ordered_result: bool = False,
+) -> Any:
+    """Intervals between the given breaks, or a given number of equally wide ones."""
+    x, edges = as_numbers(x), np.sort(np.atleast_1d(as_numbers(breaks)))
+    if len(edges) == 1:
+        edges = np.array(learn(lambda: _even_breaks(present(x), _count("breaks", edges[0], 2, MAX_BASIS))))
+    if not (edges[1:] > edges[:-1]).all():
+        raise DataError(f"the breaks must be distinct; got {edges.tolist()}.")
+    last = len(edges) - 2
+    codes = np.searchsorted(edges, x, side="left" if right else "right") - 1
+    if include_lowest:
+        codes[x == edges[0 if right else -1]] = 0 if right else last
+    codes[codes > last] = -1
+    if labels is False:
+        return np.where(codes < 0, np.nan, codes + 1)
+    names = (
+        _interval_names(edges, right, include_lowest) if labels is None else list(map(plain_level, labels))
+    )
+    if len(names) != last + 1:
+        raise DataError(f"there are {last + 1} intervals but {len(names)} labels.")
+    return Factor(codes, tuple(names), ordered_result).recode(list(dict.fromkeys(names)))
+
+
+def _even_breaks(x: Array, count: int) -> list[float]:
+    margin = (np.ptp(x) or abs(x[0]) or 1.0) / 1000
+    return [
+        float(x.min() - margin),
+        *np.linspace(x.min(), x.max(), count + 1)[1:-1].tolist(),
+        float(x.max() + margin),
+    ]
+
+
+def _interval_names(edges: Array, right: bool, include_lowest: bool) -> list[Any]:
+    for digits in range(3, 18):
+        texts = [f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges]
+        if len(set(texts)) == len(texts):
+            break
+    names = [("({},{}]" if right else "[{},{})").format(*texts[i : i + 2]) for i in range(len(texts) - 1)]
+    if include_lowest:
+        end = 0 if right else -1
+        names[end] = f"[{names[end][1:-1]}]"
+    return names

@@ -1,0 +1,148 @@
+"""How one variable becomes columns: its levels and contrasts, learnt in training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.errors import DataError, DataWarning, FormulaError, SizeError, suggest, warn
+from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, match, shape_of
+
+MAX_CONTRAST_LEVELS = 2000
+MAX_POLYNOMIAL_LEVELS = 30
+
+
+class Contrast(NamedTuple):
+    """A coding by name. A treatment coding has a `reference` level, and the polynomial one may have `scores`."""
+
+    name: str
+    reference: Any = None
+    scores: Any = None
+
+
+def _treatment(reference: Any = None, base: Any = None) -> Contrast:
+    return Contrast("treatment", base if reference is None else reference)
+
+
+CONTRASTS: dict[str, Callable[..., Contrast]] = {
+    **dict.fromkeys(("Treatment", "contr.treatment"), _treatment),
+    **dict.fromkeys(("Sum", "contr.sum"), lambda: Contrast("sum")),
+    **dict.fromkeys(("Helmert", "contr.helmert"), lambda: Contrast("helmert")),
+    **dict.fromkeys(("Diff", "contr.diff"), lambda: Contrast("diff")),
+    **dict.fromkeys(("Poly", "contr.poly"), lambda scores=None: Contrast("poly", scores=scores)),
+    "contr.SAS": lambda: Contrast("SAS"),
+}
+
+
+class Coding(NamedTuple):
+    """The columns of a variable.
+
+    Attributes
+    ----------
+    suffixes : tuple of str
+        What follows the variable's label in the name of each column.
+    levels : tuple or None
+        None unless the variable is a factor.
+    reference : int
+        The position of the reference level.
+    matrix : ndarray or None
+        The contrasts, a row for each level; None for indicators of all levels but the reference.
+    """
+
+    suffixes: tuple[str, ...] = ("",)
+    levels: tuple[Level, ...] | None = None
+    reference: int = 0
+    matrix: Array | None = None
+
+
+NUMERIC = Coding()
+
+
+def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None) -> Coding:
+    """Return the coding of a variable from its training rows, or from `levels` if they are given."""
+    if isinstance(value, Block):
+        return Coding(tuple(f"[{name}]" for name in value.labels))
+    if not isinstance(value, Factor):
+        return NUMERIC
+    used = value.used_levels() if levels is None else tuple(levels)
+    if len(used) == 1:
+        warn(f"{label!r} has the single level {used[0]!r}, so it cannot explain anything.", DataWarning)
+    levels = value.levels if value.is_logical else used
+    contrast = (
+        Contrast("poly" if value.ordered else "treatment") if value.contrast is None else value.contrast
+    )
+    if not isinstance(contrast, Contrast):
+        return _custom(contrast, levels, label)
+    if contrast.name in ("treatment", "SAS") or len(levels) == 1:
+        reference = (
+            len(levels) - 1 if contrast.name == "SAS" else _reference(contrast.reference, levels, label)
+        )
+        return Coding(
+            tuple(f"[T.{level}]" for i, level in enumerate(levels) if i != reference), levels, reference
+        )
+    return _named(contrast, levels, label)
+
+
+def _reference(wanted: Any, levels: Sequence[Level], label: str) -> int:
+    position = 0 if wanted is None else int(match([wanted], levels)[0])
+    if position < 0:
+        raise FormulaError(
+            f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}.{suggest(wanted, levels)}"
+        )
+    return position
+
+
+def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
+    from formulaic.transforms.contrasts import ContrastsRegistry
+
+    limit = MAX_POLYNOMIAL_LEVELS if contrast.name == "poly" else MAX_CONTRAST_LEVELS
+    if len(levels) > limit:
+        raise SizeError(
+            f"{label!r} has {len(levels):,} levels, and {contrast.name} contrasts allow {limit:,}. "
+            "Use treatment contrasts, as in C(a, Treatment), or a spline."
+        )
+    if contrast.scores is not None and len(set(contrast.scores)) != len(levels):
+        raise FormulaError(f"{label} needs a distinct score for each of its {len(levels)} levels.")
+    options = {} if contrast.scores is None else {"scores": list(contrast.scores)}
+    scheme = getattr(ContrastsRegistry, contrast.name)(**options)
+    table = scheme.get_coding_matrix(list(levels))
+    pattern = scheme.get_factor_format(list(levels))
+    suffixes = tuple(pattern.format(name="", field=field) for field in table.columns)
+    return Coding(suffixes, levels, matrix=table.to_numpy(dtype=np.float64))
+
+
+def _custom(rows: Any, levels: tuple[Level, ...], label: str) -> Coding:
+    problem = f"The contrasts of {label} must be a coding such as Sum, or a matrix of {len(levels)} rows."
+    try:
+        matrix = np.array(rows, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise FormulaError(problem) from None
+    if matrix.ndim != 2 or len(matrix) != len(levels) or not np.isfinite(matrix).all():
+        raise FormulaError(problem)
+    return Coding(tuple(f"[{j + 1}]" for j in range(matrix.shape[1])), levels, matrix=matrix)
+
+
+def conform(value: Value, coding: Coding, label: str, unseen: str = "raise") -> Value:
+    """Return a variable in its training form, a factor's codes referring to the training levels."""
+    if coding.levels is None:
+        value = as_numbers(value, repr(label)) if isinstance(value, Factor) else value
+        if (*shape_of(value), 1)[1] != len(coding.suffixes):
+            raise DataError(f"{label} had {len(coding.suffixes)} column(s) in training, and now has not.")
+        return value
+    factor = as_factor(value)
+    if factor.levels == coding.levels:
+        return factor
+    known = factor.recode(coding.levels)
+    strangers = (known.codes < 0) & (factor.codes >= 0)
+    if unseen == "raise" and strangers.any():
+        new = Factor(factor.codes[strangers], factor.levels).used_levels()
+        raise DataError(
+            f"{label!r} has levels that the training data lacked: {listing(new)}.{suggest(new[0], coding.levels)} "
+            "In prediction, unseen='reference' takes them as the reference level and unseen='nan' gives NaN."
+        )
+    if unseen == "reference":
+        known.codes[strangers] = coding.reference
+    return known

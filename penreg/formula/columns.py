@@ -1,0 +1,174 @@
+"""From the caller's tables and columns to float64 arrays and factors."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.errors import DataError, DataWarning, warn
+from penreg.formula.values import Factor, Value, check_finite, listing, logical, plain_level
+
+FEW_LEVELS = 10
+NUMBER_LIKE = re.compile(r"\s*[<>]?[-+\u2212]?[$€£]?\s*[.,]?\d[\d.,' \xa0]*([eE][-+]?\d+)?\s*[%€]?\s*")
+NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
+TIME_OBJECTS = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a pandas, polars or Arrow table, or a dict of columns, as a pandas DataFrame."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        index = shared_index(data)
+        for name, column in data.items():
+            if isinstance(column, pd.Series):
+                align(column, index, len(column), str(name))
+        try:
+            return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None)
+        except (ValueError, TypeError) as error:
+            raise DataError(f"The entries of data must be columns of one length: {error}") from error
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return pd.DataFrame(data)
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else None
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(
+            "data must be a pandas, polars or Arrow table, or a dict of columns; "
+            f"got {type(data).__name__}. Arrays go to Model.from_arrays."
+        )
+    return frame
+
+
+def shared_index(named: Mapping[Any, Any]) -> pd.Index | None:
+    """Return the index of the first pandas object among some values."""
+    return next((item.index for item in named.values() if isinstance(item, pd.Series | pd.DataFrame)), None)
+
+
+def align(values: Any, index: pd.Index | None, n_rows: int, name: str) -> Any:
+    """Return `values`, having checked that its rows are the data's rows, position by position.
+
+    A pandas object must carry the data's `index`: with any other, matching by label and by position
+    differ, and only the caller knows which is meant.
+    """
+    try:
+        length = len(values)
+    except TypeError:
+        raise DataError(f"{name!r} must have a value for each of {n_rows:,} rows; got {values!r}.") from None
+    if length != n_rows:
+        raise DataError(f"{name!r} has {length:,} values, but the data has {n_rows:,} rows.")
+    if index is not None and isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(index):
+        raise DataError(
+            f"The index of {name!r} differs from the data's. Use .reindex(data.index) to match rows "
+            "by label, or .to_numpy() to match them by position."
+        )
+    return values
+
+
+def clean_column(column: Any, name: str, *, check_text: bool = True) -> Value:
+    """Return one raw column as a float64 array (NaN where missing) or a `Factor`.
+
+    Parameters
+    ----------
+    column : array_like
+    name : str
+        What messages call the column.
+    check_text : bool
+        Whether to refuse text that looks like numbers, identifiers or misspelt levels.
+
+    Raises
+    ------
+    DataError
+        For dates, infinite values and other content that is neither numbers nor labels.
+    """
+    value = convert(column, name)
+    check_finite(value, name)
+    if check_text and isinstance(value, Factor):
+        check_levels(value, name)
+    return value
+
+
+def convert(column: Any, name: str) -> Value:
+    """Return a column as float64 or a factor, by its type alone."""
+    if isinstance(column, np.ndarray) and column.ndim == 1 and not np.ma.isMaskedArray(column):
+        if column.dtype.kind in "fiu":
+            return column.astype(np.float64, copy=False)
+        if column.dtype.kind == "b":
+            return logical(column)
+    try:
+        return _convert_series(_as_series(column), name)
+    except DataError:
+        raise
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise DataError(f"{name!r} must be one column of numbers or labels: {error}") from error
+
+
+def _as_series(column: Any) -> pd.Series:
+    if isinstance(column, pd.Series):
+        return column
+    return pd.Series(column.to_pandas() if hasattr(column, "to_pandas") else column)
+
+
+def _convert_series(series: pd.Series, name: str) -> Value:
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return _convert_series(series.array.__arrow_array__().to_pandas(), name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = tuple(map(plain_level, dtype.categories.tolist()))
+        return Factor(np.asarray(series.array.codes, dtype=np.int64), levels, bool(dtype.ordered))
+    content = pd.api.types.infer_dtype(series) if dtype.kind == "O" else ""
+    if dtype.kind in "mM" or content in TIME_OBJECTS:
+        raise DataError(
+            f"{name!r} holds dates or times. Convert it to a number, such as days since a start, "
+            "or to a category, or leave it out."
+        )
+    if dtype.kind == "c" or content == "complex":
+        raise DataError(f"{name!r} holds complex numbers. Use its real and imaginary parts as two columns.")
+    if dtype.kind in "fiu":
+        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+    codes, distinct = pd.factorize(series)
+    found = distinct.tolist()
+    if dtype.kind == "b" or (found and all(isinstance(level, bool | np.bool_) for level in found)):
+        return Factor(codes, tuple(map(bool, found))).recode((False, True))
+    if content in NUMERIC_OBJECTS or all(
+        hasattr(level, "__float__") and not isinstance(level, str) for level in found
+    ):
+        return np.append(np.array(found, dtype=np.float64), np.nan)[codes]
+    labels = (
+        tuple(str(plain_level(level)) for level in found) if content != "string" else tuple(map(str, found))
+    )
+    return Factor(codes, labels, guessed=True).recode(sorted(set(labels)))
+
+
+def check_levels(factor: Factor, name: str) -> None:
+    """Refuse text that is unlikely to be meant as a factor, and report levels that are nearly the same."""
+    words = [level for level in factor.used_levels() if isinstance(level, str)]
+    as_is = f"write C({name if name.isidentifier() else f'`{name}`'}) or make it a category"
+    if factor.guessed and len(words) > FEW_LEVELS:
+        strays = [word for word in words if not NUMBER_LIKE.fullmatch(word)]
+        if len(strays) < len(words) / 2:
+            culprits = f", but also {listing(strays)}" if strays else ""
+            raise DataError(
+                f"{name!r} is text that is mostly numbers, such as "
+                f"{listing([word for word in words if NUMBER_LIKE.fullmatch(word)][:3])}{culprits}. "
+                f"Convert it with pandas.to_numeric; or, if these are levels, {as_is}."
+            )
+        if len(words) > 0.9 * np.count_nonzero(factor.codes >= 0):
+            raise DataError(
+                f"{name!r} is text in which nearly all values are distinct, like an identifier: "
+                f"{listing(words)}. Leave it out; or, if these are levels, {as_is}."
+            )
+    spellings = defaultdict(list)
+    for word in words:
+        spellings[word.strip().casefold()].append(word)
+    if alike := [word for group in spellings.values() if len(group) > 1 for word in group]:
+        message = (
+            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike, 10)}. "
+            "Merge them with .str.strip().str.lower()"
+        )
+        if factor.guessed:
+            raise DataError(f"{message}; or, if they are distinct, {as_is}.")
+        warn(f"{message} unless they are distinct.", DataWarning)

@@ -1,0 +1,188 @@
+"""Designs that the caller gives as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from penreg.arrays import Array
+from penreg.design import Dense, Design, Sparse
+from penreg.design.terms import Terms
+from penreg.errors import DataError, check_choice
+from penreg.formula.columns import as_frame, check_levels, clean_column, shared_index
+from penreg.formula.frame import (
+    ModelFrame,
+    complete_rows,
+    find_gaps,
+    read_endog,
+    read_extras,
+    response_levels,
+    training_rows,
+)
+from penreg.formula.plan import plan_columns
+from penreg.formula.spec import Spec, extra_columns
+from penreg.formula.table import Table
+from penreg.formula.training import train
+from penreg.formula.values import Factor, as_numbers, check_finite, take
+
+
+class Numbered(Sequence[str]):
+    """The names x1, x2, ..., made when they are asked for."""
+
+    def __init__(self, count: int) -> None:
+        self.numbers = range(1, count + 1)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, which: Any) -> Any:
+        return (
+            [f"x{j}" for j in self.numbers[which]] if isinstance(which, slice) else f"x{self.numbers[which]}"
+        )
+
+    def __iter__(self) -> Any:
+        return iter(self[:])
+
+
+@dataclass(eq=False, kw_only=True)
+class MatrixSpec(Spec):
+    """A `Spec` for a design whose columns go by position."""
+
+    n_columns: int
+
+    @property
+    def names(self) -> Sequence[str]:
+        return Numbered(self.n_columns)
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.unrelated(self.names, np.arange(self.n_columns))
+
+    def term_inputs(self, term: int) -> list[str]:
+        return [self.names[term]]
+
+    def _search(self, label: str) -> int | None:
+        label = label.strip()
+        number = int(label[1:]) if label[:1] == "x" and label[1:].isdecimal() else 0
+        return number - 1 if 1 <= number <= self.n_columns else None
+
+    def _apply(self, new: Any, unseen: str, extras: dict[str, Any], response: bool, endog: Any) -> ModelFrame:
+        table = Table(as_frame(new)) if _is_table(new) else None
+        index = shared_index({"new": new, "endog": endog, **extras})
+        if table is not None:
+            names = list(self.names if table.positions.keys() >= set(self.names) else table.positions)
+            table.load(names)
+            new = np.array([as_numbers(table.values[name], repr(name)) for name in names]).T
+        matrix = _as_matrix(new, one_row=self.n_columns > 1)
+        n_rows, width = matrix.shape
+        if width != self.n_columns:
+            raise DataError(
+                f"The model was fitted on {self.n_columns:,} columns; the new data has {width:,}."
+            )
+        given = read_extras(extras, table, index, n_rows)
+        outcome = None if endog is None else read_endog(endog, index, n_rows)[1]
+        rows = complete_rows(_gaps(matrix) | find_gaps(given if outcome is None else {**given, "y": outcome}))
+        return self.frame(_design(matrix, rows), rows, n_rows, index, outcome, given)
+
+
+def build_arrays(
+    endog: Any,
+    exog: Any,
+    *,
+    intercept: bool = True,
+    extras: Mapping[str, Any] | None = None,
+    missing: str = "drop",
+) -> ModelFrame:
+    """Return what `build` does, for a design with one term for each column of `exog`.
+
+    Parameters
+    ----------
+    endog : array_like or None
+        Numbers, labels, or several columns.
+    exog : ndarray, DataFrame or sparse matrix
+        A complete float64 array is not copied. A DataFrame's columns go by name, and its text becomes factors.
+    intercept, extras, missing
+        As in `build`.
+    """
+    extras = extras or {}
+    if _is_table(exog):
+        table = Table(as_frame(exog))
+        reserved = set(extra_columns(extras).values())
+        plan = plan_columns((name for name in table.positions if name not in reserved), bool(intercept))
+        named = None if endog is None else read_endog(endog, table.frame.index, table.n_rows)
+        return train(plan, table, extras, missing, endog=named)
+    check_choice("missing", missing, ("drop", "raise"))
+    index = shared_index({"exog": exog, "endog": endog, **extras})
+    matrix = _as_matrix(exog, one_row=False)
+    n_rows = matrix.shape[0]
+    given = read_extras(extras, None, index, n_rows)
+    name, outcome = (None, None) if endog is None else read_endog(endog, index, n_rows)
+    others = given if outcome is None else {**given, str(name): outcome}
+    rows = training_rows(_gaps(matrix) | find_gaps(others), n_rows, missing)
+    levels = None
+    if isinstance(outcome, Factor):
+        check_levels(take(outcome, rows), str(name))
+        levels = response_levels(take(outcome, rows))
+    spec = MatrixSpec(
+        intercept=bool(intercept),
+        inputs={},
+        response_name=name,
+        response_levels=levels,
+        extras=extra_columns(extras),
+        n_columns=matrix.shape[1],
+    )
+    return spec.frame(_design(matrix, rows), rows, n_rows, index, outcome, given)
+
+
+def _is_table(data: Any) -> bool:
+    return hasattr(data, "columns") or isinstance(data, Mapping) and not scipy.sparse.issparse(data)
+
+
+def _as_matrix(exog: Any, one_row: bool) -> Any:
+    """Return a float64 matrix, dense or CSC. A vector is a column, unless `one_row`."""
+    if scipy.sparse.issparse(exog):
+        if exog.ndim != 2 or exog.dtype.kind == "c":
+            raise DataError("A sparse design must have two dimensions and real values.")
+        matrix = scipy.sparse.csc_array(exog, dtype=np.float64)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return matrix
+    try:
+        array = (
+            np.ma.filled(exog.astype(np.float64), np.nan) if np.ma.isMaskedArray(exog) else np.asarray(exog)
+        )
+    except ValueError as error:
+        raise DataError(f"The design must be a rectangular array of numbers: {error}") from error
+    if array.ndim == 1:
+        array = array[None, :] if one_row else array[:, None]
+    if array.ndim != 2:
+        raise DataError(f"The design must have rows and columns; got an array of shape {array.shape}.")
+    if array.dtype.kind in "fiub":
+        return array.astype(np.float64, copy=False)
+    named = zip(Numbered(array.shape[1]), array.T, strict=True)
+    return np.array(
+        [as_numbers(clean_column(column, name, check_text=False), repr(name)) for name, column in named]
+    ).T
+
+
+def _gaps(matrix: Any) -> dict[str, Array]:
+    """Return the missing rows of the columns that have some. A clean matrix costs one product."""
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(np.ones(matrix.shape[0]) @ matrix))
+    gaps = {}
+    for j in suspects.tolist():
+        column = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray().ravel()
+        check_finite(column, f"x{j + 1}")
+        gaps |= find_gaps({f"x{j + 1}": column})
+    return gaps
+
+
+def _design(matrix: Any, rows: Array | None) -> Design:
+    kept = take(matrix, rows)
+    return Dense(kept) if isinstance(kept, np.ndarray) else Sparse(kept)

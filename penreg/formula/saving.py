@@ -1,0 +1,199 @@
+"""A recipe as plain JSON data, and back.
+
+A file may come from anyone. Its expressions are walked, never executed, and both saving and loading
+check that they name nothing but columns, built-ins, stored values and harmless NumPy and pandas functions.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from penreg.errors import FileFormatError, FormulaError
+from penreg.formula.coding import Coding
+from penreg.formula.functions import NUMPY_SUMMARIES
+from penreg.formula.matrices import MatrixSpec
+from penreg.formula.recipe import Recipe, Variable
+from penreg.formula.scope import names_in, resolve
+from penreg.formula.spec import Spec
+from penreg.formula.syntax import parse
+from penreg.formula.table import Input
+
+KINDS: dict[str, type[Spec]] = {"recipe": Recipe, "matrix": MatrixSpec}
+RECORDS: dict[str, Any] = {"Input": Input, "Variable": Variable, "Coding": Coding}
+HARMLESS: dict[str, Any] = {
+    **{f"numpy.{name}": item for name, item in vars(np).items() if isinstance(item, np.ufunc)},
+    **{
+        f"numpy.{function.__name__}": function
+        for function in (
+            *NUMPY_SUMMARIES,
+            np.where,
+            np.clip,
+            np.round,
+            np.isin,
+            np.digitize,
+            np.interp,
+            np.nan_to_num,
+        )
+    },
+    **{
+        f"numpy.{function.__name__}": function
+        for function in (np.nanmean, np.nanmedian, np.nanstd, np.column_stack)
+    },
+    **{kind.__name__: kind for kind in (int, float, str)},
+}
+METHODS = {
+    *("mean", "median", "std", "var", "min", "max", "sum", "quantile", "abs", "clip", "round", "between"),
+    *(
+        "isin",
+        "isna",
+        "notna",
+        "fillna",
+        "str",
+        "lower",
+        "upper",
+        "strip",
+        "startswith",
+        "endswith",
+        "astype",
+    ),
+}
+
+
+def to_dict(spec: Spec, allow_functions: bool) -> dict[str, Any]:
+    content = {field.name: getattr(spec, field.name) for field in fields(spec)}
+    data: dict[str, Any] = {"kind": "recipe" if isinstance(spec, Recipe) else "matrix"}
+    if isinstance(spec, Recipe):
+        _check_expressions(spec)
+        constants = content.pop("constants")
+        data["constants"] = {
+            name: _encode_constant(name, item, allow_functions) for name, item in constants.items()
+        }
+    return data | {name: _encode(value) for name, value in content.items()}
+
+
+def from_dict(data: Mapping[str, Any], functions: Mapping[str, Any]) -> Spec:
+    try:
+        kind = KINDS[data["kind"]]
+        content = {
+            field.name: _decode(data[field.name]) for field in fields(kind) if field.name != "constants"
+        }
+        if kind is Recipe:
+            stored = data["constants"].items()
+            content["constants"] = {name: _decode_constant(name, item, functions) for name, item in stored}
+        spec = kind(**content)
+        if isinstance(spec, Recipe):
+            _check_expressions(spec)
+            _check_structure(spec)
+    except FileFormatError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise FileFormatError(f"The stored formula is damaged ({type(error).__name__}: {error}).") from error
+    return spec
+
+
+def _encode_constant(name: str, value: Any, allow_functions: bool) -> Any:
+    if not callable(value):
+        try:
+            return _encode(value)
+        except FileFormatError as error:
+            raise FileFormatError(f"The formula uses the variable {name!r}. {error}") from None
+    known = next((key for key, function in HARMLESS.items() if function is value), None)
+    if known is None and not allow_functions:
+        raise FileFormatError(
+            f"The formula calls your function {name!r}, which a file cannot hold. Compute that column "
+            f"beforehand; or save with allow_functions=True and load with functions={{{name!r}: ...}}."
+        )
+    return {"function": known}
+
+
+def _decode_constant(name: str, stored: Any, functions: Mapping[str, Any]) -> Any:
+    if not isinstance(stored, dict) or "function" not in stored:
+        return _decode(stored)
+    if stored["function"] is not None:
+        return HARMLESS[stored["function"]]
+    if name not in functions:
+        raise FileFormatError(
+            f"The formula calls the function {name!r}. Load with functions={{{name!r}: ...}}."
+        )
+    return functions[name]
+
+
+def _encode(value: Any) -> Any:
+    """Return JSON data, in which an object of one entry tags each type that JSON lacks."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray):
+        flat = value.ravel().tolist()
+        return {
+            "array": [value.shape[0], *value.shape[1:]],
+            "of": flat if value.dtype.kind == "i" else _encode(flat),
+        }
+    if isinstance(value, dict):
+        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        tag = next((tag for tag, record in RECORDS.items() if type(value) is record), "tuple")
+        return {tag: [_encode(item) for item in value]}
+    if isinstance(value, list | set | range):
+        return [_encode(item) for item in value]
+    raise FileFormatError(f"A file cannot hold a {type(value).__name__}; use numbers, text or lists of them.")
+
+
+def _decode(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return [_decode(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if "array" in stored:
+        return np.array(_decode(stored["of"]), dtype=None if stored["of"] else np.int64).reshape(
+            stored["array"]
+        )
+    ((tag, content),) = stored.items()
+    if tag in RECORDS:
+        return RECORDS[tag](*_decode(content))
+    return {"float": float, "dict": dict, "tuple": tuple}[tag](_decode(content))
+
+
+def _check_expressions(spec: Recipe) -> None:
+    for variable in (*spec.variables, *spec.offsets, *filter(None, [spec.response, spec.strata])):
+        if not set(variable.inputs) <= spec.inputs.keys():
+            raise FileFormatError(f"The stored formula is damaged: {variable.label} reads an unknown column.")
+        if variable.is_column:
+            continue
+        try:
+            tree = parse(variable.text)
+            references = [
+                resolve(name, called, variable.inputs, spec.constants) for name, called in names_in(tree)
+            ]
+        except FormulaError as error:
+            raise FileFormatError(f"{variable.text} cannot be part of a saved model. {error}") from error
+        attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        attributes.update(attribute for reference in references for attribute in reference.attributes)
+        if unknown := sorted(attributes - METHODS):
+            raise FileFormatError(
+                f"{variable.text} uses .{unknown[0]}, which a saved model may not. Compute that column beforehand."
+            )
+
+
+def _check_structure(spec: Recipe) -> None:
+    members = spec.members
+    if members.dtype.kind != "i" or (members < -1).any() or (members[:, 0] < 0).any():
+        raise ValueError("terms must list their variables")
+    for coding in spec.codings:
+        n_levels, width = len(coding.levels or ()), len(coding.suffixes)
+        if coding.levels is not None and not (
+            0 <= coding.reference < n_levels
+            and (width == n_levels - 1 if coding.matrix is None else coding.matrix.shape == (n_levels, width))
+        ):
+            raise ValueError("contrasts must match their levels")
+    if len(spec.codings) != len(spec.variables) or members.max(initial=-1) >= len(spec.variables):
+        raise ValueError("each variable must have a coding")

@@ -1,0 +1,125 @@
+"""Columns by name, cleaned once, and what a model remembers about each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Array
+from penreg.errors import DataError, suggest
+from penreg.formula.columns import align, clean_column
+from penreg.formula.values import Factor, Level, Value, as_factor, as_numbers, listing, match, take
+
+EXACT_MEDIAN_CELLS = 1_000_000
+MEDIAN_SAMPLE = 500
+
+
+class Input(NamedTuple):
+    """A raw column as it was in training: its `levels`, or if those are None, its range and median.
+
+    In tables of over a million numbers the median is that of evenly spaced rows.
+    """
+
+    levels: tuple[Level, ...] | None = None
+    ordered: bool = False
+    min: float | None = None
+    median: float | None = None
+    max: float | None = None
+
+
+class Table:
+    """The columns of a DataFrame, under their names as text.
+
+    Attributes
+    ----------
+    values : dict
+        The columns that have been loaded.
+    complete : set
+        Those of them known to hold only finite numbers.
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self.n_rows = len(frame)
+        names = [str(name) for name in frame.columns.tolist()]
+        self.positions = {name: j for j, name in enumerate(names)}
+        if len(self.positions) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise DataError(f"The data has duplicate column names: {listing(repeated)}. Rename or drop them.")
+        self.values: dict[str, Value] = {}
+        self.complete: set[str] = set()
+        self._block_names: list[str] = []
+        self._block = np.empty((0, self.n_rows))
+
+    def column(self, name: str) -> pd.Series:
+        if name not in self.positions:
+            raise DataError(f"The data has no column {name!r}.{suggest(name, self.positions)}")
+        return self.frame[self.frame.columns[self.positions[name]]]
+
+    def add(self, name: str, column: Any) -> None:
+        """Take in a variable of the caller's that has a value for each row."""
+        self.values[name] = clean_column(
+            align(column, self.frame.index, self.n_rows, name), name, check_text=False
+        )
+
+    def load(self, names: Iterable[str]) -> None:
+        """Clean the named columns, those of plain numbers in one block."""
+        wanted = [name for name in dict.fromkeys(names) if name not in self.values]
+        plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in self.frame.dtypes.tolist()]
+        self._block_names = [
+            name for name in wanted if name in self.positions and plain[self.positions[name]]
+        ]
+        columns = self.frame.take([self.positions[name] for name in self._block_names], axis=1)
+        self._block = np.ascontiguousarray(columns.to_numpy(dtype=np.float64).T)
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(self._block @ np.ones(self.n_rows))
+        for name, row, is_finite in zip(self._block_names, self._block, finite.tolist(), strict=True):
+            self.values[name] = row if is_finite else clean_column(row, name)
+            if is_finite:
+                self.complete.add(name)
+        for name in wanted:
+            if name not in self.values:
+                self.values[name] = clean_column(self.column(name), name, check_text=False)
+
+    def conform(self, inputs: Mapping[str, Input]) -> None:
+        """Give each loaded column the type that it had in training."""
+        for name, value in self.values.items():
+            known = inputs[name]
+            if known.levels is not None:
+                factor = as_factor(value)
+                new = [factor.levels[i] for i in np.flatnonzero(match(factor.levels, known.levels) < 0)]
+                self.values[name] = replace(factor.recode([*known.levels, *new]), ordered=known.ordered)
+                self.complete.discard(name)
+            elif isinstance(value, Factor):
+                self.values[name] = as_numbers(
+                    value.recode(value.used_levels()), f"{name!r}, as in training,"
+                )
+
+    def describe(self, rows: Array | None) -> dict[str, Input]:
+        """Summarize every loaded column over some rows."""
+        block = self._block if rows is None else self._block[:, rows]
+        inputs = dict(zip(self._block_names, _ranges(block), strict=True))
+        for name, value in self.values.items():
+            if isinstance(value, Factor):
+                levels = (
+                    value.levels if value.is_logical or value.ordered else take(value, rows).used_levels()
+                )
+                inputs[name] = Input(levels, value.ordered)
+            elif name not in inputs:
+                inputs[name] = _ranges(take(value, rows)[None])[0]
+        return inputs
+
+
+def _ranges(block: Array) -> Sequence[Input]:
+    """Return the range and median of each row of a block, missing values aside."""
+    step = 1 if block.size <= EXACT_MEDIAN_CELLS else max(1, block.shape[1] // MEDIAN_SAMPLE)
+    ranked = np.sort(block[:, ::step], axis=1)
+    present, each = np.count_nonzero(ranked == ranked, axis=1), np.arange(len(block))
+    medians = ranked[each, (present - 1) // 2] / 2 + ranked[each, present // 2] / 2
+    summaries = np.fmin.reduce(block, axis=1), medians, np.fmax.reduce(block, axis=1)
+    return [Input(None, False, *three) for three in np.column_stack(summaries).tolist()]
