@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from penreg.errors import FormulaError, SizeError
+from penreg.formula.ancestry import check_links
 from penreg.formula.syntax import CLOSERS, OPENERS, Token, quote, spell, unquote
 
 MAX_TERMS = 2_000_000
@@ -100,7 +101,7 @@ class Parser:
         if text == "{":
             variable = f"I({spell(self._bracketed()[1:-1])})"
         elif kind == "name" and self.tokens[self.at + 1].text in ("(", "["):
-            tokens = []
+            tokens: list[Token] = []
             while not tokens or self._next in ("(", "[") or (self._next[:1] == "." and len(self._next) > 1):
                 tokens += self._bracketed()
             variable = spell(tokens)
@@ -146,6 +147,24 @@ def check_size(tree: Node, n_dot: int, n_variables: int) -> None:
         return size
 
     bound(tree)
+    check_links(min(_links(tree, n_dot)[1], 3 ** min(n_variables, 200)))
+
+
+def _links(node: Node, n_dot: int) -> tuple[int, int]:
+    """Estimate the terms of a tree, and the pairs of a term and an ancestor that crossing makes."""
+    if node.operator in ("variable", "constant", "."):
+        return (n_dot, n_dot) if node.operator == "." else (1, 1)
+    if node.operator == "+":
+        parts = [_links(operand, n_dot) for added, operand in node.operands if added]
+        return sum(size for size, _ in parts), sum(links for _, links in parts)
+    size, links = _links(node.operands[0], n_dot)
+    if node.operator == "^":
+        counts = [math.comb(size, k + 1) for k in range(min(node.operands[1], size, 30))]
+        return sum(counts), sum(count * (2 ** (k + 1) - 1) for k, count in enumerate(counts))
+    other, more = _links(node.operands[1], n_dot)
+    if node.operator != "*":
+        return max(size, other), max(links, more)
+    return size + other + size * other, links + more + (links + size) * (more + other) - size * other
 
 
 class Expansion:

@@ -36,6 +36,14 @@ def root_of(text: str) -> tuple[str, int]:
                 return quote(unquote(node.id)) if isinstance(node, ast.Name) else ast.unparse(node), power
 
 
+def check_links(count: int) -> None:
+    if count > MAX_LINKS:
+        raise SizeError(
+            f"The formula's terms have up to {count:,} ancestors in all; the limit is {MAX_LINKS:,}. "
+            "Lower the order of the interactions."
+        )
+
+
 def find_ancestors(members: Array, texts: Sequence[str]) -> Ragged:
     """Return, for each term, those whose factors are a proper subset of its own.
 
@@ -54,11 +62,7 @@ def find_ancestors(members: Array, texts: Sequence[str]) -> Ragged:
     count = sum(
         len(high) * min(len(low), math.comb(high.shape[1], low.shape[1])) for (_, low), (_, high) in pairs
     )
-    if count > MAX_LINKS:
-        raise SizeError(
-            f"The formula's terms have up to {count:,} ancestors in all; the limit is {MAX_LINKS:,}. "
-            "Lower the order of the interactions."
-        )
+    check_links(count)
     n_terms, links = len(members), [np.zeros(0, np.int64)]
     for (elders, low), (terms, high) in pairs:
         links += [terms[child] * n_terms + elders[elder] for child, elder in _containments(low, high)]

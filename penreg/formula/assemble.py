@@ -122,7 +122,7 @@ class _Builder:
         return Sparse(scipy.sparse.hstack([self._sparse_term(term) for term in terms.tolist()], format="csc"))
 
     def _sparse_term(self, term: int) -> Any:
-        """Each row falls in one cell of the term's factors, and there holds the product of its other pieces."""
+        """Each row falls in one cell of the term's factors, and there holds its other pieces' product."""
         layout = self.layout
         members = list(zip(layout.pieces[term].tolist(), layout.strides[term].tolist(), strict=True))
         cells, present = np.zeros(self.n_rows, np.int64), np.ones(self.n_rows, dtype=bool)
@@ -131,8 +131,8 @@ class _Builder:
                 column = self._indicated(piece)
                 cells += stride * column
                 present &= column >= 0
-        columns = cells[present, None]
-        entries = np.ones(columns.shape)
+        columns: Array = cells[present, None]
+        entries: Array = np.ones(columns.shape)
         for piece, stride in members:
             if piece >= 0 and not self.is_indicator[piece]:
                 block = np.atleast_2d(self._columns(piece)).T[present]

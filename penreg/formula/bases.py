@@ -1,6 +1,6 @@
 """Transforms that learn from the training rows: scaling, polynomials, splines and intervals.
 
-Each takes `learn` first. ``learn(compute)`` returns ``compute()`` in training, and that same value ever after.
+Each takes `learn` first: ``learn(compute)`` returns ``compute()`` in training, and that value ever after.
 """
 
 from __future__ import annotations

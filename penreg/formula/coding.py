@@ -16,23 +16,33 @@ MAX_POLYNOMIAL_LEVELS = 30
 
 
 class Contrast(NamedTuple):
-    """A coding by name. A treatment coding has a `reference` level, and the polynomial one may have `scores`."""
+    """A coding by name. "treatment" may have a `reference` level, and "poly" may have `scores`."""
 
     name: str
     reference: Any = None
     scores: Any = None
+    or_position: bool = False
 
 
-def _treatment(reference: Any = None, base: Any = None) -> Contrast:
-    return Contrast("treatment", base if reference is None else reference)
+def _treatment(reference: Any = None) -> Contrast:
+    return Contrast("treatment", reference, or_position=True)
+
+
+def _contr_treatment(base: Any = None) -> Contrast:
+    return Contrast("treatment", base)
+
+
+def _poly(scores: Any = None) -> Contrast:
+    return Contrast("poly", scores=scores)
 
 
 CONTRASTS: dict[str, Callable[..., Contrast]] = {
-    **dict.fromkeys(("Treatment", "contr.treatment"), _treatment),
+    "Treatment": _treatment,
+    "contr.treatment": _contr_treatment,
     **dict.fromkeys(("Sum", "contr.sum"), lambda: Contrast("sum")),
     **dict.fromkeys(("Helmert", "contr.helmert"), lambda: Contrast("helmert")),
     **dict.fromkeys(("Diff", "contr.diff"), lambda: Contrast("diff")),
-    **dict.fromkeys(("Poly", "contr.poly"), lambda scores=None: Contrast("poly", scores=scores)),
+    **dict.fromkeys(("Poly", "contr.poly"), _poly),
     "contr.SAS": lambda: Contrast("SAS"),
 }
 
@@ -77,22 +87,25 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
     if not isinstance(contrast, Contrast):
         return _custom(contrast, levels, label)
     if contrast.name in ("treatment", "SAS") or len(levels) == 1:
-        reference = (
-            len(levels) - 1 if contrast.name == "SAS" else _reference(contrast.reference, levels, label)
-        )
+        reference = len(levels) - 1 if contrast.name == "SAS" else _reference(contrast, levels, label)
         return Coding(
             tuple(f"[T.{level}]" for i, level in enumerate(levels) if i != reference), levels, reference
         )
     return _named(contrast, levels, label)
 
 
-def _reference(wanted: Any, levels: Sequence[Level], label: str) -> int:
+def _reference(contrast: Contrast, levels: Sequence[Level], label: str) -> int:
+    wanted = contrast.reference
     position = 0 if wanted is None else int(match([wanted], levels)[0])
-    if position < 0:
-        raise FormulaError(
-            f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}.{suggest(wanted, levels)}"
-        )
-    return position
+    if position >= 0:
+        return position
+    # As in statsmodels, Treatment(0) is the first of some text levels.
+    if contrast.or_position and isinstance(levels[0], str) and wanted in range(-len(levels), len(levels)):
+        return int(wanted) % len(levels)
+    raise FormulaError(
+        f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}."
+        + suggest(wanted, levels)
+    )
 
 
 def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
@@ -140,8 +153,9 @@ def conform(value: Value, coding: Coding, label: str, unseen: str = "raise") -> 
     if unseen == "raise" and strangers.any():
         new = Factor(factor.codes[strangers], factor.levels).used_levels()
         raise DataError(
-            f"{label!r} has levels that the training data lacked: {listing(new)}.{suggest(new[0], coding.levels)} "
-            "In prediction, unseen='reference' takes them as the reference level and unseen='nan' gives NaN."
+            f"{label!r} has levels that the training data lacked: {listing(new)}."
+            f"{suggest(new[0], coding.levels)} In prediction, unseen='reference' takes them as the "
+            "reference level, and unseen='nan' gives NaN."
         )
     if unseen == "reference":
         known.codes[strangers] = coding.reference

@@ -40,7 +40,20 @@ def as_frame(data: Any) -> pd.DataFrame:
             "data must be a pandas, polars or Arrow table, or a dict of columns; "
             f"got {type(data).__name__}. Arrays go to Model.from_arrays."
         )
+    # A category that came from pandas has the order that its owner gave it.
+    origin = getattr(getattr(data, "schema", None), "pandas_metadata", None) or {"columns": []}
+    declared = {column["name"] for column in origin["columns"] if column["pandas_type"] == "categorical"}
+    for j, (name, dtype) in enumerate(frame.dtypes.items()):
+        if isinstance(dtype, pd.CategoricalDtype) and name not in declared:
+            frame.isetitem(j, _sort_dictionary(frame.iloc[:, j]))
     return frame
+
+
+def _sort_dictionary(series: pd.Series) -> pd.Series:
+    """Sort the levels of dictionary-encoded text, whose order is only that in which rows happened to come."""
+    if not isinstance(series.dtype, pd.CategoricalDtype) or series.cat.ordered:
+        return series
+    return series.cat.reorder_categories(series.cat.categories.sort_values())
 
 
 def shared_index(named: Mapping[Any, Any]) -> pd.Index | None:
@@ -109,13 +122,13 @@ def convert(column: Any, name: str) -> Value:
 def _as_series(column: Any) -> pd.Series:
     if isinstance(column, pd.Series):
         return column
-    return pd.Series(column.to_pandas() if hasattr(column, "to_pandas") else column)
+    return _sort_dictionary(column.to_pandas()) if hasattr(column, "to_pandas") else pd.Series(column)
 
 
 def _convert_series(series: pd.Series, name: str) -> Value:
     dtype = series.dtype
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        return _convert_series(series.array.__arrow_array__().to_pandas(), name)
+        return _convert_series(_as_series(series.array.__arrow_array__()), name)
     if isinstance(dtype, pd.CategoricalDtype):
         levels = tuple(map(plain_level, dtype.categories.tolist()))
         return Factor(np.asarray(series.array.codes, dtype=np.int64), levels, bool(dtype.ordered))

@@ -99,7 +99,10 @@ class Evaluator:
             case ast.Attribute(value=owner, attr=attribute):
                 return getattr(_exported(self._value(owner)), attribute)
             case ast.Subscript(value=owner, slice=key):
-                return self._imported(self._value(owner)[self._value(key)])
+                item = self._value(owner)[self._value(key)]
+                if self.training and np.shape(item)[:1] == (self.n_rows,):
+                    raise FormulaError("new data could not supply this. Make it a column of the data.")
+                return item
         assert isinstance(node, ast.Call)
         return self._call(node)
 
@@ -155,8 +158,6 @@ class Evaluator:
         return _blanked(value, np.any(gaps, axis=0)) if gaps else value
 
     def _imported(self, result: Any) -> Any:
-        if np.shape(result)[:1] != (self.n_rows,):
-            return result
         if np.ndim(result) == 2:
             return Block.numbered(np.asarray(result, dtype=np.float64))
         value = convert(align(result, pd.RangeIndex(self.n_rows), self.n_rows, "the result"), "the result")
@@ -166,7 +167,8 @@ class Evaluator:
 def _plain(value: Any) -> Any:
     """Return a single number as Python's, so that it can serve as a count or an index."""
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-        return int(value) if float(value).is_integer() and abs(value) < 2**53 else float(value)
+        number = float(value)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
     return value
 
 

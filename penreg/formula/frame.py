@@ -102,10 +102,12 @@ def read_endog(endog: Any, index: pd.Index | None, n_rows: int) -> tuple[str, Va
     label = getattr(endog, "name", None)
     name = "y" if label is None or label == "" else str(label)
     align(endog, index, n_rows, name)
+    if isinstance(endog, list | tuple):
+        endog = np.array(endog, dtype=object)
     if hasattr(endog, "columns"):
         table = Table(endog if isinstance(endog, pd.DataFrame) else endog.to_pandas())
         columns = {label: table.column(label) for label in table.positions}
-    elif np.ndim(endog[:1]) == 2:
+    elif getattr(endog, "ndim", 1) == 2:
         columns = {f"y{j + 1}": column for j, column in enumerate(np.asarray(endog).T)}
     elif isinstance(endog, np.ndarray) and endog.dtype.names:
         columns = {label: endog[label] for label in endog.dtype.names}

@@ -144,8 +144,9 @@ def learnt_factor(
     if labels is not None and levels is None:
         x = as_factor(x)
         levels = learn(lambda: list(x.used_levels()))
-        if unseen := [level for level in x.used_levels() if match([level], levels)[0] < 0]:
-            raise DataError(f"there is no label for {listing(unseen)}, which training did not have.")
+        if len(labels := combine(labels)) == len(levels):
+            unseen = [x.levels[i] for i in np.flatnonzero(match(x.levels, levels) < 0)]
+            levels, labels = [*levels, *unseen], [*labels, *(f"{level} (unlabelled)" for level in unseen)]
     return factor(x, levels, labels, ordered)
 
 
@@ -154,7 +155,7 @@ def categorical(x: Any, contrasts: Any = None, levels: Any = None) -> Factor:
     result = factor(x, levels)
     if contrasts is None:
         return result
-    return replace(result, contrast=contrasts() if contrasts in CONTRASTS.values() else contrasts)
+    return replace(result, contrast=contrasts() if callable(contrasts) else contrasts)
 
 
 def relevel(learn: bases.Learn, x: Any, ref: Any) -> Factor:
@@ -215,6 +216,13 @@ def summary(function: Callable[..., Any]) -> Callable[..., Any]:
     return learnt
 
 
+def _offset(x: Any) -> Array:
+    values = as_numbers(x)
+    if values.size != len(values):
+        raise DataError("an offset is a single column.")
+    return values.ravel()
+
+
 def _log(x: Any, base: Any = None) -> Array:
     return np.log(as_numbers(x)) / (1.0 if base is None else np.log(as_numbers(base)))
 
@@ -227,7 +235,7 @@ STATELESS: dict[str, Callable[..., Any]] = {
     },
     **CONTRASTS,
     "I": lambda x: x,
-    "offset": as_numbers,
+    "offset": _offset,
     "abs": elementwise(lambda x: np.abs(x)),
     "ceiling": elementwise(lambda x: np.ceil(x)),
     "round": lambda x, digits=0: np.round(as_numbers(x), int(digits)),

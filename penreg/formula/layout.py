@@ -18,8 +18,8 @@ MAX_COLUMNS = 10_000_000
 class Layout:
     """The columns of a design as products of the columns of its variables.
 
-    A *piece* is a variable under one coding: piece ``2 v`` is variable ``v`` with its contrasts, and ``2 v + 1``
-    with an indicator for every level. The columns of all pieces, numbered through, are *atoms*.
+    A *piece* is a variable under one coding: piece ``2 v`` is variable ``v`` with its contrasts, and
+    ``2 v + 1`` with an indicator for every level. The columns of all pieces, numbered through, are *atoms*.
     The last piece is a column of ones, so that -1 pads a term of lower order.
 
     Attributes
@@ -95,7 +95,7 @@ def _needs_all_levels(members: Array, is_factor: Array, intercept: bool) -> Arra
     if len(crossed):
         rows = members[: crossed[-1] + 1].tolist()
         seen: set[frozenset[int]] = set()
-        containing = defaultdict(list)
+        containing: dict[int, list[frozenset[int]]] = defaultdict(list)
         for term, (row, factors) in enumerate(zip(rows, is_factor.tolist(), strict=False)):
             variables = frozenset(row) - {-1}
             for place, variable in enumerate(row):

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
@@ -72,6 +73,8 @@ class MatrixSpec(Spec):
         return number - 1 if 1 <= number <= self.n_columns else None
 
     def _apply(self, new: Any, unseen: str, extras: dict[str, Any], response: bool, endog: Any) -> ModelFrame:
+        if isinstance(new, pd.Series) and self.n_columns > 1:
+            new = new.to_frame().T
         table = Table(as_frame(new)) if _is_table(new) else None
         index = shared_index({"new": new, "endog": endog, **extras})
         if table is not None:
@@ -105,7 +108,7 @@ def build_arrays(
     endog : array_like or None
         Numbers, labels, or several columns.
     exog : ndarray, DataFrame or sparse matrix
-        A complete float64 array is not copied. A DataFrame's columns go by name, and its text becomes factors.
+        A complete float64 array is not copied. A DataFrame's columns go by name; its text becomes factors.
     intercept, extras, missing
         As in `build`.
     """
@@ -140,7 +143,7 @@ def build_arrays(
 
 
 def _is_table(data: Any) -> bool:
-    return hasattr(data, "columns") or isinstance(data, Mapping) and not scipy.sparse.issparse(data)
+    return hasattr(data, "columns") or (isinstance(data, Mapping) and not scipy.sparse.issparse(data))
 
 
 def _as_matrix(exog: Any, one_row: bool) -> Any:
@@ -175,7 +178,7 @@ def _gaps(matrix: Any) -> dict[str, Array]:
     """Return the missing rows of the columns that have some. A clean matrix costs one product."""
     with np.errstate(all="ignore"):
         suspects = np.flatnonzero(~np.isfinite(np.ones(matrix.shape[0]) @ matrix))
-    gaps = {}
+    gaps: dict[str, Array] = {}
     for j in suspects.tolist():
         column = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray().ravel()
         check_finite(column, f"x{j + 1}")

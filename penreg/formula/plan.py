@@ -92,7 +92,8 @@ def _variable(text: str, binder: Binder, calls: Collection[str]) -> Variable:
         return _column(name, calls)
     inputs, tree = binder.inputs(text), parse(text)
     if isinstance(tree, ast.Name):
-        return _column(unquote(tree.id), calls)
+        column = _column(unquote(tree.id), calls)
+        return column._replace(label=text) if text.startswith("Q(") else column
     if not inputs:
         raise FormulaError(f"{text} uses no column of the data.")
     return Variable(text, text, inputs)

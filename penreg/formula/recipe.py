@@ -173,6 +173,8 @@ class Recipe(Spec):
         return self.finish(table, values, rows, outcome, given)
 
     def _as_frame(self, new: Any) -> pd.DataFrame:
+        if isinstance(new, pd.Series):
+            return new.to_frame() if str(new.name) in self.inputs else new.to_frame().T
         if self.formula is not None or not isinstance(new, np.ndarray | list):
             return as_frame(new)
         matrix = np.atleast_2d(new)
@@ -206,10 +208,14 @@ class Recipe(Spec):
         for v, coding in enumerate(self.codings):
             if coding.levels is not None:
                 columns[v] = conform(columns[v], coding, self.variables[v].label)
-        design = assemble(self.layout, columns, table.n_rows if rows is None else len(rows))
+        try:
+            with np.errstate(over="raise"):
+                design = assemble(self.layout, columns, table.n_rows if rows is None else len(rows))
+        except FloatingPointError:
+            raise DataError("An interaction overflows. Put its variables in larger units.") from None
         strata = None
         if self.strata and self.strata.text in values:
             stratum = take(values[self.strata.text], rows)
             strata = as_factor(conform(stratum, Coding(levels=self.strata_levels), self.strata.label)).codes
-        offsets = [as_numbers(values[offset.text]).reshape(table.n_rows) for offset in self.offsets]
+        offsets = [as_numbers(values[offset.text]) for offset in self.offsets]
         return self.frame(design, rows, table.n_rows, table.frame.index, response, extras, offsets, strata)

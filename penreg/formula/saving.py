@@ -180,7 +180,7 @@ def _check_expressions(spec: Recipe) -> None:
         attributes.update(attribute for reference in references for attribute in reference.attributes)
         if unknown := sorted(attributes - METHODS):
             raise FileFormatError(
-                f"{variable.text} uses .{unknown[0]}, which a saved model may not. Compute that column beforehand."
+                f"{variable.text} uses .{unknown[0]}, which a file may not. Compute it beforehand."
             )
 
 

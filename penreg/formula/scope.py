@@ -92,13 +92,13 @@ class Binder:
         return tuple(dict.fromkeys(found))
 
     def _capture(self, reference: Reference, called: bool, alone: bool) -> bool:
-        """Keep one of the caller's objects. Return whether it is a column, which new data must then supply."""
+        """Keep one of the caller's objects. Return whether it is a column, which new data must supply."""
         name = ".".join((reference.name, *reference.attributes))
         try:
             value = reduce(getattr, reference.attributes, self.scope[reference.name])
         except AttributeError:
             raise _not_a_column(name, self.table.positions) from None
-        shape = (len(value),) if alone and isinstance(value, list | tuple) else getattr(value, "shape", ())
+        shape = (len(value),) if isinstance(value, list | tuple | range) else getattr(value, "shape", ())
         if not called and isinstance(shape, tuple) and shape and (alone or shape[0] == self.table.n_rows):
             if len(shape) > 1:
                 raise FormulaError(

@@ -69,7 +69,7 @@ class Spec(ABC):
         """Do the work of `apply`."""
 
     def find_term(self, label: str | int) -> int:
-        """Return the position of a term. Spaces and the order of factors do not matter, and "a" finds ``C(a)``."""
+        """Return a term's position. Spaces and the order of factors do not matter; "a" finds ``C(a)``."""
         term = self._search(str(label))
         if term is None:
             hint = suggest(label, self.terms.labels[:MAX_SUGGESTIONS])

@@ -13,7 +13,7 @@ from penreg.errors import FormulaError
 TOKEN = re.compile(
     r"""(?P<space>\s+|\#[^\n]*)
     |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?(?![\w.]))
-    |(?P<name>[\w.][\w.\u0300-\u036f]*|`(?:[^`\\]|\\.)*`)
+    |(?P<name>(?:[\w.]|[^\s\x00-\x7f])+|`(?:[^`\\]|\\.)*`)
     |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<symbol>%in%|%/%|%%|\*\*|//|[<>=!]=|&&|\|\||[-+*/^:~|&!<>=%,()\[\]{}])
     |(?P<other>.)""",
@@ -50,11 +50,13 @@ def tokenize(text: str) -> list[Token]:
 
 
 def quote(name: str) -> str:
-    return "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
 def unquote(name: str) -> str:
-    return re.sub(r"\\([`\\])", r"\1", name[1:-1]) if name.startswith("`") else name
+    if not name.startswith("`"):
+        return name
+    return re.sub(r"\\([`\\])", r"\1", name[1:-1]) if "\\" in name else name[1:-1]
 
 
 def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
@@ -170,7 +172,7 @@ class _Restore(ast.NodeTransformer):
             case ast.BinOp(op=ast.MatMult(), left=ast.BinOp(op=ast.MatMult(), left=left, right=special)) if (
                 isinstance(special, ast.Name) and special.id in SPECIALS
             ):
-                # These bind tighter than * and /. Only an operand without parentheses starts where the whole does.
+                # These bind tighter than * and /. An operand in parentheses starts later than the whole.
                 bare = left.col_offset == node.col_offset
                 if bare and isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mult | ast.Div):
                     left.right = ast.Call(special, [left.right, node.right], [])

@@ -20,9 +20,11 @@ MEDIAN_SAMPLE = 500
 
 
 class Input(NamedTuple):
-    """A raw column as it was in training: its `levels`, or if those are None, its range and median.
+    """A raw column as it was in training.
 
-    In tables of over a million numbers the median is that of evenly spaced rows.
+    Labels have `levels`, and numbers have a range and a median; numbers that serve as a factor have both.
+    The median is always a value that occurred. In tables of over a million numbers it is that of evenly
+    spaced rows.
     """
 
     levels: tuple[Level, ...] | None = None
@@ -59,7 +61,7 @@ class Table:
     def column(self, name: str) -> pd.Series:
         if name not in self.positions:
             raise DataError(f"The data has no column {name!r}.{suggest(name, self.positions)}")
-        return self.frame[self.frame.columns[self.positions[name]]]
+        return self.frame.iloc[:, self.positions[name]]
 
     def add(self, name: str, column: Any) -> None:
         """Take in a variable of the caller's that has a value for each row."""
@@ -90,7 +92,7 @@ class Table:
         """Give each loaded column the type that it had in training."""
         for name, value in self.values.items():
             known = inputs[name]
-            if known.levels is not None:
+            if known.levels is not None and known.min is None:
                 factor = as_factor(value)
                 new = [factor.levels[i] for i in np.flatnonzero(match(factor.levels, known.levels) < 0)]
                 self.values[name] = replace(factor.recode([*known.levels, *new]), ordered=known.ordered)
@@ -120,6 +122,6 @@ def _ranges(block: Array) -> Sequence[Input]:
     step = 1 if block.size <= EXACT_MEDIAN_CELLS else max(1, block.shape[1] // MEDIAN_SAMPLE)
     ranked = np.sort(block[:, ::step], axis=1)
     present, each = np.count_nonzero(ranked == ranked, axis=1), np.arange(len(block))
-    medians = ranked[each, (present - 1) // 2] / 2 + ranked[each, present // 2] / 2
+    medians = ranked[each, (present - 1) // 2]
     summaries = np.fmin.reduce(block, axis=1), medians, np.fmax.reduce(block, axis=1)
     return [Input(None, False, *three) for three in np.column_stack(summaries).tolist()]

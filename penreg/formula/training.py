@@ -10,7 +10,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import DataWarning, FormulaError, check_choice, warn
 from penreg.formula.ancestry import root_of
-from penreg.formula.coding import learn_coding
+from penreg.formula.coding import Coding, learn_coding
 from penreg.formula.columns import as_frame, check_levels
 from penreg.formula.evaluate import Evaluator
 from penreg.formula.frame import ModelFrame, find_gaps, read_extras, response_levels, training_rows
@@ -19,7 +19,7 @@ from penreg.formula.recipe import Recipe, Variable, evaluate_all, gaps_in
 from penreg.formula.scope import Binder
 from penreg.formula.spec import extra_columns
 from penreg.formula.syntax import unquote
-from penreg.formula.table import Table
+from penreg.formula.table import Input, Table
 from penreg.formula.values import Block, Factor, Level, Value, missing_rows, plain_level, take
 
 
@@ -70,6 +70,7 @@ def train(
 ) -> ModelFrame:
     """Evaluate a plan, whose response may be given apart as `endog`, a name and a value."""
     check_choice("missing", missing, ("drop", "raise"))
+    levels = levels or {}
     given = read_extras(extras, table, table.frame.index, table.n_rows)
     columns = extra_columns(extras)
     other_gaps = find_gaps(
@@ -82,21 +83,20 @@ def train(
         endog = plan.response.label, values[plan.response.text]
     if endog and isinstance(endog[1], Factor):
         check_levels(take(endog[1], rows), endog[0])
-    codings = [_coding(variable, values[variable.text], rows, levels or {}) for variable in plan.variables]
+    codings = [_coding(variable, values[variable.text], rows, levels) for variable in plan.variables]
     strata_levels = None
     if plan.strata:
-        strata_levels = (
-            _preset(plan.strata, levels or {}) or take(values[plan.strata.text], rows).used_levels()
-        )
+        strata_levels = _preset(plan.strata, levels) or take(values[plan.strata.text], rows).used_levels()
     outcome_levels = response_levels(take(endog[1], rows)) if endog else None
+    if outcome_levels and plan.response:
+        outcome_levels = _preset(plan.response, levels) or outcome_levels
     recipe = Recipe(
         formula=formula,
         intercept=plan.intercept,
-        inputs=table.describe(rows),
+        inputs=_describe(plan, codings, table, rows),
         strata_levels=strata_levels,
         response_name=endog[0] if endog else None,
-        response_levels=outcome_levels
-        and ((plan.response and _preset(plan.response, levels or {})) or outcome_levels),
+        response_levels=outcome_levels,
         extras=columns,
         variables=plan.variables,
         codings=codings,
@@ -121,7 +121,8 @@ def _evaluate(
     labels = {variable.text: variable.label for variable in variables}
 
     def complete(values: Mapping[str, Value], known: dict[str, Array]) -> dict[str, Array]:
-        return known | {labels[text]: absent for text, absent in gaps_in(variables, values, table).items()}
+        found = {labels[text]: absent for text, absent in gaps_in(variables, values, table).items()}
+        return known | {label: absent | known.get(label, False) for label, absent in found.items()}
 
     training_rows({}, table.n_rows, missing)
     values = evaluate_all(variables, evaluator)
@@ -136,31 +137,51 @@ def _evaluate(
             computed, Evaluator(kept, len(rows), evaluator.constants, evaluator.state, training=True)
         )
         values |= evaluate_all(computed, evaluator)
-        gaps = complete(values, other_gaps | {"the first pass": ~np.isin(np.arange(table.n_rows), rows)})
+        gaps = complete(values, gaps)
         rows = training_rows(gaps, table.n_rows, missing)
-    for variable in variables:
-        if variable.label in gaps and not variable.is_column:
-            _report_undefined(variable, gaps[variable.label], table)
+    undefined = [
+        variable.label for variable in variables if variable.label in gaps and not variable.is_column
+    ]
+    if undefined:
+        _report_undefined({label: gaps[label] for label in undefined}, table, other_gaps)
     return values, rows
 
 
-def _report_undefined(variable: Variable, absent: Array, table: Table) -> None:
-    explained = np.any([missing_rows(table.values[name]) for name in variable.inputs], axis=0)
-    if count := np.count_nonzero(absent & ~explained):
-        warn(
-            f"{variable.label} is undefined in {count:,} row(s) that have its inputs. They are dropped.",
-            DataWarning,
-        )
+def _report_undefined(gaps: Mapping[str, Array], table: Table, other_gaps: Mapping[str, Array]) -> None:
+    """Warn of complete rows that an expression loses, as the logarithm of a negative number does."""
+    raw = [missing_rows(value) for name, value in table.values.items() if name not in table.complete]
+    explained = np.any([*raw, *other_gaps.values()], axis=0)
+    for label, absent in gaps.items():
+        if count := np.count_nonzero(absent & ~explained):
+            warn(f"{label} is undefined in {count:,} complete row(s), which are dropped.", DataWarning)
+
+
+def _factor_of(variable: Variable) -> str | None:
+    """Return the raw column whose values are the levels of a factor, if there is one."""
+    root, power = root_of(variable.text)
+    same = power == 1 and unquote(root) == variable.inputs[0] and "labels=" not in variable.text
+    return variable.inputs[0] if same else None
 
 
 def _preset(variable: Variable, levels: Mapping[str, Sequence[Level]]) -> tuple[Level, ...] | None:
-    given = levels.get(variable.label, levels.get(unquote(root_of(variable.text)[0])))
+    """Return the levels given for a variable. Those of its column serve unless it arranges its own."""
+    given = levels.get(variable.label)
+    if given is None and levels and not any(word in variable.text for word in ("relevel(", "levels=")):
+        given = levels.get(_factor_of(variable))  # type: ignore[arg-type]
     return None if given is None else tuple(map(plain_level, given))
+
+
+def _describe(plan: Plan, codings: Sequence[Coding], table: Table, rows: Array | None) -> dict[str, Input]:
+    inputs = table.describe(rows)
+    for variable, coding in zip(plan.variables, codings, strict=True):
+        if coding.levels and (name := _factor_of(variable)) and inputs[name].levels is None:
+            inputs[name] = inputs[name]._replace(levels=coding.levels)
+    return inputs
 
 
 def _coding(
     variable: Variable, value: Value, rows: Array | None, levels: Mapping[str, Sequence[Level]]
-) -> Any:
+) -> Coding:
     if isinstance(value, Block) and value.kind == "surv":
         raise FormulaError(f"{variable.label} is a response, and belongs on the left of '~'.")
     if not isinstance(value, Factor):

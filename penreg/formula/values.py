@@ -71,7 +71,7 @@ Value = Array | Factor | Block
 
 
 def plain_level(level: Any) -> Level:
-    """Return a level as a built-in type. Whole floats become integers, as a missing value made them floats."""
+    """Return a level as a built-in type. Whole floats become the integers that a NaN made floats."""
     if isinstance(level, bool | np.bool_):
         return bool(level)
     if isinstance(level, numbers.Real):
@@ -119,6 +119,10 @@ def as_factor(value: Any) -> Factor:
     if values.ndim != 1:
         raise DataError("only a single column can be made a factor.")
     levels = np.unique(values[~np.isnan(values)])
+    if (largest := np.abs(levels).max(initial=0)) >= 2**53:
+        raise DataError(
+            f"Numbers as large as {largest:g} are too coarse to be levels. Make the column a category."
+        )
     codes = np.where(np.isnan(values), -1, np.searchsorted(levels, values))
     return Factor(codes, tuple(map(plain_level, levels.tolist())))
 
@@ -126,7 +130,7 @@ def as_factor(value: Any) -> Factor:
 def missing_rows(value: Any) -> Array:
     if isinstance(value, Factor):
         return value.codes < 0
-    absent = np.isnan(as_numbers(value))
+    absent: Any = np.isnan(as_numbers(value))
     return absent.any(axis=1) if absent.ndim == 2 else absent
 
 
