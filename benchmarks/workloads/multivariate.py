@@ -1,0 +1,152 @@
+"""Graphs, sparse components, factors and clusters."""
+
+import numpy as np
+from harness import Case, best_time, run_r, workload
+
+from penreg import multivariate as mv
+
+
+def correlated(n, p, rho=0.5, common=0.5):
+    """Standardized AR(1) columns plus a common factor."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((n, p))
+    for j in range(1, p):
+        x[:, j] = rho * x[:, j - 1] + np.sqrt(1 - rho**2) * x[:, j]
+    x += common * random.standard_normal((n, 1))
+    return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
+def violation(coef, pull, level):
+    """The largest failure of ``pull = level * sign(coef)``, or of ``abs(pull) <= level`` at a zero."""
+    return float(np.where(coef != 0, np.abs(pull - level * np.sign(coef)), np.abs(pull) - level).max())
+
+
+def glasso_case(x, lam):
+    cov = np.corrcoef(x.T)
+
+    def error(answer):
+        precision = (answer["precision"] + answer["precision"].T) / 2
+        return violation(precision, np.linalg.inv(precision) - cov, lam * (1 - np.eye(len(cov))))
+
+    def scikit_learn():
+        from sklearn.covariance import graphical_lasso
+
+        seconds, (_, precision) = best_time(lambda: graphical_lasso(np.corrcoef(x.T), lam))
+        return seconds, {"precision": precision}
+
+    def glasso():
+        call = f"glasso(crossprod(scale(x)) / (nrow(x) - 1), {lam}, penalize.diagonal = FALSE)"
+        outputs = {"precision": "fit$wi"}
+        return run_r("glmnet", setup="library(glasso)", call=call, outputs=outputs, inputs={"x": x})
+
+    return Case(
+        ours=lambda: mv.graphical_lasso(x, lam),
+        answer=lambda fit: {"precision": fit.precision.to_numpy()},
+        error=error,
+        peers={"glasso": glasso, "scikit-learn": scikit_learn},
+    )
+
+
+@workload("graphical lasso 500 x 500")
+def graphical_lasso():
+    return glasso_case(correlated(500, 500), 0.2)
+
+
+@workload("graphical lasso 100 x 300, no common factor")
+def graphical_lasso_wide():
+    return glasso_case(correlated(100, 300, common=0.0), 0.2)
+
+
+@workload("SPACE 500 x 200")
+def space():
+    x, lam = correlated(500, 200), 0.1
+    cov = np.corrcoef(x.T)
+
+    def error(answer):
+        residual = 2 * np.eye(len(cov)) - answer["rho"]
+        product = residual @ (cov / np.sqrt(np.outer(answer["variance"], answer["variance"])))
+        pairs = np.triu_indices(len(cov), 1)
+        diagonal = np.abs(np.diag(product @ residual) - 1).max()
+        pull = answer["variance"][:, None] * product
+        return max(violation(answer["rho"][pairs], (pull + pull.T)[pairs] / 2, lam), diagonal)
+
+    return Case(
+        ours=lambda: mv.partial_correlation(x, lam),
+        answer=lambda fit: {
+            "rho": fit.partial_correlation.to_numpy(),
+            "variance": fit.residual_variance.to_numpy(),
+        },
+        error=error,
+    )
+
+
+@workload("sparse PCA 500 x 200, 4 components")
+def sparse_pca():
+    x, lam = correlated(500, 200), 0.5
+    cov = np.corrcoef(x.T)
+
+    def error(answer):
+        """The optimality violation, once the lengths that the loadings leave out are at their best."""
+        loadings = answer["loadings"]
+        product, lengths = cov @ loadings, np.ones(4)
+        for _ in range(500):
+            left, _, right = np.linalg.svd(product * lengths, full_matrices=False)
+            axes = left @ right
+            gain = (axes * product).sum(axis=0) - lam / 2 * np.abs(loadings).sum(axis=0)
+            lengths = gain / ((loadings * product).sum(axis=0) + 1e-6)
+        return violation(loadings, 2 * (cov @ axes - (product + 1e-6 * loadings) * lengths), lam)
+
+    def elasticnet():
+        call = f'spca(cor(x), 4, rep({lam}, 4), type = "Gram")'
+        outputs = {"loadings": "fit$loadings"}
+        return run_r("glmnet", setup="library(elasticnet)", call=call, outputs=outputs, inputs={"x": x})
+
+    return Case(
+        ours=lambda: mv.sparse_pca(x, 4, lam=lam),
+        answer=lambda fit: {"loadings": fit.loadings.to_numpy()},
+        error=error,
+        peers={"elasticnet": elasticnet},
+    )
+
+
+@workload("factor analysis path 500 x 50")
+def factor_path():
+    """Four factors at 30 values of lam, each refitted and scored."""
+    x, grid = correlated(500, 50), np.geomspace(0.5, 0.005, 30)
+    cov = np.corrcoef(x.T)
+
+    def error(answer):
+        inverse = np.linalg.inv(answer["covariance"])
+        pull = 2 * (inverse @ cov @ inverse - inverse) @ answer["loadings"]
+        return violation(answer["loadings"], pull, answer["lam"])
+
+    return Case(
+        ours=lambda: mv.sparse_factor_analysis(x, 4, lam=grid),
+        answer=lambda fit: {key: np.asarray(getattr(fit, key)) for key in ("loadings", "covariance", "lam")},
+        error=error,
+    )
+
+
+@workload("sparse K-means 500 x 2000")
+def sparse_kmeans():
+    """Three clusters in 5% of the columns. The error is the weighted share of variance left within clusters."""
+    x, bound = correlated(500, 2000, common=0.0), 8.0
+    x[:, :100] += np.arange(500)[:, None] % 3
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+
+    def error(answer):
+        members = [answer["labels"] == label for label in np.unique(answer["labels"])]
+        between = sum(rows.mean() * x[rows].mean(axis=0) ** 2 for rows in members)
+        return float(1 - between @ answer["weights"] / max(bound, answer["weights"].sum()))
+
+    def sparcl():
+        call = f"set.seed(1); KMeansSparseCluster(x, 3, {bound}, silent = TRUE)[[1]]"
+        outputs = {"labels": "fit$Cs", "weights": "fit$ws"}
+        return run_r("sparcl", setup="library(sparcl)", call=call, outputs=outputs, inputs={"x": x})
+
+    return Case(
+        ours=lambda: mv.sparse_kmeans(x, 3, bound=bound),
+        answer=lambda fit: {"labels": fit.labels.to_numpy(), "weights": fit.weights.to_numpy()},
+        error=error,
+        peers={"sparcl": sparcl},
+    )
