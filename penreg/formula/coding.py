@@ -60,12 +60,15 @@ class Coding(NamedTuple):
         The position of the reference level.
     matrix : ndarray or None
         The contrasts, a row for each level; None for indicators of all levels but the reference.
+    ordered : bool
+        Whether the levels have an order.
     """
 
     suffixes: tuple[str, ...] = ("",)
     levels: tuple[Level, ...] | None = None
     reference: int = 0
     matrix: Array | None = None
+    ordered: bool = False
 
 
 NUMERIC = Coding()

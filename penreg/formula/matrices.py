@@ -100,6 +100,7 @@ def build_arrays(
     intercept: bool = True,
     extras: Mapping[str, Any] | None = None,
     missing: str = "drop",
+    polynomial: bool = True,
 ) -> ModelFrame:
     """Return what `build` does, for a design with one term for each column of `exog`.
 
@@ -109,7 +110,7 @@ def build_arrays(
         Numbers, labels, or several columns.
     exog : ndarray, DataFrame or sparse matrix
         A complete float64 array is not copied. A DataFrame's columns go by name; its text becomes factors.
-    intercept, extras, missing
+    intercept, extras, missing, polynomial
         As in `build`.
     """
     extras = extras or {}
@@ -118,7 +119,7 @@ def build_arrays(
         reserved = set(extra_columns(extras).values())
         plan = plan_columns((name for name in table.positions if name not in reserved), bool(intercept))
         named = None if endog is None else read_endog(endog, table.frame.index, table.n_rows)
-        return train(plan, table, extras, missing, endog=named)
+        return train(plan, table, extras, missing, polynomial=polynomial, endog=named)
     check_choice("missing", missing, ("drop", "raise"))
     index = shared_index({"exog": exog, "endog": endog, **extras})
     matrix = _as_matrix(exog, one_row=False)

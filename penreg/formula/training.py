@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def build(
     extras: Mapping[str, Any] | None = None,
     missing: str = "drop",
     levels: Mapping[str, Sequence[Level]] | None = None,
+    polynomial: bool = True,
 ) -> ModelFrame:
     """Return the design, response and recipe of a formula.
 
@@ -48,13 +50,24 @@ def build(
     missing : {"drop", "raise"}
     levels : mapping, optional
         The levels of factors, by label or by raw column, in place of those found in `data`.
+    polynomial : bool
+        Whether ordered factors get polynomial contrasts by default, as in R, or indicators.
     """
     table, extras = Table(as_frame(data)), extras or {}
     binder = Binder(table, scope)
     plan = plan_formula(
         formula, binder, [name for name in extra_columns(extras).values() if name is not None]
     )
-    return train(plan, table, extras, missing, formula=formula, constants=binder.constants, levels=levels)
+    return train(
+        plan,
+        table,
+        extras,
+        missing,
+        formula=formula,
+        constants=binder.constants,
+        levels=levels,
+        polynomial=polynomial,
+    )
 
 
 def train(
@@ -66,6 +79,7 @@ def train(
     formula: str | None = None,
     constants: dict[str, Any] | None = None,
     levels: Mapping[str, Sequence[Level]] | None = None,
+    polynomial: bool = True,
     endog: tuple[str, Value] | None = None,
 ) -> ModelFrame:
     """Evaluate a plan, whose response may be given apart as `endog`, a name and a value."""
@@ -83,7 +97,9 @@ def train(
         endog = plan.response.label, values[plan.response.text]
     if endog and isinstance(endog[1], Factor):
         check_levels(take(endog[1], rows), endog[0])
-    codings = [_coding(variable, values[variable.text], rows, levels) for variable in plan.variables]
+    codings = [
+        _coding(variable, values[variable.text], rows, levels, polynomial) for variable in plan.variables
+    ]
     strata_levels = None
     if plan.strata:
         strata_levels = _preset(plan.strata, levels) or take(values[plan.strata.text], rows).used_levels()
@@ -180,7 +196,11 @@ def _describe(plan: Plan, codings: Sequence[Coding], table: Table, rows: Array |
 
 
 def _coding(
-    variable: Variable, value: Value, rows: Array | None, levels: Mapping[str, Sequence[Level]]
+    variable: Variable,
+    value: Value,
+    rows: Array | None,
+    levels: Mapping[str, Sequence[Level]],
+    polynomial: bool,
 ) -> Coding:
     if isinstance(value, Block) and value.kind == "surv":
         raise FormulaError(f"{variable.label} is a response, and belongs on the left of '~'.")
@@ -189,4 +209,5 @@ def _coding(
     factor, preset = take(value, rows), _preset(variable, levels)
     if preset is None:
         check_levels(factor, variable.inputs[0] if variable.is_column else variable.label)
-    return learn_coding(factor, variable.label, preset)
+    coded = factor if polynomial else replace(factor, ordered=False)
+    return learn_coding(coded, variable.label, preset)._replace(ordered=value.ordered)
