@@ -7,8 +7,10 @@ from penreg.penalties.adaptive import Adaptive
 from penreg.penalties.base import Penalty
 from penreg.penalties.bilevel import Composite, CompositeMCP, GroupBridge, GroupExponential, SparseGroupLasso
 from penreg.penalties.columns import MCP, SCAD, Bridge, ElasticNet, Exponential, Lasso, Ridge
+from penreg.penalties.edges import grid_edges
 from penreg.penalties.groups import GroupLasso, GroupMCP, GroupSCAD, StrongHeredity
 from penreg.penalties.shim import SHIM
+from penreg.penalties.structured import FusedLasso, FusedLevels, GeneralizedLasso
 
 __all__ = [
     "MCP",
@@ -20,6 +22,9 @@ __all__ = [
     "CompositeMCP",
     "ElasticNet",
     "Exponential",
+    "FusedLasso",
+    "FusedLevels",
+    "GeneralizedLasso",
     "GroupBridge",
     "GroupExponential",
     "GroupLasso",
@@ -30,10 +35,11 @@ __all__ = [
     "Ridge",
     "SparseGroupLasso",
     "StrongHeredity",
+    "grid_edges",
 ]
 
 BY_NAME: dict[str, type[Penalty]] = {
-    globals()[name].name: globals()[name] for name in __all__ if name != "Penalty"
+    globals()[name].name: globals()[name] for name in __all__ if name not in ("Penalty", "grid_edges")
 }
 
 
@@ -47,4 +53,6 @@ def as_penalty(penalty: object) -> Penalty:
     try:
         return kind()
     except TypeError:
-        raise ArgumentError(f"{penalty!r} has no defaults; pass penreg.penalties.{kind.__name__}(...).") from None
+        raise ArgumentError(
+            f"{penalty!r} has no defaults; pass penreg.penalties.{kind.__name__}(...)."
+        ) from None

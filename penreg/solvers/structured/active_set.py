@@ -37,7 +37,7 @@ def minimize(
         force = -slope - lam * (columns @ signs)
         direction, opening = structure.steepest(force, signs == 0, lam)
         worst = np.abs(direction * spread).max()
-        penalties = lam * np.abs(matrix @ before).sum(), lam * np.abs(matrix @ coef).sum()
+        penalties = lam * structure.norm(before), lam * structure.norm(coef)
         gain = penalties[0] - penalties[1] - (slope + slope_before) @ (coef - before) / 2
         idle = 0 if worst < least or gain > _NEGLIGIBLE * penalties[0] else idle + 1
         if worst <= tolerance or idle > _MAX_IDLE_ROUNDS:

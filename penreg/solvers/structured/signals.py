@@ -155,11 +155,28 @@ class SplineDenoiser:
         return multipliers
 
 
-class GraphDenoiser:
-    """Differences along the edges of a graph. Weights may be zero."""
+def interpolate(x: Array, fit: Denoised, order: int, new: Array) -> Array:
+    """Extend a fit at the increasing `x` to `new` places, by the polynomial piece that covers each."""
+    if order == 0:
+        return fit.values[np.maximum(np.searchsorted(x, new, side="right") - 1, 0)]
+    piece = np.searchsorted(fit.knots, np.searchsorted(x, new) - order)
+    first, last = np.append(0, fit.knots + 1)[piece], np.append(fit.knots + order, len(x) - 1)[piece]
+    # Points spread over the whole piece determine it more accurately than neighbours would.
+    nodes = [first + (last - first) * j // order for j in range(order + 1)]
+    table = [fit.values[node] for node in nodes]
+    for width in range(1, order + 1):  # Neville's scheme
+        table = [
+            table[j] + (table[j + 1] - table[j]) * (new - x[nodes[j]]) / (x[nodes[j + width]] - x[nodes[j]])
+            for j in range(order + 1 - width)
+        ]
+    return table[0]
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+
+class GraphDenoiser:
+    """Differences along the edges of a graph. Weights are zero except at the `observed` nodes."""
+
+    def __init__(self, graph: Graph, observed: Array) -> None:
+        self._graph, self._observed = graph, observed
 
     def solve(self, weight: Array, pull: Array, lam: float, start: Denoised | None) -> Denoised:
         graph, capacity = self._graph, lam * self._graph.strength
@@ -198,7 +215,7 @@ class GraphDenoiser:
         return float(imbalance / graph.strength.max()) if len(dual) else 0.0
 
     def dimension(self, knots: Array) -> int:
-        return int(self.groups(knots).max()) + 1
+        return int(np.count_nonzero(np.bincount(self.groups(knots)[self._observed])))
 
     def groups(self, knots: Array) -> Array:
         """Label the nodes by the groups that remain when the edges `knots` are cut."""

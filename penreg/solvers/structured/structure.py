@@ -41,6 +41,13 @@ class Face:
         levels[:-1] = self.unit * (reduced if self.rotation is None else self.rotation @ reduced)
         return levels[self.labels]
 
+    def basis(self) -> sparse.csr_array:
+        """Return ``N'``."""
+        free = np.flatnonzero(self.labels < len(self.unit))
+        places, shape = (self.labels[free], free), (len(self.unit), len(self.labels))
+        groups = sparse.csr_array((self.unit[self.labels[free]], places), shape=shape)
+        return groups if self.rotation is None else sparse.csr_array(self.rotation.T @ groups)
+
     def gram(self, matrix: Array) -> Array:
         """Return ``N' matrix N``."""
         starts, members = Ragged.from_labels(self.labels, len(self.unit) + 1)
@@ -69,6 +76,10 @@ class GraphStructure:
     def signs(self, coef: Array) -> Array:
         """Return the signs of ``D coef``, zero for the rows that are fused."""
         return self._orientation * np.sign(self._graph.differences(np.append(coef, 0.0)))
+
+    def norm(self, coef: Array) -> float:
+        """Return ``norm1(D coef)``, to which fused rows add not even rounding."""
+        return float(self.signs(coef) @ (self.matrix @ coef))
 
     def face(self, fused: Array) -> Face:
         labels = self._graph.components(fused[self._simple])
@@ -99,6 +110,7 @@ class MatrixStructure(GraphStructure):
         self._spread = np.sqrt(metric)
         self._rows, self._lengths = _unit_rows(matrix @ sparse.diags_array(1 / self._spread))
         self._dual = np.zeros(matrix.shape[0])  # the last multipliers over their limits, as a warm start
+        self._dual_lam = 0.0
         self._last: tuple[Array, Face] | None = None
 
     def signs(self, coef: Array) -> Array:
@@ -107,34 +119,38 @@ class MatrixStructure(GraphStructure):
         return np.sign(values) * (np.abs(values) > _NEGLIGIBLE * np.abs(scaled).max())
 
     def face(self, fused: Array) -> Face:
-        if self._last is None or not np.array_equal(self._last[0], fused):
-            self._last = fused.copy(), self._build_face(fused)
-        return self._last[1]
+        last = self._last
+        if last is None or not np.array_equal(last[0], fused):
+            self._last = last = fused.copy(), self._build_face(fused)
+        return last[1]
 
     def _build_face(self, fused: Array) -> Face:
         face, others = super().face(fused), np.flatnonzero(fused & ~self._simple)
         if not len(others) or not face.size:
             return face
-        free = np.flatnonzero(face.labels < face.size)
-        entries = face.unit[face.labels[free]] * self._spread[free]
-        groups = sparse.csr_array((entries, (free, face.labels[free])), shape=(len(self.metric), face.size))
-        rows = self._rows[others] @ groups
+        rows = self._rows[others] @ (face.basis() * self._spread).T.tocsr()
         rows.data[np.abs(rows.data) < 1e-14] = 0  # rows that the groups already satisfy
         rows.eliminate_zeros()
-        rotation = RowSpace(_unit_rows(rows)[0]).complement()
-        rotation[np.abs(rotation).max(axis=1, initial=0) < 1e-13] = (
-            0  # zeros that several rows imply together
-        )
+        bound = np.unique(rows.indices)
+        if not len(bound):
+            return face
+        mixed = RowSpace(_unit_rows(rows[:, bound])[0]).complement()
+        mixed[np.abs(mixed).max(axis=1, initial=0) < 1e-13] = 0  # zeros that several rows imply together
+        loose = np.setdiff1d(np.arange(face.size), bound)
+        rotation = np.zeros((face.size, len(loose) + mixed.shape[1]))
+        rotation[loose, np.arange(len(loose))], rotation[bound, len(loose) :] = 1.0, mixed
         return replace(face, rotation=rotation)
 
     def steepest(self, force: Array, fused: Array, lam: float) -> tuple[Array, Array]:
         at = np.flatnonzero(fused)
         limit = lam * self._lengths[at]
+        if lam > 10 * self._dual_lam:  # multipliers that large would drown the force in rounding
+            self._dual[:] = 0.0
         u, residual = bounded_least_squares(
             self._rows[at], force / self._spread, limit, self._dual[at] * limit
         )
         if lam > 0:
-            self._dual[at] = u / limit
+            self._dual[at], self._dual_lam = u / limit, lam
         direction = residual / self._spread
         signs = self.signs(direction)
         signs[at[np.abs(u) < limit]] = 0
