@@ -77,6 +77,7 @@ def clusters(method, n, p, shift):
             "ARI": adjusted_rand_score(labels, result.labels),
             "ARI of K-means": adjusted_rand_score(labels, plain),
             "weight on the 5%": weights[carried].sum() / weights.sum(),
+            "columns used": np.count_nonzero(weights),
         }
 
     return run

@@ -129,7 +129,7 @@ def factor_path():
 
 @workload("sparse K-means 500 x 2000")
 def sparse_kmeans():
-    """Three clusters in 5% of the columns. The error is the weighted share of variance left within clusters."""
+    """Three clusters in 5% of the columns. The error is the weighted share of variance within them."""
     x, bound = correlated(500, 2000, common=0.0), 8.0
     x[:, :100] += np.arange(500)[:, None] % 3
     x = (x - x.mean(axis=0)) / x.std(axis=0)

@@ -127,9 +127,10 @@ def sparse_kmeans(
     data : DataFrame or array
     n_clusters : int
     bound : float or list of float, optional
-        "global" takes 1 or more, and keeps at least about ``bound**2`` variables. "cluster" keeps about `bound`
-        for each cluster, and is plain K-means once that is all of them. From a list, or a default grid, the
-        smallest is chosen whose gap to data with shuffled columns is within a standard deviation of the best.
+        "global" takes 1 or more, and keeps at least about ``bound**2`` variables. "cluster" keeps about
+        `bound` for each cluster, and is plain K-means once that is all of them. From a list, or a default
+        grid, the smallest is chosen whose gap to data with shuffled columns is within a standard deviation,
+        or a tenth, of the best.
     method : {"global", "cluster"}
     seed : int
     n_starts : int
@@ -190,6 +191,7 @@ def _by_gap(
     logs = np.log(runs[:, :, 0] + 1e-12 * runs[:, :, 0].max() + np.finfo(float).tiny)
     gap = (logs[0] - logs[1:].mean(axis=0)) * (1.0 if method == "global" else -1.0)
     spread = logs[1:].std(axis=0, ddof=1)
-    chosen = bounds[np.argmax(gap >= gap.max() - spread[gap.argmax()])]
+    # Past the informative variables the gap is a noisy plateau, and its highest point keeps all the noise.
+    chosen = bounds[np.argmax(gap >= gap.max() - max(spread[gap.argmax()], 0.1 * gap.max()))]
     columns = {"nonzero": runs[0, :, 1].astype(int), "criterion": gap, "se": spread}
     return Tuning("permutation gap", pd.DataFrame(columns, pd.Index(bounds, name="bound")), float(chosen))

@@ -9,7 +9,6 @@ import numpy as np
 
 from penreg.arrays import Array
 
-MAX_STEPS = 10_000
 # Largest move of a unit-scale parameter in one step: for a returned fit, and for a candidate in tuning.
 EXACT, ROUGH = 1e-9, 1e-5
 
@@ -22,7 +21,9 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def descend(step: Callable[[Array], tuple[Array, float]], point: Array, tol: float) -> Descent:
+def descend(
+    step: Callable[[Array], tuple[Array, float]], point: Array, tol: float, max_steps: int = 10_000
+) -> Descent:
     """Repeat `step`, which returns the next point and an objective that it never raises.
 
     After every two steps it jumps along their path (Varadhan and Roland's squared extrapolation), and keeps
@@ -31,7 +32,7 @@ def descend(step: Callable[[Array], tuple[Array, float]], point: Array, tol: flo
     """
     history: list[float] = []
     reach = 1.0
-    for _ in range(MAX_STEPS // 3):
+    for _ in range(max_steps // 3):
         first, value = step(point)
         history.append(value)
         move = first - point

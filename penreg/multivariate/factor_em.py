@@ -5,6 +5,8 @@ Everything here is on the correlation scale. A point is the loadings with the un
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from penreg.arrays import Array
@@ -14,10 +16,11 @@ from penreg.multivariate.spca import soft_threshold
 
 # The likelihood can peak at a uniqueness of zero (a Heywood case), so it stops here, as in R's factanal.
 MIN_UNIQUENESS = 0.005
+_ROUNDS, _STEPS_PER_ROUND = 60, 450
 
 
 def posterior(loadings: Array, uniqueness: Array) -> tuple[Array, Array]:
-    """Return the weights that predict the factors from the variables, and the factors' remaining covariance."""
+    """Return the weights that predict the factors, and the factors' covariance given the variables."""
     weighted = loadings / uniqueness[:, None]
     remaining = np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ weighted)
     return weighted @ remaining, remaining
@@ -51,7 +54,18 @@ def solve_factors(cov: Covariance, start: Array, levels: Array, tol: float) -> D
         np.maximum(1.0 - explained, MIN_UNIQUENESS, out=uniqueness)
         return point, value
 
-    return descend(step, start, tol)
+    if not finite.any():
+        return descend(step, start, tol)
+    # Only the penalty tells rotations apart, so under a weak one EM turns the factors very slowly.
+    histories = []
+    for _ in range(_ROUNDS):
+        fit = descend(step, start, tol, _STEPS_PER_ROUND)
+        histories.append(fit.history)
+        if fit.converged:
+            break
+        turned = _rotate(fit.point[:, :-1], lambda plane: _least_norm_angle(plane * finite[:, 0]))
+        start = np.column_stack([turned, fit.point[:, -1]])
+    return fit._replace(history=np.concatenate(histories))
 
 
 def refit(cov: Covariance, point: Array, tol: float) -> Descent:
@@ -67,18 +81,33 @@ def maximum_likelihood(cov: Covariance, n_factors: int, tol: float) -> Descent:
         loadings = vectors * np.sqrt(np.outer(uniqueness, np.maximum(values - 1.0, 0.05)))
         uniqueness = np.maximum(1.0 - (loadings**2).sum(axis=1), 0.05)
     fit = solve_factors(cov, np.column_stack([loadings, uniqueness]), np.zeros(loadings.shape), tol)
-    fit.point[:, :-1] = _varimax(fit.point[:, :-1])
+    fit.point[:, :-1] = _rotate(fit.point[:, :-1], _varimax_angle)
     return fit
 
 
-def _varimax(loadings: Array) -> Array:
-    """Rotate one pair of factors at a time by its best angle, which no symmetric start can stall."""
+def _varimax_angle(plane: Array) -> float:
+    return float(np.angle((plane**4).mean() - (plane**2).mean() ** 2)) / 4.0
+
+
+def _least_norm_angle(plane: Array) -> float:
+    """Return the turn that minimizes the L1 norm, which is one that puts some variable on an axis."""
+    angles = (np.angle(plane) + np.pi / 4.0) % (np.pi / 2.0) - np.pi / 4.0
+    order = np.argsort(angles)
+    folded = (np.abs(plane) * np.exp(1j * angles))[order]
+    # Turned to the j-th angle, the variables before it lie below the first axis and the rest above.
+    back, below = np.exp(-1j * angles[order]), np.cumsum(folded)
+    norms = (back * folded.sum()).real + (back * (folded.sum() - 2.0 * below)).imag
+    return float(angles[order[norms.argmin()]])
+
+
+def _rotate(loadings: Array, best_angle: Callable[[Array], float]) -> Array:
+    """Rotate one pair of factors at a time by its best angle, holding the pair as complex numbers."""
     loadings = loadings.copy()
     for _ in range(200):
         largest = 0.0
         for pair in zip(*np.triu_indices(loadings.shape[1], 1), strict=True):
             plane = loadings[:, pair[0]] + 1j * loadings[:, pair[1]]
-            angle = float(np.angle((plane**4).mean() - (plane**2).mean() ** 2)) / 4.0
+            angle = best_angle(plane)
             plane *= np.exp(-1j * angle)
             loadings[:, pair[0]], loadings[:, pair[1]] = plane.real, plane.imag
             largest = max(largest, abs(angle))

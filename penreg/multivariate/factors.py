@@ -25,7 +25,7 @@ from penreg.multivariate.factor_em import (
 )
 from penreg.multivariate.plots import plot_loadings
 from penreg.multivariate.sample import Sample, read_sample
-from penreg.multivariate.tuning import Tuning, ebic_cost, falling, once_per_support, read_grid, walk
+from penreg.multivariate.tuning import Tuning, falling, loading_cost, once_per_support, read_grid, walk
 from penreg.results.canvas import Axes
 from penreg.results.report import Summary, Table
 
@@ -49,7 +49,7 @@ class _FactorModel:
 
     def candidates(self, grid: Array | None) -> Iterator[dict[str, float]]:
         n = self.sample.n
-        cost = ebic_cost(n, self.start[:, 1:].size)
+        cost = loading_cost(n, self.start[:, 1:].size)
         deviance = once_per_support(lambda _, point: self.deviance(refit(self.cov, point, ROUGH).point))
         for lam in (
             falling(1.5 / self.sd.min(), 0.05 / np.sqrt(n) / self.sd.max(), 0.8) if grid is None else grid
@@ -57,7 +57,7 @@ class _FactorModel:
             point = self.solve(lam, ROUGH).point
             support = point[:, :-1] != 0
             size = int(support.sum())
-            yield {"value": lam, "nonzero": size, "criterion": deviance(support, point) + cost(size)}
+            yield {"value": lam, "nonzero": size, "criterion": deviance(support, point) + cost * size}
 
 
 class SparseFactorResults(MultivariateResults):

@@ -146,7 +146,7 @@ def _sweep(correlation: Array, levels: Array, dual: Array, coefs: Array, tol: fl
 
 
 def _make_feasible(correlation: Array, levels: Array, dual: Array, coefs: Array) -> float:
-    """Move `dual` to within `levels` of the sample, keeping it positive definite; return a safe error size."""
+    """Move `dual` to within `levels` of the sample, still positive definite; return a safe error size."""
     dual -= correlation
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         ratio = np.divide(dual, levels)

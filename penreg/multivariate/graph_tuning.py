@@ -128,7 +128,7 @@ def _by_criterion(
 def _by_cross_validation(
     problem: GraphProblem, grid: Array, patient: bool, folds: Array, one_se: bool, n_jobs: int | None
 ) -> Tuning:
-    """Score each lam by the held-out loss. The folds go down the grid together, so that they can stop early."""
+    """Score each lam by the held-out loss. The folds walk the grid together, so as to stop early."""
     sample = problem.sample
     held_out = [folds == fold for fold in np.unique(folds)]
     if len(held_out) * sample.size**2 > MAX_FOLD_CELLS:

@@ -120,8 +120,9 @@ def partial_correlation(
     """Estimate sparse partial correlations by joint regressions (SPACE; Peng, Wang, Zhou and Zhu).
 
     With ``r_j = x_j - sum_k rho_jk sqrt(w_k / w_j) x_k``, minimizes
-    ``sum_j var(r_j) / 2 + lam sum_(j != k) abs(rho_jk)`` over the symmetric partial correlations rho, alternating
-    with the precision's diagonal, ``w_j = 1 / var(r_j)``. The parameters are those of `graphical_lasso`.
+    ``sum_j var(r_j) / 2 + lam sum_(j != k) abs(rho_jk)`` over the symmetric partial correlations rho,
+    alternating with the precision's diagonal, ``w_j = 1 / var(r_j)``. The parameters are those of
+    `graphical_lasso`.
 
     Returns
     -------
@@ -142,6 +143,7 @@ def _estimate(
 ) -> Results:
     p = len(sample.matrix)
     tol = (1e-10 if p <= _SMALL else 1e-6) if tol is None else check_number("tol", tol, 1e-13, 1e-2)
+    factors: Array | None
     if np.asarray(lam, dtype=object).ndim == 2:
         if penalty_factor is not None:
             raise ArgumentError("A matrix lam already sets each pair's penalty. Leave out penalty_factor.")

@@ -104,10 +104,10 @@ def group_variables(
     ----------
     data : DataFrame or array, optional
     bound : float or list of float, optional
-        At least 1; a group then has about ``bound**2`` variables or more. A list gives the bounds of the first
-        groups, and its last value serves the rest. One bound cannot suit groups of different sizes, so by
-        default each group gets its own: the one that admits just the variables whose correlation with the
-        component passes a threshold, which EBIC of the block-diagonal model chooses.
+        At least 1; a group then has about ``bound**2`` variables or more. A list gives the first
+        groups' bounds, and its last value serves the rest. One bound cannot suit groups of different sizes,
+        so by default each group gets its own: the one that admits just the variables whose correlation with
+        the component passes a threshold, which EBIC of the block-diagonal model chooses.
     formula, standardize, cov, nobs, missing
         See `graphical_lasso`.
 
@@ -136,9 +136,9 @@ def _bounded_step(cov: Array, free: Array, bound: float, vector: Array) -> tuple
 
 
 def _threshold_step(cov: Array, free: Array, threshold: float, vector: Array) -> tuple[Array, float]:
-    """Raise ``sqrt(a' S a) - threshold norm1(a)``; a maximum also solves the problem bounded at its own norm."""
+    """Raise ``sqrt(a' S a) - threshold norm1(a)``, whose maxima also solve a bounded problem."""
     target = free * _times(cov, vector)
-    vector = unit_columns(soft_threshold(target, threshold * np.sqrt(max(vector @ target, 0.0))))
+    vector = unit_columns(soft_threshold(target, threshold * np.sqrt(max(float(vector @ target), 0.0))))
     return vector, float(threshold * np.abs(vector).sum() - np.sqrt(max(vector @ _times(cov, vector), 0.0)))
 
 
@@ -147,7 +147,7 @@ def _unit(p: int, j: int | np.integer) -> Array:
 
 
 def _by_bound(cov: Array, bounds: Array) -> Iterator[Descent]:
-    """Yield the components, each the better of two starts: the best-connected variable, and the principal axis."""
+    """Yield the components, each started at the best-connected variable and at the principal axis."""
     free = np.ones(len(cov), dtype=bool)
     links = (cov**2 / np.diag(cov)).T  # row j: the variance of each variable that j explains
     reach = links.sum(axis=1)

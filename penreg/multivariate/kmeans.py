@@ -85,7 +85,7 @@ def _between(x: Array, labels: Array, k: int) -> Array:
 def solve_global(
     x: Array, k: int, bound: float, starts: list[Array], random: np.random.Generator
 ) -> Partition:
-    """Maximize ``sum_j w_j between_j`` over partitions and unit vectors ``w >= 0`` with ``sum w <= bound``."""
+    """Maximize ``sum_j w_j between_j`` over partitions and unit ``w >= 0`` with ``sum w <= bound``."""
     best = min((_alternate_global(x, k, bound, labels) for labels in starts), key=_final)
     # Partitions that the noise variables hid can show once those are weighted down.
     fresh = starting_partitions(_weighted(x, best.weights), k, len(starts), random)[0]

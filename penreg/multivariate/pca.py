@@ -20,7 +20,7 @@ from penreg.multivariate.plots import plot_loadings
 from penreg.multivariate.sample import Sample, read_sample
 from penreg.multivariate.scotlass import Limit, solve_scotlass
 from penreg.multivariate.spca import Components, solve_spca, solve_spca_counts, unit_columns
-from penreg.multivariate.tuning import Tuning, ebic_cost, falling, once_per_support, read_numbers, walk
+from penreg.multivariate.tuning import Tuning, falling, loading_cost, once_per_support, read_numbers, walk
 from penreg.results.canvas import Axes
 from penreg.results.report import Summary, Table
 
@@ -102,8 +102,10 @@ def sparse_pca(
     """Find principal components that use few variables.
 
     ``method="spca"`` (Zou, Hastie and Tibshirani) starts at PCA and alternates between minimizing
-    ``sum_k (a_k - b_k)' S (a_k - b_k) + ridge norm(b_k)^2 + lam_k norm1(b_k)`` over B, and ``A = U V'`` from the
-    SVD of ``S B``. ``method="scotlass"`` (Jolliffe, Trendafilov and Uddin) maximizes ``a' S a`` in turn over
+    ``sum_k (a_k - b_k)' S (a_k - b_k) + ridge norm(b_k)^2 + lam_k norm1(b_k)`` over B, and ``A = U V'``
+    from the SVD of ``S B``.
+
+    ``method="scotlass"`` (Jolliffe, Trendafilov and Uddin) maximizes ``a' S a`` in turn over
     unit vectors orthogonal to the earlier ones with ``norm1(a) <= bound``, or ``a' S a - lam norm1(a)``.
 
     Parameters
@@ -210,7 +212,7 @@ def _adjusted_variance(cov: Covariance, loadings: Array) -> Array:
 def _candidates(
     sample: Sample, emptying: Array, solve: Callable[[Array, float], Components]
 ) -> Iterator[dict[str, float]]:
-    n, cost = sample.n, ebic_cost(sample.n, sample.size * len(emptying))
+    n, cost = sample.n, loading_cost(sample.n, sample.size * len(emptying))
     sd = np.sqrt(sample.covariance.diagonal)
     correlation = sample.covariance.scaled(1.0 / sd)
     loss = once_per_support(
@@ -218,8 +220,8 @@ def _candidates(
     )
     for share in falling(0.9, min(1e-3, 0.03 / np.sqrt(n)), 0.75):
         loadings = solve(share * emptying, ROUGH).loadings
-        size = np.count_nonzero(loadings)
-        criterion = n * loss(loadings != 0, loadings) + cost(size) if loadings.any(axis=0).all() else np.inf
+        size = int(np.count_nonzero(loadings))
+        criterion = n * loss(loadings != 0, loadings) + cost * size if loadings.any(axis=0).all() else np.inf
         yield {"value": share, "nonzero": size, "criterion": criterion}
 
 

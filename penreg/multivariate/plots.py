@@ -20,7 +20,8 @@ def plot_matrix(frame: pd.DataFrame, label: str, ax: Axes | None) -> Axes:
     values = frame.to_numpy(dtype=float)
     limit = np.abs(values).max(initial=0.0) or 1.0
     shown = np.ma.masked_equal(values if values.size else np.zeros((1, n_columns)), 0.0)
-    image = ax.imshow(shown, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+    colours, lowest = ("RdBu", -limit) if (values < 0).any() else ("Blues", 0.0)
+    image = ax.imshow(shown, cmap=colours, vmin=lowest, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label=label)
     _name_ticks(
         ax.xaxis, frame.columns, rotation=90 if n_columns > 8 or frame.index.equals(frame.columns) else 0

@@ -29,18 +29,12 @@ class RegressionFit:
     coef: Array
     variance: Array
     weights: Array
-    converged: bool = True
+    converged: bool
 
     def loss(self, cov: Array) -> float:
         """Minus the mean log pseudo-likelihood: on the scale of a deviance, as it counts each edge twice."""
-        return 0.5 * float(
-            (np.log(self.variance) + _residual_variances(cov, self.coef) / self.variance).sum()
-        )
-
-
-def _residual_variances(cov: Array, coef: Array) -> Array:
-    residual = np.eye(len(cov)) - coef
-    return np.einsum("ij,ij->i", residual @ cov, residual)
+        variances = _residual_variances(self.coef, cov - self.coef @ cov)
+        return 0.5 * float((np.log(self.variance) + variances / self.variance).sum())
 
 
 def _least_squares(correlation: Array) -> Array:
@@ -59,9 +53,9 @@ def solve_neighborhoods(
     """Minimize, for each j, ``var(x_j - X b) / 2 + sum_k levels_jk abs(b_k)`` with ``b_j = 0``."""
     correlation, sd = to_correlation(cov)
     ratio = sd[:, None] / sd
+    scaled = levels / np.outer(sd, sd)
+    np.fill_diagonal(scaled, np.inf)
     if levels.any():
-        scaled = levels / np.outer(sd, sd)
-        np.fill_diagonal(scaled, np.inf)
         coef = gram_lasso(
             correlation, correlation, scaled, None if start is None else start.coef / ratio, tol=tol
         )
@@ -70,14 +64,21 @@ def solve_neighborhoods(
         coef = np.eye(len(cov)) - precision / np.diag(precision)[:, None]
     chosen = coef != 0
     edges = chosen & chosen.T if rule == "and" else chosen | chosen.T
-    variance = np.maximum(_residual_variances(correlation, coef), 1e-12) * sd**2
-    return RegressionFit(coef * ratio, variance, np.where(edges, (coef + coef.T) / 2.0, 0.0))
+    slope = correlation - coef @ correlation
+    variance = np.maximum(_residual_variances(coef, slope), 1e-12) * sd**2
+    converged = _violation(coef, slope, scaled).max() <= max(2.0 * tol, 1e-13 * np.abs(coef).sum())
+    return RegressionFit(coef * ratio, variance, np.where(edges, (coef + coef.T) / 2.0, 0.0), converged)
+
+
+def _violation(coef: Array, slope: Array, levels: Array) -> Array:
+    return np.where(coef != 0, np.abs(slope - np.copysign(levels, coef)), np.abs(slope) - levels)
 
 
 def solve_space(cov: Array, levels: Array, start: RegressionFit | None, tol: float) -> RegressionFit:
-    """Minimize ``sum_j var(r_j) / 2 + sum levels abs(rho)``, where ``r_j = x_j - sum_k rho_jk (d_k / d_j) x_k``.
+    """Minimize ``sum_j var(r_j) / 2 + sum levels abs(rho)`` over the symmetric partial correlations.
 
-    The precision's diagonal, ``d^2``, is set to ``1 / var(r)`` after every few sweeps until both stand still.
+    Here ``r_j = x_j - sum_k rho_jk (d_k / d_j) x_k``. The precision's diagonal, ``d^2``, moves toward
+    ``1 / var(r)`` after every few sweeps, until both stand still.
     """
     correlation, sd = to_correlation(cov)
     p = len(cov)
@@ -97,9 +98,10 @@ def solve_space(cov: Array, levels: Array, start: RegressionFit | None, tol: flo
         slope = (slope + slope.T) / 2.0
         pairs = np.nonzero(upper & ((rho != 0) | (np.abs(slope) > levels)))
         values, limits, slopes = rho[pairs], levels[pairs], slope[pairs]
-        violation = np.where(values != 0, np.abs(slopes - limits * np.sign(values)), np.abs(slopes) - limits)
+        violation = _violation(values, slopes, limits)
         error = max(
-            (violation / pair_size[pairs]).max(initial=0.0), np.abs(_misfit(rho, product) - 1.0).max()
+            (violation / pair_size[pairs]).max(initial=0.0),
+            np.abs(_residual_variances(rho, product) - 1.0).max(),
         )
         if error <= tol or root.max() > _COLLAPSE:
             break
@@ -113,15 +115,15 @@ def solve_space(cov: Array, levels: Array, start: RegressionFit | None, tol: flo
                 values[part] = moved
         rho[pairs] = rho[pairs[::-1]] = values
         # The full update of the diagonal can oscillate forever, so a variable that reverses takes less of it.
-        before, update = update, -0.5 * np.log(np.maximum(_misfit(rho, product), 1e-6))
+        before, update = update, -0.5 * np.log(np.maximum(_residual_variances(rho, product), 1e-6))
         damping = np.clip(damping * np.where(before * update < 0, 0.6, 1.1), 0.002, 0.8)
         root = root * np.exp(damping * update)
     return _space_fit(rho, root / sd, error <= tol)
 
 
-def _misfit(rho: Array, product: Array) -> Array:
-    """Return each residual variance over the one that the diagonal implies."""
-    return np.diag(product) - np.einsum("ij,ij->i", rho, product)
+def _residual_variances(coef: Array, product: Array) -> Array:
+    """Return the diagonal of ``A C A'``, given ``A = I - coef`` and ``product = A C``."""
+    return np.diag(product) - np.einsum("ij,ij->i", coef, product)
 
 
 def _space_fit(rho: Array, root: Array, converged: bool) -> RegressionFit:

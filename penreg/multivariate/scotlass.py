@@ -12,6 +12,7 @@ from penreg.multivariate.covariance import Covariance
 from penreg.multivariate.descent import Descent, descend
 from penreg.multivariate.spca import soft_threshold, unit_columns
 
+_COUNT_STEPS = 150
 _NOISE = 1e-11  # relative size below which an entry is rounding
 
 
@@ -66,7 +67,7 @@ def solve_scotlass(cov: Covariance, limits: list[Limit], tol: float) -> list[Des
         starts = [rest.leading(1)[1][:, 0]]
         if limit.kind == "count" or limit.value > 0:
             starts.append(_single_variable_start(rest, starts[0], earlier))
-        tries = [descend(_Ascent(cov, earlier, limit).step, start, tol) for start in starts]
+        tries = [_climb(cov, earlier, limit, start, tol) for start in starts]
         valid = [fit for fit in tries if limit.kind == "lam" or fit.point @ fit.point > 1.0 - 1e-7]
         if not valid:
             return [*found, None]
@@ -75,6 +76,20 @@ def solve_scotlass(cov: Covariance, limits: list[Limit], tol: float) -> list[Des
         if best.point.any():
             earlier = np.column_stack([earlier, unit_columns(best.point)])
     return found
+
+
+def _climb(cov: Covariance, earlier: Array, limit: Limit, start: Array, tol: float) -> Descent:
+    step = _Ascent(cov, earlier, limit).step
+    if limit.kind != "count":
+        return descend(step, start, tol)
+    fit = descend(step, start, tol, _COUNT_STEPS)
+    if fit.converged:
+        return fit
+    # Steps with a moving penalty share no objective and can cycle. Then the support stays, unpenalized.
+    support = (fit.point != 0).astype(np.float64)
+    return descend(
+        _Ascent(cov.scaled(support), earlier * support[:, None], Limit("lam", 0.0)).step, fit.point, tol
+    )
 
 
 def _single_variable_start(rest: Covariance, axis: Array, earlier: Array) -> Array:

@@ -13,7 +13,7 @@ from penreg.multivariate.descent import descend
 from penreg.solvers.lasso import gram_lasso
 
 MAX_LOADINGS = 4_000
-_COUNT_ROUNDS = 500
+_COUNT_ROUNDS = 1_000
 # As lam falls to zero the minimizer tends to a rotation of the principal axes, toward which the steps creep.
 # A penalty whose first step turns no axis by this angle is taken to ask for the axes themselves.
 _NEGLIGIBLE_TURN = 1e-3
@@ -33,8 +33,12 @@ def soft_threshold(values: Array, level: Array | float) -> Array:
 
 
 def unit_columns(vectors: Array) -> Array:
+    return vectors / _lengths(vectors)
+
+
+def _lengths(vectors: Array) -> Array:
     lengths = np.linalg.norm(vectors, axis=0)
-    return vectors / np.where(lengths > 0, lengths, 1.0)
+    return np.where(lengths > 0, lengths, 1.0)
 
 
 def solve_spca(cov: Covariance, axes: Array, lam: Array, ridge: float, tol: float) -> Components:
@@ -51,16 +55,20 @@ def solve_spca_counts(cov: Covariance, axes: Array, counts: Array, ridge: float,
     """As `solve_spca`, with each step's `lam` the smallest that leaves `counts` nonzero loadings."""
     alternation = _Alternation(cov, ridge, np.zeros(axes.shape), tol)
     half = np.abs(cov.times(axes)).max(axis=0)
+    best, support = -np.inf, alternation.coefs != 0
     for _ in range(_COUNT_ROUNDS):
         targets = cov.times(axes)
         for k, count in enumerate(counts):
             half[k] = alternation.fit_count(k, targets[:, k], half[k], count)
-        before, axes = axes, alternation.rotate(axes)[0]
-        if np.abs(axes - before).max() <= 1e3 * tol:
-            break
-    # Steps with a moving penalty share no objective and can cycle, so the finish holds penalty and support.
-    alternation.levels = np.where(alternation.coefs != 0, half, np.inf)
-    return alternation.run(axes, 2.0 * half)
+        before, (axes, product) = axes, alternation.rotate(axes)
+        loadings = unit_columns(alternation.coefs)
+        if np.abs(axes - before).max() <= 100.0 * tol:
+            return Components(loadings, 2.0 * half, np.zeros(0), True)
+        if (variance := float(np.vdot(loadings, product / _lengths(alternation.coefs)))) > best:
+            best, support = variance, loadings != 0
+    # Steps with a moving penalty share no objective and can cycle. Then the best support stays, unpenalized.
+    alternation.levels = np.where(support, 0.0, np.inf)
+    return alternation.run(axes, np.zeros(len(counts)))
 
 
 class _Alternation:
@@ -102,14 +110,14 @@ class _Alternation:
         coefs = coefs.copy()
         tols = 1e-2 * self.tol * np.abs(targets).max(axis=0)
         working = coefs != 0
-        pending = np.ones(coefs.shape[1], dtype=bool)
+        pending: Array = np.ones(coefs.shape[1], dtype=bool)
         while pending.any():
             for k in np.flatnonzero(pending & working.any(axis=0)):
                 chosen = np.flatnonzero(working[:, k])
                 linear, limits, start = (part[None, chosen, k] for part in (targets, levels, coefs))
                 coefs[chosen, k] = gram_lasso(self._gram(chosen), linear, limits, start, tol=tols[k])[0]
             excess = np.where(working, 0.0, np.abs(targets - self.cov.times(coefs)) - levels - tols)
-            pending = (excess > 0).any(axis=0)
+            pending = excess.max(axis=0) > 0
             for k in np.flatnonzero(pending):
                 entering = np.flatnonzero(excess[:, k] > 0)
                 room = 50 + np.count_nonzero(coefs[:, k])
@@ -117,7 +125,7 @@ class _Alternation:
         return coefs
 
     def fit_count(self, k: int, target: Array, level: float, count: int) -> float:
-        """Move column k along its lasso path to just before loading ``count + 1`` enters; return that level."""
+        """Follow column k's lasso path to just before loading ``count + 1`` enters; return that level."""
         if self.ridge == np.inf or count == len(target):
             level = np.sort(np.append(np.abs(target), 0.0))[-count - 1]
             self._fit_level(k, target, level)
@@ -133,7 +141,7 @@ class _Alternation:
             direction[chosen] = np.linalg.solve(self._gram(chosen), np.sign(slope[chosen]))
             turn = self.cov.times(direction) + self.ridge * direction
             with np.errstate(divide="ignore", invalid="ignore"):
-                room = [np.where(1 > s * turn, (level - s * slope) / (1 - s * turn), np.inf) for s in (1, -1)]
+                room = [np.where(s * turn < 1, (level - s * slope) / (1 - s * turn), np.inf) for s in (1, -1)]
                 events = np.maximum(np.minimum(*room), 0.0)
                 events[chosen] = np.where(coef * direction < 0, -coef / direction, np.inf)[chosen]
             j = int(events.argmin())

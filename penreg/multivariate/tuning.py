@@ -62,6 +62,14 @@ def ebic_cost(n: int, candidates: int, gamma: float | None = None) -> Callable[[
     return lambda size: float(size * np.log(n) + weight * log_choose(candidates, size))
 
 
+def loading_cost(n: int, candidates: int) -> float:
+    """Return EBIC's charge for each loading, in its form with ``k log p`` for ``log choose(p, k)``.
+
+    A large share of the loadings is nonzero, and there the binomial form charges little for one more.
+    """
+    return float(np.log(n) + 2.0 * default_gamma(n, candidates) * np.log(candidates))
+
+
 def walk(rule: str, parameter: str, rows: Iterable[dict[str, float]], patient: bool = False) -> Tuning:
     """Take `rows`, each a `value`, `nonzero` and `criterion`, until they stop improving, or all if `patient`.
 
