@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, SizeError, check_choice
+from penreg.errors import ArgumentError, SizeError, check_count
+from penreg.formula import align
 from penreg.multivariate.covariance import to_correlation
 from penreg.multivariate.descent import ROUGH
 from penreg.multivariate.glasso import PrecisionFit, solve_glasso
 from penreg.multivariate.regressions import RegressionFit
 from penreg.multivariate.sample import Sample
 from penreg.multivariate.tuning import Tuning, ebic_cost, falling, once_per_support, walk
-from penreg.selection import CV, EBIC
+from penreg.selection import AIC, BIC, CV, EBIC, Auto, as_rule
 from penreg.selection.folds import assign_folds
 from penreg.selection.parallel import run_tasks
 
@@ -76,29 +77,39 @@ def count_edges(fit: GraphFit) -> int:
 
 def tune(problem: GraphProblem, grid: Array | None, select: Any) -> Tuning:
     """Choose lam from all of the user's `grid`, or from as much of the default one as is needed."""
-    if not isinstance(select, EBIC | CV):
-        check_choice("select", select, ["auto", "ebic", "bic", "aic", "cv", "cv1se"])
+    rule = as_rule(select)
+    rule = EBIC(refit=True) if isinstance(rule, Auto) else rule
     patient, n, p = grid is not None, problem.sample.n, problem.sample.size
     grid = problem.default_grid if grid is None else grid
-    if select in ("aic", "bic"):
-        weight = 2.0 if select == "aic" else float(np.log(n))
-        return _by_criterion(problem, grid, patient, select.upper(), lambda size: weight * size, False)
-    if isinstance(select, str):
-        select = {"auto": EBIC(refit=True), "ebic": EBIC(), "cv": CV(), "cv1se": CV(rule="1se")}[select]
-    if isinstance(select, EBIC):
-        cost = ebic_cost(n, p * (p - 1) // 2, select.gamma)
-        return _by_criterion(problem, grid, patient, "EBIC", cost, select.refit)
-    return _by_cross_validation(
-        problem, grid, patient, _fold_ids(problem.sample, select), select.rule == "1se", select.n_jobs
-    )
+    if isinstance(rule, CV):
+        folds = _fold_ids(problem.sample, rule)
+        return _by_cross_validation(problem, grid, patient, folds, rule.rule == "1se", rule.n_jobs)
+    if isinstance(rule, EBIC):
+        return _by_criterion(
+            problem, grid, patient, "EBIC", ebic_cost(n, p * (p - 1) // 2, rule.gamma), rule.refit
+        )
+    if isinstance(rule, AIC | BIC):
+        weight = 2.0 if isinstance(rule, AIC) else float(np.log(n))
+        return _by_criterion(problem, grid, patient, rule.label, lambda size: weight * size, rule.refit)
+    raise ArgumentError(f"A graph is chosen by AIC, BIC, EBIC or CV; got {type(rule).__name__}.")
 
 
-def _fold_ids(sample: Sample, select: CV) -> Array:
-    return (
-        assign_folds(sample.n, select.folds, select.seed)
-        if isinstance(select.folds, int)
-        else np.asarray(select.folds)
-    )
+def _fold_ids(sample: Sample, rule: CV) -> Array:
+    n = len(sample.rows)
+    if rule.metric is not None or rule.repeats > 1 or rule.groups is not None:
+        raise ArgumentError("For a graph, CV takes no metric, repeats or groups. Pass fold ids as folds=.")
+    if isinstance(rule.folds, int | np.integer):
+        folds = assign_folds(n, check_count("folds", rule.folds, 2, n), rule.seed)
+    elif np.shape(rule.folds) != (len(sample.source_index),):
+        raise ArgumentError("For a graph, folds must be a count, or a fold id for each row of the data.")
+    else:
+        given = align(rule.folds, sample.source_index, len(sample.source_index), "folds")
+        folds = pd.factorize(np.asarray(given)[sample.kept])[0]
+    if folds.min() < 0 or n - np.bincount(folds).max() < 2:
+        raise ArgumentError(
+            "Every row needs a fold, and every fold must leave at least two rows to train on."
+        )
+    return folds
 
 
 def _by_criterion(

@@ -139,7 +139,7 @@ def _threshold_step(cov: Array, free: Array, threshold: float, vector: Array) ->
     """Raise ``sqrt(a' S a) - threshold norm1(a)``, whose maxima also solve a bounded problem."""
     target = free * _times(cov, vector)
     vector = unit_columns(soft_threshold(target, threshold * np.sqrt(max(float(vector @ target), 0.0))))
-    return vector, float(threshold * np.abs(vector).sum() - np.sqrt(max(vector @ _times(cov, vector), 0.0)))
+    return vector, float(threshold * np.abs(vector).sum() - np.sqrt(np.abs(vector @ _times(cov, vector))))
 
 
 def _unit(p: int, j: int | np.integer) -> Array:

@@ -34,13 +34,22 @@ class Sample:
     given: Array | None = None
     x: Array | None = None
     means: Array | None = None
-    index: pd.Index | None = None
-    n_dropped: int = 0
+    source_index: Any = None
+    kept: Any = None
     spec: Any = None
 
     @property
     def size(self) -> int:
         return len(self.used)
+
+    @property
+    def n_dropped(self) -> int:
+        return 0 if self.x is None else len(self.source_index) - len(self.x)
+
+    @property
+    def index(self) -> pd.Index:
+        """The caller's index on the complete rows, whose positions are `kept`."""
+        return self.source_index[self.kept] if self.n_dropped else self.source_index
 
     @cached_property
     def matrix(self) -> Array:
@@ -175,7 +184,7 @@ def _from_rows(frame: Any, names: pd.Index, standardize: bool) -> Sample:
         x = kernel_ready(x[:, used])
     scale = sd[used] if standardize else np.ones(len(used))
     x /= scale
-    labels = {"index": frame.index, "n_dropped": frame.n_dropped, "spec": frame.spec}
+    labels = {"source_index": frame.full_index, "kept": frame.rows, "spec": frame.spec}
     return Sample(names, used, scale, standardize, n, x=x, means=raw[0] + offset, **labels)
 
 

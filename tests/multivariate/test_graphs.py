@@ -217,3 +217,13 @@ def test_the_path_runs_from_the_empty_graph_to_the_fit(frame):
     assert_allclose(fit.path.at(0.234).precision, graphical_lasso(frame, 0.234).precision)
     source, target, weight = fit.edges.iloc[0]
     assert fit.partial_correlation.loc[source, target] == weight
+
+
+def test_fold_ids_follow_the_rows_that_are_kept(frame):
+    folds, gaps = np.arange(80) % 4, frame.copy()
+    gaps.iloc[[1, 6], 0] = np.nan
+    clean = graphical_lasso(gaps.dropna(), select=CV(folds=np.delete(folds, [1, 6])))
+    assert_allclose(graphical_lasso(gaps, select=CV(folds=folds)).selection.table, clean.selection.table)
+    for select in (CV(folds=folds[1:]), CV(folds=np.zeros(80)), CV(metric="mae"), "gcv"):
+        with pytest.raises(ArgumentError):
+            graphical_lasso(frame, select=select)
