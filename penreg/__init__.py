@@ -1,5 +1,74 @@
 """Penalized regression from R formulas and pandas."""
 
-from penreg.errors import PenregError, PenregWarning
+from __future__ import annotations
 
-__all__ = ["PenregError", "PenregWarning"]
+import importlib
+from typing import Any
+
+from penreg import families, penalties, selection
+from penreg.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FileFormatError,
+    FormulaError,
+    PenregError,
+    PenregWarning,
+    SeparationWarning,
+    SizeError,
+)
+from penreg.model import Model, fit
+from penreg.results.fit import Results
+from penreg.results.path import Path
+
+__version__ = "0.1.0"
+
+# These are imported on first use, which keeps a small script quick.
+_MODULES = ("r", "sklearn")
+_FUNCTIONS = {
+    "fused_signal": "trend",
+    "trend_filter": "trend",
+    "graphical_lasso": "multivariate",
+    "group_variables": "multivariate",
+    "neighborhood_selection": "multivariate",
+    "partial_correlation": "multivariate",
+    "sparse_factor_analysis": "multivariate",
+    "sparse_kmeans": "multivariate",
+    "sparse_pca": "multivariate",
+    "compare": "results.comparison",
+    "load": "results.saving",
+}
+
+__all__ = [
+    "ArgumentError",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "FileFormatError",
+    "FormulaError",
+    "Model",
+    "Path",
+    "PenregError",
+    "PenregWarning",
+    "Results",
+    "SeparationWarning",
+    "SizeError",
+    "families",
+    "fit",
+    "penalties",
+    "selection",
+]
+__all__ += _FUNCTIONS
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"penreg.{name}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(f"penreg.{_FUNCTIONS[name]}"), name)
+    raise AttributeError(f"module 'penreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES])

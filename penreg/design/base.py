@@ -51,6 +51,10 @@ class Design(ABC):
     def recentred(self) -> tuple[Design, Array]:
         """Return ``X - shift`` and `shift`, nonzero where a mean is so large that centring would cancel."""
 
+    def subset(self, columns: Array) -> Design:
+        """Return the given columns, stored no less compactly than they are."""
+        return self.select(columns)
+
     def explicit(self) -> Any:
         """Return X as an array, or as a sparse matrix if any of it is sparse."""
         return self.toarray()

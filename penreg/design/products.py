@@ -67,6 +67,9 @@ class Products(Design):
         values -= self.shift[columns, None]
         return Dense(values.T)
 
+    def subset(self, columns: Array) -> Products:
+        return Products(self.base, self.left[columns], self.right[columns], self.shift[columns])
+
     def take(self, rows: Array | slice) -> Products:
         return Products(self.base[rows], self.left, self.right, self.shift)
 

@@ -59,13 +59,19 @@ class Stacked(Design):
         return self._gather(lambda part: part.squares(weights))
 
     def select(self, columns: Array) -> Design:
+        return self._pick(columns, lambda part, local: part.select(local))
+
+    def subset(self, columns: Array) -> Design:
+        return self._pick(columns, lambda part, local: part.subset(local))
+
+    def _pick(self, columns: Array, pick: Callable[[Design, Array], Design]) -> Design:
         parts, positions = [], []
         for part, where in self.pieces:
             local = np.full(self.shape[1], -1)
             local[where] = np.arange(len(where))
             wanted = np.flatnonzero(local[columns] >= 0)
             if len(wanted):
-                parts.append(part.select(local[columns[wanted]]))
+                parts.append(pick(part, local[columns[wanted]]))
                 positions.append(wanted)
         return parts[0] if len(parts) == 1 else self._restacked(parts, positions, self.shape[0])
 

@@ -82,6 +82,8 @@ class Outcome:
 class Curvature:
     """The Hessian of a loss in the linear predictor, when each row and output stands alone."""
 
+    joins_rows = False
+
     def __init__(self, diagonal: Array) -> None:
         self.diagonal = diagonal
 
@@ -89,9 +91,9 @@ class Curvature:
         """Return minus the entries, by row, that join two outputs."""
         return None
 
-    def across_rows(self, vectors: Array) -> Array | None:
-        """Return ``vectors @ L.T`` if the Hessian is the diagonal less ``L.T @ L``."""
-        return None
+    def across_rows(self, vectors: Array) -> Array:
+        """Return ``vectors @ L.T``, where the Hessian is the diagonal less ``L.T @ L``, if `joins_rows`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,10 @@ def numeric_vector(response: Response, family: str) -> Array:
     if response.kind == "factor" and all(isinstance(label, bool | np.bool_) for label in labels):
         return np.array(labels, dtype=float)[response.values.astype(np.intp)][None, :]
     found, way_out = {
-        "factor": (f"has the levels {listed(labels)}", 'Use family="binomial" or "multinomial", or convert it.'),
+        "factor": (
+            f"has the levels {listed(labels)}",
+            'Use family="binomial" or "multinomial", or convert it.',
+        ),
         "surv": ("is a survival time", 'Use family="cox".'),
         "cbind": ("has several columns", 'These suit family="gaussian", "binomial" or "multinomial".'),
     }[response.kind]
@@ -179,7 +184,9 @@ def require(holds: Array, values: Array, name: str, rule: str) -> None:
     """Raise, with examples, if a rule fails for any value of a response."""
     if not holds.all():
         wrong = values[~holds]
-        raise DataError(f"{name} {rule}, but {wrong.size:,} of its values are not: {listed(np.unique(wrong))}.")
+        raise DataError(
+            f"{name} {rule}, but {wrong.size:,} of its values are not: {listed(np.unique(wrong))}."
+        )
 
 
 def listed(values: Any) -> str:
@@ -195,7 +202,9 @@ def class_codes(response: Response, labels: tuple[Any, ...] | None) -> tuple[Arr
     if response.kind != "numeric":
         numeric_vector(response, "binomial or multinomial")
     levels = np.unique(response.values) if labels is None else np.array(labels, dtype=float)
-    require(np.isin(response.values, levels), response.values, response.name, f"must be one of {listed(levels)}")
+    require(
+        np.isin(response.values, levels), response.values, response.name, f"must be one of {listed(levels)}"
+    )
     whole = bool((levels == np.round(levels)).all())
     return np.searchsorted(levels, response.values), tuple((levels.astype(int) if whole else levels).tolist())
 

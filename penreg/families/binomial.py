@@ -34,7 +34,12 @@ class Binomial(GLM):
                 raise DataError(f"{response.name} must have two columns, successes and failures.")
             outcome = counts_outcome(response, weights)
             return dataclasses.replace(outcome, y=outcome.y[:1], labels=(0, 1))
-        if response.kind == "numeric" and labels in (None, (0, 1)) and values.min() >= 0 and values.max() <= 1:
+        if (
+            response.kind == "numeric"
+            and labels in (None, (0, 1))
+            and values.min() >= 0
+            and values.max() <= 1
+        ):
             return Outcome(values[None, :], weights, labels=(0, 1))
         codes, labels = class_codes(response, labels)
         if len(labels) > 2:
@@ -47,7 +52,9 @@ class Binomial(GLM):
 
     def check_informative(self, outcome: Outcome, name: str) -> None:
         if outcome.y.max() == 0 or outcome.y.min() == 1:
-            raise DataError(f"{name} has only one class among the rows used, and the binomial family needs two.")
+            raise DataError(
+                f"{name} has only one class among the rows used, and the binomial family needs two."
+            )
 
     def unit_loss(self, y: Array, eta: Array) -> tuple[Array, Array]:
         tail = np.abs(eta)

@@ -18,6 +18,8 @@ from penreg.kernels import risk
 class _RiskCurvature(Curvature):
     """Each term of the partial likelihood takes away the square of a mean over its risk set."""
 
+    joins_rows = True
+
     def __init__(self, sets: RiskSets, scores: Array) -> None:
         denominators = sets.denominators(scores)
         super().__init__(sets.weights * np.maximum(sets.expected(scores, denominators), 0))
@@ -35,7 +37,9 @@ class _RiskCurvature(Curvature):
         if self.sets.untied:
             return np.multiply(sums[:, 0], self.scale, dtype=float).astype(vectors.dtype, copy=False)
         means = (sums[:, 0] - self.share * sums[:, 1]) * self.scale
-        return np.hstack([means, sums[:, 1, self.tied] * self.spread], dtype=vectors.dtype, casting="same_kind")
+        return np.hstack(
+            [means, sums[:, 1, self.tied] * self.spread], dtype=vectors.dtype, casting="same_kind"
+        )
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,9 @@ class Cox(Family):
         expected = sets.expected(scores, sets.denominators(scores))
         martingale = outcome.y - expected
         if kind == "deviance":
-            return np.sign(martingale) * np.sqrt(np.maximum(-2 * (martingale + xlogy(outcome.y, expected)), 0))
+            return np.sign(martingale) * np.sqrt(
+                np.maximum(-2 * (martingale + xlogy(outcome.y, expected)), 0)
+            )
         return martingale
 
     def baseline(self, outcome: Outcome, eta: Array) -> tuple[Array, Array, Array]:

@@ -176,17 +176,20 @@ def _violation(blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float
 def violations(blocks: Blocks, thetas: Array, gradients: Array, lams: Array) -> Array:
     """Return each block's distance from its optimality conditions, for each point of a batch."""
     result = np.empty((len(lams), len(blocks.table)))
-    plain = not blocks.shapes.by_norm and blocks.shapes.outer == LINEAR and blocks.shapes.inner == LINEAR
-    table, limits = blocks.table, blocks.coordinates
     for i in range(len(lams)):
-        theta, gradient, lam = thetas[i], gradients[i], lams[i]
-        if plain and len(table) == len(theta):
-            for j in range(len(theta)):
-                smooth = gradient[j] + lam * table[j, RIDGE] * theta[j]
-                result[i, j] = _gap(theta[j], smooth, lam * table[j, LEVEL], limits[j, LOWER], limits[j, UPPER])
-        else:
-            for b in range(len(table)):
-                result[i, b] = _violation(blocks, b, theta, gradient, lam)
+        for b in range(len(blocks.table)):
+            result[i, b] = _violation(blocks, b, thetas[i], gradients[i], lams[i])
+    return result
+
+
+@kernel
+def plain_violations(blocks: Blocks, thetas: Array, gradients: Array, lams: Array) -> Array:
+    """Return `violations` for a weighted elastic net, faster and with less to compile."""
+    result, table, limits = np.empty(thetas.shape), blocks.table, blocks.coordinates
+    for i in range(len(lams)):
+        for j in range(len(table)):
+            t, level, ridge = thetas[i, j], lams[i] * table[j, LEVEL], lams[i] * table[j, RIDGE]
+            result[i, j] = _gap(t, gradients[i, j] + ridge * t, level, limits[j, LOWER], limits[j, UPPER])
     return result
 
 
@@ -253,7 +256,8 @@ def entry_levels(blocks: Blocks, gradient: Array) -> Array:
         for _ in range(100):
             total, descent = 0.0, 0.0
             for j in range(blocks.starts[b], blocks.starts[b + 1]):
-                pull = _gap(0.0, gradient[j], lam * limits[j, L1], limits[j, LOWER], limits[j, UPPER])
+                lower, upper = limits[j, LOWER], limits[j, UPPER]
+                pull = _gap(min(max(0.0, lower), upper), gradient[j], lam * limits[j, L1], lower, upper)
                 if shapes.by_norm:
                     total += pull * pull
                     descent += pull * limits[j, L1]
@@ -287,7 +291,9 @@ def _read(gram: Any, rows: Any, indices: Any, state: Array, j: int) -> float:
             where = indices[rows.starts[j] :]
             for i in range(len(column)):
                 total += column[i] * moved[where[i]]
-        total -= moved[n + 1] * rows.sums[j] + rows.centre[j] * (moved[n] - moved[n + 1] * rows.totals[output])
+        total -= moved[n + 1] * rows.sums[j] + rows.centre[j] * (
+            moved[n] - moved[n + 1] * rows.totals[output]
+        )
     return total
 
 
@@ -349,7 +355,9 @@ def block_curvatures(gram: Any, rows: Any, indices: Any, state: Array, starts: A
 
 
 @inner_kernel
-def _propose_norm(blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float, h: float, new: Array) -> None:
+def _propose_norm(
+    blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float, h: float, new: Array
+) -> None:
     """Set `new` to a block's proximal step, with h bounding its curvature."""
     first, last, limits = blocks.starts[b], blocks.starts[b + 1], blocks.coordinates
     level, total = lam * blocks.table[b, LEVEL], h + lam * blocks.table[b, RIDGE]
@@ -379,7 +387,9 @@ def _propose_norm(blocks: Blocks, b: int, theta: Array, gradient: Array, lam: fl
 
 
 @inner_kernel
-def _propose_coordinate(blocks: Blocks, b: int, j: int, theta: Array, slope: float, lam: float, h: float) -> float:
+def _propose_coordinate(
+    blocks: Blocks, b: int, j: int, theta: Array, slope: float, lam: float, h: float
+) -> float:
     """Return the next value of one coordinate of a block that is not penalized by its norm."""
     first, last, shapes = blocks.starts[b], blocks.starts[b + 1], blocks.shapes
     level, target = lam * blocks.table[b, LEVEL], h * theta[j] - slope
@@ -442,12 +452,17 @@ def descend(
                     t = theta[b]
                     if not whole and t == 0:
                         continue
-                    slope, h = base[b] + damping * _read(gram, rows, indices, state, b), damping * curvature[b]
+                    slope, h = (
+                        base[b] + damping * _read(gram, rows, indices, state, b),
+                        damping * curvature[b],
+                    )
                     level, ridge = lam * table[b, LEVEL], lam * table[b, RIDGE]
                     gap = _gap(t, slope + ridge * t, level, limits[b, LOWER], limits[b, UPPER])
                     if gap > 0.3 * tolerance and h > 0:
                         size = max(abs(h * t - slope) - level, 0.0) / (h + ridge)
-                        theta[b] = min(max(math.copysign(size, h * t - slope), limits[b, LOWER]), limits[b, UPPER])
+                        theta[b] = min(
+                            max(math.copysign(size, h * t - slope), limits[b, LOWER]), limits[b, UPPER]
+                        )
                         _move(gram, rows, indices, state, b, theta[b] - t)
                         worst = max(worst, gap)
                     continue

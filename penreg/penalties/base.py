@@ -91,6 +91,17 @@ class Penalty:
     label: ClassVar[str]
 
     @property
+    def hereditary(self) -> bool:
+        """Whether selecting a term selects its ancestors."""
+        return False
+
+    def describe(
+        self, names: Sequence[str], slopes: Array, spec: object
+    ) -> list[tuple[str, dict[str, list[object]]]]:
+        """Return extra tables for a summary, each a caption and named columns, given the slopes by output."""
+        return []
+
+    @property
     def title(self) -> str:
         """The label, with the numeric parameters other than a ridge part that is off."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -108,6 +119,10 @@ class BlockPenalty(Penalty):
 
     def form(self) -> Form:
         raise NotImplementedError
+
+    @property
+    def hereditary(self) -> bool:
+        return self.form().unit == "lineage"
 
 
 def block_columns(layout: Layout, unit: str) -> Ragged:

@@ -14,11 +14,11 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError, check_count, suggest
 
 MAX_NODES = 20_000_000
-_FORMS = "edges must be pairs (from, to), triples (from, to, weight), a sparse adjacency matrix or a networkx graph"
+_FORMS = "edges must be pairs, triples that end in a weight, a sparse adjacency matrix or a networkx graph"
 
 
 class Edges(NamedTuple):
-    """The `ends`, of shape (edges, 2), are positions if their dtype is an integer, and otherwise any labels."""
+    """The `ends`, of shape (edges, 2), have an integer dtype if they could be positions."""
 
     ends: Array
     weights: Array
@@ -82,7 +82,7 @@ def locate(edges: Edges, names: Sequence[Any] | None, n_nodes: int, what: str) -
         raise ArgumentError(f"The {what}s have no labels, so edges must give whole-number positions.")
     if (outside := (ends < 0) | (ends >= n_nodes)).any():
         raise ArgumentError(
-            f"edges has the position {ends[outside][0]}, but the {what}s are numbered from 0 to {n_nodes - 1}."
+            f"edges holds {ends[outside][0]}, but the {what}s are numbered from 0 to {n_nodes - 1}."
         )
     kept = (ends[:, 0] != ends[:, 1]) & (edges.weights > 0)
     return Edges(ends[kept], edges.weights[kept])

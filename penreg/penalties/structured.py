@@ -19,7 +19,7 @@ MAX_NOMINAL_LEVELS = 1000
 _TIE = 1e-10
 
 
-class FusedSet(NamedTuple):
+class _FusedSet(NamedTuple):
     """Columns, or levels of the factor `term`, that share one `value`."""
 
     term: str | None
@@ -32,17 +32,34 @@ class StructuredPenalty(Penalty):
     """A penalty that is ``lam * norm1(D b)`` for some sparse D."""
 
     def matrix(self, layout: Layout, means: Array, spreads: Array) -> sparse.csr_array:
-        """Return D, with the penalty factors applied, for columns with these means and standard deviations."""
+        """Return D, with the penalty factors applied, for columns with these means and SDs."""
         raise NotImplementedError
 
-    def fused_sets(self, layout: Layout, coef: Array) -> list[FusedSet]:
+    def fused_table(self, coefs: Array, spec: Any) -> dict[str, list[Any]]:
+        """Return the sets of equal coefficients as columns of a table; `coefs` has a row for each output."""
+        layout = Layout(spec.names, spec.terms, spec.terms, np.ones(len(spec.terms)), spec=spec)
+        rows = [(output, *found) for output, coef in enumerate(coefs) for found in self._sets(layout, coef)]
+        table = {name: [row[j] for row in rows] for j, name in enumerate(("output", *_FusedSet._fields))}
+        unused = {"output": len(coefs) == 1, "term": not isinstance(self, FusedLevels)}
+        return {name: values for name, values in table.items() if not unused.get(name)}
+
+    def describe(self, names: Sequence[str], coefs: Array, spec: Any) -> list[tuple[str, dict[str, Any]]]:
+        table = self.fused_table(coefs, spec)
+        if "term" not in table and all(len(members) == 1 for members in table["members"]):
+            return []
+        table["members"] = [_abridged(members) for members in table["members"]]
+        return [("Merged levels" if "term" in table else "Fused groups", table)]
+
+    def _sets(self, layout: Layout, coef: Array) -> list[_FusedSet]:
         """Return the columns that rows of D link and whose coefficients are equal."""
         p = len(coef)
         rows = self.matrix(layout, np.zeros(p), np.ones(p))
         first = rows.indptr[:-1][np.diff(rows.indptr) == 2]
         first = first[rows.data[first] == -rows.data[first + 1]]
-        sets = _equal_sets(coef, rows.indices[first], rows.indices[first + 1], 0.0)
-        return [FusedSet(None, tuple(layout.names[j] for j in members), coef[members[0]]) for members in sets]
+        sets = _equal_sets(coef, rows.indices[first[:, None] + [0, 1]], 0.0)
+        return [
+            _FusedSet(None, tuple(layout.names[j] for j in members), coef[members[0]]) for members in sets
+        ]
 
 
 @dataclass(frozen=True)
@@ -99,8 +116,8 @@ class GeneralizedLasso(StructuredPenalty):
     Parameters
     ----------
     D : array_like, sparse matrix, DataFrame, or list of (weight, D)
-        Of any rank, with a column for each coefficient but the intercept. A DataFrame names the columns that it
-        concerns. Several matrices add their penalties.
+        Of any rank, with a column for each coefficient but the intercept. A DataFrame names the columns that
+        it concerns. Several matrices add their penalties.
     """
 
     D: Any = field(repr=False)
@@ -112,7 +129,8 @@ class GeneralizedLasso(StructuredPenalty):
         parts = self.D if isinstance(self.D, list | tuple) else ()
         if parts and all(_is_stored(part) for part in parts):
             blocks = [
-                _Block(*(tuple(item) if isinstance(item, list) else item for item in part)) for part in parts
+                _Block._make(tuple(item) if isinstance(item, list) else item for item in part)
+                for part in parts
             ]
         else:
             several = parts and all(_is_weighted(part) for part in parts)
@@ -129,9 +147,10 @@ class GeneralizedLasso(StructuredPenalty):
 class FusedLevels(StructuredPenalty):
     """Merges the levels of each factor (Gertheiss and Tutz); all other columns get the lasso.
 
-    A factor costs ``lam * sum(w_jk * abs(b_j - b_k))`` over adjacent levels if it is ordered, and otherwise over
-    all pairs, with the reference level at 0. So that factors of any size compete fairly, ``w_jk`` is the root of
-    the two levels' share of the rows, times ``2 / levels`` over all pairs. With ``standardize=False`` it is 1.
+    A factor costs ``lam * sum(w_jk * abs(b_j - b_k))`` over adjacent levels if it is ordered, and otherwise
+    over all pairs, with the reference level at 0. So that factors of any size compete fairly, ``w_jk`` is the
+    root of the two levels' share of the rows, times ``2 / levels`` over all pairs. With ``standardize=False``
+    it is 1.
     """
 
     name = "fused_levels"
@@ -151,14 +170,14 @@ class FusedLevels(StructuredPenalty):
         lasso = sparse.diags_array(spreads, format="csr") if layout.standardize else identity
         return _apply_factors(sparse.vstack([*blocks, lasso[np.flatnonzero(alone)]]), layout)
 
-    def fused_sets(self, layout: Layout, coef: Array) -> list[FusedSet]:
+    def _sets(self, layout: Layout, coef: Array) -> list[_FusedSet]:
         found = []
         for factor in _factors(layout):
             effects = factor.coding @ coef[factor.columns]
             # Under contrasts other than indicators, equal effects are sums that round differently.
-            for members in _equal_sets(effects, *factor.pairs().T, _TIE * np.ptp(effects)):
+            for members in _equal_sets(effects, factor.pairs(), _TIE * np.ptp(effects)):
                 found.append(
-                    FusedSet(factor.label, tuple(factor.levels[j] for j in members), effects[members[0]])
+                    _FusedSet(factor.label, tuple(factor.levels[j] for j in members), effects[members[0]])
                 )
         return found
 
@@ -191,7 +210,7 @@ def _factors(layout: Layout) -> Iterator[_Factor]:
         raise ArgumentError(
             "FusedLevels finds factors in a formula or a DataFrame. For an array use FusedLasso."
         )
-    for term in np.flatnonzero((spec.members >= 0).sum(axis=1) == 1):
+    for term in np.flatnonzero((spec.members >= 0).sum(axis=1) == 1).tolist():
         coding, label = spec.codings[spec.members[term].max()], layout.terms.labels[term]
         columns, k = layout.terms.columns.at(term), len(coding.levels or ())
         if k > MAX_NOMINAL_LEVELS and not coding.ordered:
@@ -214,7 +233,7 @@ def _incidence(edges: Edges, n_nodes: int) -> sparse.csr_array:
 
 
 def _apply_factors(rows: Any, layout: Layout) -> sparse.csr_array:
-    """Scale each row by the geometric mean of its columns' penalty factors, so that a factor of 0 frees a column."""
+    """Scale each row by the geometric mean of its columns' penalty factors: a factor of 0 frees a column."""
     rows = sparse.csr_array(rows)
     rows.eliminate_zeros()
     counts = np.diff(rows.indptr)
@@ -227,7 +246,8 @@ def _apply_factors(rows: Any, layout: Layout) -> sparse.csr_array:
     return rows
 
 
-def _equal_sets(values: Array, heads: Array, tails: Array, tie: float) -> list[Array]:
+def _equal_sets(values: Array, pairs: Array, tie: float) -> list[Array]:
+    heads, tails = pairs.T
     equal = np.abs(values[heads] - values[tails]) <= tie
     links = sparse.coo_array((np.ones(equal.sum()), (heads[equal], tails[equal])), shape=(len(values),) * 2)
     labels = connected_components(links, directed=False)[1]
@@ -235,6 +255,15 @@ def _equal_sets(values: Array, heads: Array, tails: Array, tie: float) -> list[A
         np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
         if len(values)
         else []
+    )
+
+
+def _abridged(members: tuple[Any, ...]) -> str:
+    whole = ", ".join(map(str, members))
+    return (
+        whole
+        if len(whole) <= 50 or len(members) < 4
+        else f"{members[0]}, ..., {members[-1]} ({len(members):,})"
     )
 
 
@@ -280,8 +309,8 @@ def _place(block: _Block, names: Sequence[str]) -> sparse.csr_array:
         indices = np.array([positions[name] for name in block.columns])[indices]
     elif block.columns != len(names):
         raise ArgumentError(
-            f"D has {block.columns:,} columns, but the model has {len(names):,}, not counting the intercept, which "
-            "is never penalized. Follow model.exog_names, or give D as a DataFrame with named columns."
+            f"D has {block.columns:,} columns, but the model has {len(names):,}, not counting the "
+            "intercept. Follow model.exog_names, or give D as a DataFrame with named columns."
         )
     entries = block.weight * np.array(block.values), indices, block.indptr
     matrix = sparse.csr_array(entries, shape=(len(block.indptr) - 1, len(names)))

@@ -1,0 +1,336 @@
+"""From a formula or arrays to a path or a fit."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from penreg.arrays import Array
+from penreg.errors import ArgumentError, SizeError, check_count, check_number, suggest
+from penreg.families import as_family
+from penreg.formula import ModelFrame, build, build_arrays, caller_scope
+from penreg.penalties import FusedLevels, Penalty, as_penalty
+from penreg.problem.course import Course
+from penreg.problem.dataset import Dataset
+from penreg.problem.options import automatic_penalty, read_lams, read_layout
+from penreg.problem.problem import Problem
+from penreg.results.fit import Results
+from penreg.results.path import Path
+from penreg.results.predictor import Predictor
+from penreg.selection import Rule, as_rule
+from penreg.solvers.path import PATH_TOL
+
+MAX_LAMS = 10_000
+MAX_EXOG_CELLS = 1_000_000_000
+
+
+class Model:
+    """A penalized regression: it minimizes ``loss + penalty``, with the loss averaged over the weights.
+
+    Parameters
+    ----------
+    formula : str
+        As in R or statsmodels, such as ``"y ~ C(region) + x1*x2"``.
+    data : DataFrame
+        pandas, polars, Arrow, Dask, or a dict of columns. It is not modified.
+    family : str or family
+        "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
+        a statsmodels family with any link.
+    penalty : str or Penalty
+        An object from `penreg.penalties`, or its name. "auto" is strong heredity if an interaction comes with
+        a parent, else the group lasso if a term has several columns, else the lasso.
+    weights, offset : str or array_like, optional
+        A column's name, or a value for each row.
+    penalty_factor : mapping, optional
+        Multiplies a term's penalty: 0 keeps it in, and infinity keeps it out.
+    groups : mapping, optional
+        Joins terms, as in ``{"smoking": ["packs", "years"]}``.
+    bounds : mapping or pair, optional
+        ``(lower, upper)`` for a term's coefficients, or for all slopes; None is no bound.
+    standardize : bool
+        Whether to penalize each coefficient times its column's SD.
+    missing : {"drop", "raise"}
+
+    Attributes
+    ----------
+    family : Family
+    penalty : Penalty
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        family: Any = "gaussian",
+        penalty: Penalty | str = "auto",
+        weights: Any = None,
+        offset: Any = None,
+        penalty_factor: Any = None,
+        groups: Any = None,
+        bounds: Any = None,
+        standardize: bool = True,
+        missing: str = "drop",
+    ) -> None:
+        reader = partial(build, formula, data, scope=caller_scope(), missing=missing)
+        options = (groups, penalty_factor, bounds, standardize)
+        self._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        endog: Any,
+        exog: Any,
+        *,
+        intercept: bool = True,
+        family: Any = "gaussian",
+        penalty: Penalty | str = "auto",
+        weights: Any = None,
+        offset: Any = None,
+        penalty_factor: Any = None,
+        groups: Any = None,
+        bounds: Any = None,
+        standardize: bool = True,
+        missing: str = "drop",
+    ) -> Self:
+        """Make a model of a response and an array, DataFrame or sparse matrix, which is not copied.
+
+        The options are those of `Model`. `groups` may also give a label for each column, and `penalty_factor`
+        a number for each. For Cox, `endog` has the columns (time, event) or (start, stop, event).
+        """
+        model = cls.__new__(cls)
+        reader = partial(build_arrays, endog, exog, intercept=intercept, missing=missing)
+        options = (groups, penalty_factor, bounds, standardize)
+        model._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
+        model._sparse = scipy.sparse.issparse(exog)
+        return model
+
+    _sparse = False
+
+    def _configure(
+        self,
+        reader: Callable[..., ModelFrame],
+        extras: dict[str, Any],
+        family: Any,
+        penalty: Any,
+        options: tuple[Any, ...],
+    ) -> None:
+        self.family, self.automatic_penalty = (
+            as_family(family),
+            isinstance(penalty, str) and penalty == "auto",
+        )
+        given = None if self.automatic_penalty else as_penalty(penalty)
+        self._reader: Callable[..., ModelFrame] | None = reader
+        self._extras, self._options = extras, options
+        # Merged levels show as equal coefficients only under indicators.
+        frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels))
+        self.dataset = Dataset(frame, self.family)
+        self.layout = read_layout(self.dataset.frame.spec, *options)
+        self.penalty = given or automatic_penalty(self.layout)
+        self.problem = Problem(self.dataset.sample, self.layout, self.penalty)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reader": None}  # it holds the caller's variables
+
+    def with_labels(self, labels: Mapping[str, Any]) -> Model:
+        """Return the model with labels, such as folds, that share its rows' fate and stay out of '.'."""
+        if all(self._extras.get(role) is given for role, given in labels.items()):
+            return self
+        if self._reader is None:
+            raise ArgumentError(
+                "An unpickled model cannot look up folds or groups in its data. Build it again."
+            )
+        other, penalty = Model.__new__(Model), "auto" if self.automatic_penalty else self.penalty
+        other._configure(self._reader, self._extras | dict(labels), self.family, penalty, self._options)
+        other._sparse = self._sparse
+        return other
+
+    def with_penalty(self, penalty: Penalty | str) -> Model:
+        """Return the model with another penalty, sharing the design."""
+        other = copy.copy(self)
+        other._reader, other.penalty, other.automatic_penalty = self._reader, as_penalty(penalty), False
+        other.problem = Problem(self.dataset.sample, self.layout, other.penalty)
+        return other
+
+    @property
+    def formula(self) -> str | None:
+        return self.dataset.frame.spec.formula
+
+    @property
+    def endog(self) -> Array:
+        """The response on the complete rows; classes are numbered from zero."""
+        response, y = self.dataset.frame.response, self.dataset.whole.y
+        assert response is not None
+        return (
+            response.values if response.values.ndim == 2 else y.argmax(axis=0) if len(y) > 1 else y[0]
+        ).copy()
+
+    @property
+    def exog_names(self) -> list[str]:
+        return ["Intercept"] * self.dataset.sample.intercept + list(self.layout.names)
+
+    @cached_property
+    def exog(self) -> Any:
+        """The raw design on the complete rows, any intercept first; sparse only if it was given so."""
+        design = self.dataset.frame.design
+        ones = np.ones((design.shape[0], int(self.dataset.sample.intercept)))
+        if self._sparse:
+            return scipy.sparse.hstack([scipy.sparse.csc_array(ones), design.explicit()], format="csc")
+        if design.shape[0] * design.shape[1] > MAX_EXOG_CELLS:
+            raise SizeError(
+                f"exog would be {design.shape[0]:,} x {design.shape[1]:,}; the limit is {MAX_EXOG_CELLS:,} cells."
+            )
+        return np.hstack([ones, design.toarray()])
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """Each term's columns, parents and penalty factor, and its group if any were joined."""
+        layout, terms = self.layout, self.layout.terms
+        labels, names = list(terms.labels), list(layout.names)
+        group = np.full(len(terms), -1)
+        group[terms.of_column] = layout.groups.of_column
+        table = {
+            "columns": [[names[j] for j in terms.columns.at(term)] for term in range(len(terms))],
+            "parents": [[labels[parent] for parent in terms.parents(term)] for term in range(len(terms))],
+            "penalty_factor": np.append(layout.factors, 1.0)[group],
+        }
+        if layout.groups is not terms:
+            table["group"] = np.array([*layout.groups.labels, None], dtype=object)[group]
+        return pd.DataFrame(table, index=pd.Index(labels, name="term", dtype=object))
+
+    def rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
+        """Return new data coded as in training, or the training rows themselves."""
+        if new is None and offset is not None:
+            raise ArgumentError("offset= goes with new data; the training rows have their own.")
+        return (
+            self.dataset.frame
+            if new is None
+            else self.dataset.frame.spec.apply(new, unseen=unseen, offset=offset)
+        )
+
+    def predictor(self, course: Course) -> Predictor:
+        coefs = course.coefs
+        if self.family.symmetric:
+            # Only a penalty can tell classes' coefficients from the same ones shifted.
+            free = (course.lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0)
+            free &= self.layout.bounds is None
+            coefs = coefs._replace(
+                slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None]
+            )
+        return Predictor(self.dataset.frame.spec, self.family, self.dataset.outcome.labels, coefs)
+
+    def path(
+        self,
+        lam: Any = None,
+        *,
+        n_lam: int = 100,
+        lam_min_ratio: float | None = None,
+        tol: float | None = None,
+    ) -> Path:
+        """Fit the model along a grid of lams.
+
+        Parameters
+        ----------
+        lam : array_like, optional
+            The grid, in any order. By default it is log-spaced from lam_max, and ends at saturation.
+        n_lam : int
+        lam_min_ratio : float, optional
+            The last lam over lam_max: by default 1e-4, or 1e-2 with fewer rows than columns.
+        tol : float, optional
+            The optimality conditions hold to ``min(tol * lam_max, 0.1 * lam)``; by default 1e-4.
+        """
+        lams = None if lam is None else read_lams(lam)
+        count = check_count("The number of lams", n_lam if lams is None else len(lams), 1, MAX_LAMS)
+        ratio = (
+            None if lam_min_ratio is None else check_number("lam_min_ratio", lam_min_ratio, 0, 1, ends="()")
+        )
+        accuracy = PATH_TOL if tol is None else check_number("tol", tol, 0, 1, ends="()")
+        return Path(self, self.problem.path(lams, count, ratio, accuracy))
+
+    def fit(
+        self, lam: Any = None, *, select: Rule | str = "auto", grid: Mapping[str, Any] | None = None
+    ) -> Results:
+        """Fit the model exactly at one lam.
+
+        Parameters
+        ----------
+        lam : float or array_like, optional
+            The strength of the penalty, or a grid to choose it from. By default it is chosen from `path`.
+        select : str or Rule
+            How to choose; see `penreg.selection`. "auto" is EBIC of unpenalized refits, which aims at the true
+            terms. To predict, use "cv".
+        grid : mapping, optional
+            Values to try for the penalty's other parameters, such as ``{"l1_ratio": [0.2, 0.5, 1]}``.
+        """
+        rule = as_rule(select)
+        if lam is not None and np.ndim(lam) == 0 and grid is None and rule == as_rule("auto"):
+            return Results(self, self.problem.exact(float(read_lams(lam)[0])))
+        model = self.with_labels(rule.extras())
+        if grid is None:
+            return model.path(lam).select(rule)
+        settings, best, rows = _settings(self.penalty, grid), None, []
+        for setting, penalty in settings:
+            path = model.with_penalty(penalty).path(lam)
+            choice = path.choose(rule)
+            rows.append(setting | {"lam": path.lam[choice.best], "score": choice.scores[choice.best]})
+            if best is None or choice.loss < best[1].loss:
+                best = path, choice
+        assert best is not None
+        return best[0].chosen(best[1], pd.DataFrame(rows))
+
+    def __repr__(self) -> str:
+        shape = f"{self.dataset.sample.n:,} rows, {len(self.layout.names):,} columns"
+        return f"<Model: {self.family.title}, {self.penalty.title}, {shape}>"
+
+
+def _settings(penalty: Penalty, grid: Mapping[str, Any]) -> list[tuple[dict[str, Any], Penalty]]:
+    """Return every combination of a grid's values, with the penalty that has them."""
+    lists = isinstance(grid, Mapping) and all(pd.api.types.is_list_like(v) and len(v) for v in grid.values())
+    if not lists or not grid:
+        raise ArgumentError(
+            "grid must map the penalty's parameters to lists of values, as in {'l1_ratio': [0.5, 1]}."
+        )
+    settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return [(setting, _changed(penalty, setting)) for setting in settings]
+
+
+def _changed(penalty: Any, setting: dict[str, Any]) -> Penalty:
+    """Set parameters of a penalty or, failing that, of its base."""
+    known = [field.name for field in dataclasses.fields(penalty)]
+    others = {name: value for name, value in setting.items() if name not in known}
+    if others and "base" not in known:
+        name = next(iter(others))
+        raise ArgumentError(
+            f"The {penalty.label} penalty has no parameter {name!r}, only {known}.{suggest(name, known)}"
+        )
+    own = {name: value for name, value in setting.items() if name in known}
+    return dataclasses.replace(penalty, **own, **({"base": _changed(penalty.base, others)} if others else {}))
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    lam: Any = None,
+    select: Rule | str = "auto",
+    grid: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> Results:
+    """Fit a formula to a table: ``Model(formula, data, **model_options).fit(lam, select=select, grid=grid)``.
+
+    By default the penalty follows from the formula's terms, and lam from the data.
+
+    Examples
+    --------
+    >>> res = penreg.fit("y ~ C(region) + x1*x2", df)  # doctest: +SKIP
+    >>> print(res.summary())  # doctest: +SKIP
+    """
+    return Model(formula, data, **model_options).fit(lam, select=select, grid=grid)

@@ -1,0 +1,74 @@
+"""A model frame as a family reads it."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.design import Design
+from penreg.errors import ArgumentError, DataError
+from penreg.families import Family, Outcome
+from penreg.formula import ModelFrame
+from penreg.solvers.sample import Sample
+
+
+class Dataset:
+    """The rows of a model frame that have a positive weight, with their outcome.
+
+    Attributes
+    ----------
+    whole : Outcome
+        On all of the frame's rows.
+    used : ndarray or None
+        The frame's rows of positive weight, if not all are.
+    design, outcome
+        On the rows used.
+    """
+
+    def __init__(self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
+        if frame.response is None:
+            raise ArgumentError("The model needs a response: put one to the left of '~'.")
+        if frame.strata is not None and family.has_intercept:
+            raise ArgumentError('strata() gives each stratum a baseline hazard, and needs family="cox".')
+        if frame.offset is not None and family.symmetric:
+            raise ArgumentError("An offset that all classes share cancels out of a multinomial model.")
+        self.frame, self.family = frame, family
+        weights = frame.extras.get("weights")
+        outcome = family.read(
+            frame.response, np.ones(len(frame.rows)) if weights is None else weights, labels
+        )
+        if frame.offset is not None or frame.strata is not None:
+            offset = None if frame.offset is None else frame.offset[None, :]
+            outcome = dataclasses.replace(outcome, offset=offset, strata=frame.strata)
+        self.whole = outcome
+        self.used: Array | None = None if outcome.weights.all() else np.flatnonzero(outcome.weights)
+        self.design: Design = frame.design if self.used is None else frame.design.take(self.used)
+        self.outcome: Outcome = outcome if self.used is None else outcome.take(self.used)
+        if not len(self.outcome.weights):
+            raise DataError("Every row has a weight, or a number of trials, of zero.")
+        if labels is None:
+            family.check_informative(self.outcome, frame.response.name)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.design, self.outcome, self.family, self.frame.spec.intercept)
+
+    @property
+    def n_unweighted(self) -> int:
+        return len(self.whole.weights) - len(self.outcome.weights)
+
+    def extra(self, role: str) -> Array | None:
+        """Return the labels that came with the rows used, such as their folds."""
+        labels = self.frame.extras.get(role)
+        return labels if labels is None or self.used is None else labels[self.used]
+
+    def like(self, new: Any, endog: Any = None, offset: Any = None) -> Dataset:
+        """Return new data, coded as this is."""
+        frame = self.frame.spec.apply(new, response=True, endog=endog, offset=offset)
+        if not len(frame.rows):
+            raise DataError("The new data has no complete row.")
+        return Dataset(frame, self.family, self.outcome.labels)

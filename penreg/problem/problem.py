@@ -1,0 +1,51 @@
+"""A penalty on a sample."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cached_property
+
+from penreg.arrays import Array
+from penreg.penalties import Penalty
+from penreg.penalties.base import BlockPenalty, Layout
+from penreg.problem.course import Course
+from penreg.solvers.binding import well_conditioned
+from penreg.solvers.path import PATH_TOL, Solver
+from penreg.solvers.regularizer import bind
+from penreg.solvers.sample import Sample
+
+# Each of these registers how to bind its penalties.
+for _module in ("problem.adaptive", "solvers.shim"):
+    importlib.import_module(f"penreg.{_module}")
+
+
+class Problem:
+    """Everything that is learned from the rows, such as scales and adaptive weights, is learned in `solver`."""
+
+    def __init__(self, sample: Sample, layout: Layout, penalty: Penalty) -> None:
+        self.sample, self.layout, self.penalty = sample, layout, penalty
+
+    def without(self, rows: Array) -> Problem:
+        """Return the same problem on all other rows."""
+        return Problem(self.sample.without(rows), self.layout, self.penalty)
+
+    @cached_property
+    def solver(self) -> Solver:
+        sample = self.sample
+        if isinstance(self.penalty, BlockPenalty):
+            sample = well_conditioned(sample, self.layout, self.penalty.form())
+        return Solver(sample, bind(self.penalty, self.layout, sample))
+
+    def path(
+        self, lams: Array | None = None, count: int = 100, ratio: float | None = None, tol: float = PATH_TOL
+    ) -> Course:
+        """Solve at the given lams, or on a grid from lam_max that ends at saturation."""
+        solver = self.solver
+        if lams is None:
+            return Course(
+                solver, solver.path(solver.grid(count, ratio), tol, solver.saturation), self.sample.p
+            )
+        return Course(solver, solver.path(lams, tol), self.sample.p)
+
+    def exact(self, lam: float) -> Course:
+        return Course(self.solver, self.solver.exact(lam), self.sample.p)

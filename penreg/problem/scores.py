@@ -1,0 +1,43 @@
+"""The quantities that information criteria are made of."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.solvers.sample import Sample
+
+
+class Scorecard(NamedTuple):
+    """Some fits' log-likelihoods, deviances and df, with the size of their problem.
+
+    `df` leaves out the intercepts, which `fixed` counts. `n` counts rows, `values` the response values that
+    they hold, and `p` the slopes.
+    """
+
+    llf: Array
+    deviance: Array
+    df: Array
+    fixed: int
+    n: int
+    values: int
+    p: int
+
+    @classmethod
+    def of(cls, sample: Sample, p: int, llf: object, deviance: object, df: object) -> Scorecard:
+        arrays = (np.atleast_1d(np.asarray(part, dtype=float)) for part in (llf, deviance, df))
+        outputs = sample.n_outputs - sample.family.symmetric
+        return cls(*arrays, sample.intercept_df, sample.n, sample.n * outputs, p * outputs)  # type: ignore[call-arg, arg-type]
+
+    def information(self, weight: float) -> Array:
+        return -2 * self.llf + weight * (self.df + self.fixed)
+
+    def gcv(self) -> Array:
+        left = 1 - (self.df + self.fixed) / self.values
+        return np.divide(self.deviance / self.values, left**2, out=np.full(len(left), np.inf), where=left > 0)
+
+    def best(self, scores: Array) -> int:
+        """Return the first fit with the lowest score among those with at most n / 2 df."""
+        return int(np.argmin(np.where((self.df <= self.values / 2) & ~np.isnan(scores), scores, np.inf)))

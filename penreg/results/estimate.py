@@ -1,0 +1,248 @@
+"""A fitted model as far as it can go without its training rows: what a saved file holds."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Array
+from penreg.design import Terms
+from penreg.errors import ArgumentError
+from penreg.formula import ModelFrame
+from penreg.penalties import Penalty
+from penreg.penalties.structured import StructuredPenalty
+from penreg.results.canvas import Axes
+from penreg.results.predictor import Predictor
+from penreg.results.report import Summary
+from penreg.results.selection import Selection
+from penreg.results.summary import summarize
+from penreg.results.survival import Baseline
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The numbers that describe a fit. `Estimate` offers each as an attribute."""
+
+    nobs: int
+    n_dropped: int
+    n_unweighted: int
+    df_model: float
+    df_resid: float
+    llf: float
+    aic: float
+    bic: float
+    ebic: float
+    gcv: float
+    deviance: float
+    null_deviance: float
+    scale: float
+    n_events: float | None
+    concordance: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a fit came about, and how well it was solved."""
+
+    kkt: float
+    converged: bool
+    separated: bool
+    automatic_penalty: bool
+    weighted: bool
+
+
+class _Field:
+    """An attribute that is read from one of the estimate's records."""
+
+    def __init__(self, record: str, doc: str) -> None:
+        self.record, self.__doc__ = record, doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else getattr(getattr(instance, self.record), self.name)
+
+
+class Estimate:
+    """Coefficients at one lam, with their statistics.
+
+    Attributes
+    ----------
+    lam : float
+    penalty : Penalty
+    selection : Selection or None
+        How lam was chosen, unless it was given.
+    structure : Terms
+    effects : ndarray
+        The SD of each term's part of the linear predictor.
+    baseline : Baseline or None
+    """
+
+    predictor: Predictor
+    lam: float
+    penalty: Penalty
+    selection: Selection | None
+    structure: Terms
+    status: Status
+    statistics: Statistics
+    effects: Array
+    baseline: Baseline | None
+
+    nobs = _Field("statistics", "The number of rows used: complete, and of positive weight.")
+    n_dropped = _Field("statistics", "The number of rows with a missing value.")
+    df_model = _Field("statistics", "An estimate of Stein's degrees of freedom, without the intercept.")
+    df_resid = _Field("statistics", "The number of response values less all degrees of freedom.")
+    llf = _Field("statistics", "The log-likelihood, as statsmodels defines it.")
+    aic = _Field("statistics", "Akaike's criterion.")
+    bic = _Field("statistics", "Schwarz's criterion.")
+    ebic = _Field("statistics", "The extended BIC of the penalized fit.")
+    gcv = _Field("statistics", "Generalized cross-validation.")
+    deviance = _Field("statistics", "The deviance; for least squares, the weighted residual sum of squares.")
+    null_deviance = _Field("statistics", "The deviance with only the intercept and any offset.")
+    scale = _Field("statistics", "Pearson's estimate of the dispersion, or one if the family fixes it.")
+    concordance = _Field("statistics", "Harrell's concordance of a Cox model on its training rows.")
+    kkt = _Field("status", "The largest violation of the optimality conditions, relative to lam_max.")
+    converged = _Field("status", "Whether this fit, and every fit made to choose it, reached its accuracy.")
+    family = _Field("predictor", "The family.")
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the null deviance that the model explains."""
+        return 1 - self.deviance / self.null_deviance if self.null_deviance > 0 else 0.0
+
+    @cached_property
+    def params(self) -> pd.Series | pd.DataFrame:
+        """The coefficients on the original scale; with several classes or responses, a column for each."""
+        return self.predictor.labelled(pd.DataFrame(self.predictor.params()[0].T, index=self.predictor.names))
+
+    @cached_property
+    def nonzero(self) -> Array:
+        """For each term, how many of its coefficients are not zero."""
+        coefs, terms = self.predictor.coefs, self.structure
+        counts = np.count_nonzero(coefs.slopes[0], axis=0)
+        return np.bincount(terms.of_column[coefs.columns], counts, len(terms)).astype(int)
+
+    @cached_property
+    def in_model(self) -> Array:
+        """Whether each term is selected. Under heredity, a latent vector selects all that it covers."""
+        chosen = self.nonzero > 0
+        if self.penalty.hereditary and self.lam > 0:
+            chosen[self.structure.ancestors.take(np.flatnonzero(chosen)).values] = True
+        return chosen
+
+    @property
+    def selected(self) -> list[str]:
+        """The labels of the terms in the model."""
+        return [self.structure.labels[term] for term in np.flatnonzero(self.in_model)]
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """For each term: whether it is selected, its columns, its nonzero coefficients and its effect."""
+        return self.term_table(np.arange(len(self.structure)))
+
+    @property
+    def fused(self) -> pd.DataFrame:
+        """The sets of columns, or of a factor's levels, that a structured penalty has made equal."""
+        if not isinstance(self.penalty, StructuredPenalty):
+            raise AttributeError(f"The {self.penalty.label} penalty fuses nothing.")
+        spec = self.predictor.spec
+        return pd.DataFrame(self.penalty.fused_table(self.predictor.coefs.full(len(spec.names))[0], spec))
+
+    def term_table(self, terms: Array) -> pd.DataFrame:
+        columns = {"selected": self.in_model, "columns": self.structure.columns.sizes, "df": self.nonzero}
+        index = pd.Index([self.structure.labels[term] for term in terms], name="term", dtype=object)
+        return pd.DataFrame(
+            {name: by_term[terms] for name, by_term in (columns | {"effect": self.effects}).items()}, index
+        )
+
+    def _rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
+        if new is None:
+            raise ArgumentError("A loaded model holds no training rows; pass the data to predict for.")
+        return self.predictor.spec.apply(new, unseen=unseen, offset=offset)
+
+    def predict(
+        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
+    ) -> pd.Series | pd.DataFrame:
+        """Predict one row for each row of `new`, on its index; NaN where an input is missing.
+
+        Parameters
+        ----------
+        new : table or array, optional
+            By default, the complete training rows.
+        which : {"mean", "linear", "class"}
+            "linear" includes the offset. For Cox it is not centred, and "mean" is its exponential.
+        unseen : {"raise", "reference", "nan"}
+            What to do with a level that the training data lacked.
+        offset : array_like, optional
+            Needed if the model's offset was an array.
+        """
+        return self.predictor.labelled(
+            self.predictor.table(self._rows(new, unseen, offset), which, new is not None)
+        )
+
+    def _baseline(self) -> Baseline:
+        if self.baseline is None:
+            raise ArgumentError(
+                f"Only a Cox model has a baseline hazard, and this one is {self.family.title}."
+            )
+        return self.baseline
+
+    def baseline_hazard(self) -> pd.DataFrame:
+        """Return a Cox model's hazard, cumulative hazard and survival at each event time, for ``eta = 0``."""
+        return self._baseline().table(self.predictor.spec.strata_levels)
+
+    def predict_survival(
+        self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None
+    ) -> pd.DataFrame:
+        """Return survival probabilities: a row for each row of `new`, and a column for each time.
+
+        `times` defaults to the training data's event times.
+        """
+        baseline, frame = self._baseline(), self._rows(new, unseen, offset)
+        return baseline.curves(frame, self.predictor.values(frame, "linear")[0, 0], times, new is not None)
+
+    def tidy(self, zeros: bool = True) -> pd.DataFrame:
+        """Return a row for each coefficient, or each nonzero one: its term, name and estimate, and any ratio."""
+        predictor, estimates = self.predictor, self.predictor.params()[0]
+        outputs, places = np.nonzero(np.ones(estimates.shape) if zeros else estimates)
+        columns = (places - predictor.intercept).tolist()
+        labels, names, of_column = self.structure.labels, predictor.spec.names, self.structure.of_column
+        table = pd.DataFrame(
+            {
+                "term": ["Intercept" if j < 0 else labels[of_column[j]] for j in columns],
+                "name": ["Intercept" if j < 0 else names[j] for j in columns],
+                "estimate": estimates[outputs, places],
+            }
+        )
+        if predictor.outputs is not None:
+            table.insert(0, "response", predictor.outputs[outputs])
+        if self.family.ratio_name:
+            with np.errstate(over="ignore"):
+                table[self.family.ratio_name.replace(" ", "_")] = np.exp(table["estimate"])
+        return table
+
+    def summary(self, max_rows: int | None = 40) -> Summary:
+        """Return the report of the fit, with at most `max_rows` rows in each table, or all if None."""
+        return summarize(self, max_rows)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot the nonzero coefficients."""
+        from penreg.results.plots import plot_coefficients
+
+        return plot_coefficients(self, ax)
+
+    def save(self, path: str | os.PathLike[str], *, allow_functions: bool = False) -> None:
+        """Write the model, without its training rows, to a file that `penreg.load` reads."""
+        from penreg.results.saving import save
+
+        save(self, path, allow_functions)
+
+    def __repr__(self) -> str:
+        counts = f"{self.in_model.sum():,} of {len(self.structure):,} terms"
+        return f"<{type(self).__name__}: {self.family.title}, {self.penalty.title}, lam = {self.lam:.5g}, {counts}>"

@@ -1,0 +1,150 @@
+"""Fits along a grid of lams."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, check_number, warn
+from penreg.problem.course import Course
+from penreg.results.canvas import Axes
+from penreg.results.fit import Results
+from penreg.results.selection import Selection
+from penreg.selection import AIC, BIC, EBIC, GCV, as_rule
+from penreg.selection.rule import Candidates, Choice, HeldOut, Rule
+
+
+class Path:
+    """A model's fits at decreasing lams.
+
+    Attributes
+    ----------
+    model : Model
+    lam : ndarray
+    kkt : ndarray
+        The largest violation of the optimality conditions at each lam, relative to lam_max.
+    converged : bool
+    stop_reason : str or None
+        Why the path ended before its grid did.
+    """
+
+    def __init__(self, model: Any, course: Course) -> None:
+        self.model, self.course, self.penalty, fits = model, course, model.penalty, course.fits
+        self.lam, self.kkt, self.stop_reason = fits.lams.copy(), fits.kkt, fits.reason
+        self.predictor, self.converged = model.predictor(course), bool(fits.converged.all())
+        if not self.converged:
+            failed = self.lam[~fits.converged]
+            warn(
+                f"The path did not converge at {len(failed)} lams, from {failed[0]:.4g} down.",
+                ConvergenceWarning,
+            )
+
+    @property
+    def lam_max(self) -> float:
+        """The smallest lam at which nothing penalized is selected."""
+        return self.course.solver.lam_max
+
+    def __len__(self) -> int:
+        return len(self.lam)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.lam, name="lam")
+
+    @cached_property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, a row for each lam; with several outputs, columns go by output and then by name."""
+        names, outputs = self.predictor.names, self.predictor.outputs
+        columns = names if outputs is None else pd.MultiIndex.from_product([outputs, names])
+        return pd.DataFrame(self.predictor.params().reshape(len(self), -1), self._index, columns, copy=False)
+
+    def table(self) -> pd.DataFrame:
+        """Return, for each lam, the numbers of terms and nonzero slopes, the df, the fit and the criteria."""
+        card, coefs = self.course.scorecard(self.course.df()), self.predictor.coefs
+        owners = self.model.layout.terms.of_column[coefs.columns]
+        columns = {
+            "terms": [len(np.unique(owners[used])) for used in coefs.slopes.any(axis=1)],
+            "nonzero": np.count_nonzero(coefs.slopes, axis=(1, 2)),
+            "df": card.df,
+            "deviance": self.course.fits.deviances,
+            "llf": card.llf,
+        }
+        columns |= {rule.label.lower(): rule.score(card) for rule in (AIC(), BIC(), EBIC(), GCV())}
+        return pd.DataFrame(columns | {"kkt": self.kkt}, self._index)
+
+    def at(self, lam: float) -> Results:
+        """Return the exact fit at any lam, on the grid or off it."""
+        return Results(self.model, self.course.exact(check_number("lam", lam, 0)), self)
+
+    def choose(self, rule: Rule) -> Choice:
+        """Return a rule's verdict; the model must already hold any labels that the rule needs."""
+        choice = rule.choose(Candidates(self.course, self.model.problem, self.model.dataset))
+        if not choice.converged:
+            warn(f"Some of the fits for {choice.description} did not converge.", ConvergenceWarning)
+        return choice
+
+    def chosen(self, choice: Choice, grid: pd.DataFrame | None = None) -> Results:
+        """Return the exact fit that a verdict names."""
+        held_out = partial(self._held_out, choice.held_out) if choice.held_out else None
+        selection = Selection.of(choice, self.lam, held_out)
+        fit = choice.fit or self.course.exact(self.lam[choice.index])
+        sound = choice.converged and self.converged
+        return Results(self.model, fit, self, selection if grid is None else selection.with_grid(grid), sound)
+
+    def select(self, rule: Rule | str = "auto") -> Results:
+        """Return the exact fit at the lam that a rule from `penreg.selection`, or its name, chooses."""
+        rule = as_rule(rule)
+        path = self.for_rule(rule)
+        return path.chosen(path.choose(rule))
+
+    def for_rule(self, rule: Rule) -> Path:
+        """Return this path on a model that holds the rule's labels, which can change its rows or its '.'."""
+        model = self.model.with_labels(rule.extras())
+        if model is self.model:
+            return self
+        same = (
+            model.exog_names == self.model.exog_names
+            and model.dataset.frame.n_dropped == self.model.dataset.frame.n_dropped
+        )
+        return Path(model, self.course) if same else model.path(self.lam)
+
+    def _held_out(self, folds: tuple[HeldOut, ...], lam: float, which: str) -> pd.Series | pd.DataFrame:
+        check_choice("which", which, ("mean", "linear"))
+        matches = np.flatnonzero(np.isclose(self.lam, lam, rtol=1e-9, atol=0))
+        if not len(matches):
+            raise ArgumentError(f"lam={lam!r} is not one of the lams that were cross-validated.")
+        dataset = self.model.dataset
+        totals, counts = np.zeros(dataset.whole.y.shape), np.zeros(len(dataset.whole.weights))
+        for rows, coefs in folds:
+            eta = coefs.take(matches[:1]).linear(
+                dataset.design.take(rows), dataset.outcome.take(rows).offset
+            )[0]
+            places = rows if dataset.used is None else dataset.used[rows]
+            totals[:, places] += eta if which == "linear" else dataset.family.mean(eta)
+            counts[places] += 1
+        means = totals / np.where(counts > 0, counts, np.nan)
+        return self.predictor.labelled(pd.DataFrame(means.T, index=dataset.frame.index))
+
+    def predict(
+        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
+    ) -> pd.DataFrame:
+        """Predict as `Results.predict` does, with a column for each lam and, within it, each output."""
+        table = self.predictor.table(self.model.rows(new, unseen, offset), which, new is not None)
+        several = table.shape[1] > len(self)
+        return table.set_axis(
+            pd.MultiIndex.from_product([self._index, self.predictor.outputs]) if several else self._index,
+            axis=1,
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot the standardized coefficients against lam, coloured and labelled by term."""
+        from penreg.results.plots import plot_path
+
+        return plot_path(self, ax)
+
+    def __repr__(self) -> str:
+        ended = f"; ended early, as {self.stop_reason}" if self.stop_reason else ""
+        return f"<Path: {self.penalty.title}, {len(self)} lams from {self.lam[0]:.4g} to {self.lam[-1]:.4g}{ended}>"

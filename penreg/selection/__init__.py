@@ -1,0 +1,46 @@
+"""Rules for choosing lam: criteria to find the model, cross-validation to predict."""
+
+from __future__ import annotations
+
+from penreg.errors import ArgumentError, check_choice
+from penreg.selection.criteria import AIC, BIC, EBIC, GCV, GIC, HBIC, MBIC, AICc, Auto, Cp
+from penreg.selection.holdout import CV, Validation
+from penreg.selection.rule import Rule
+
+__all__ = [
+    "AIC",
+    "BIC",
+    "CV",
+    "EBIC",
+    "GCV",
+    "GIC",
+    "HBIC",
+    "MBIC",
+    "AICc",
+    "Auto",
+    "Cp",
+    "Rule",
+    "Validation",
+]
+
+BY_NAME: dict[str, Rule] = {
+    "auto": Auto(),
+    "aic": AIC(),
+    "aicc": AICc(),
+    "bic": BIC(),
+    "ebic": EBIC(),
+    "mbic": MBIC(),
+    "hbic": HBIC(),
+    "gic": GIC(),
+    "cp": Cp(),
+    "gcv": GCV(),
+    "cv": CV(),
+    "cv1se": CV(rule="1se"),
+}
+
+
+def as_rule(select: object) -> Rule:
+    """Return a rule, or the one with default settings that a name stands for."""
+    if isinstance(select, type):
+        raise ArgumentError(f"select is the class {select.__name__}; call it, as in {select.__name__}().")
+    return select if isinstance(select, Rule) else BY_NAME[check_choice("select", select, BY_NAME)]

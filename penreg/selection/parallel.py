@@ -1,0 +1,65 @@
+"""Running independent fits side by side."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+from penreg.errors import check_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _with_progress(results: Iterator[Result], total: int, label: str) -> Iterator[Result]:
+    """Show a bar once the work has taken two seconds, on a terminal or in a notebook."""
+    if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
+        return results
+    from tqdm import tqdm
+
+    return iter(tqdm(results, desc=label, total=total, delay=2, leave=False))
+
+
+def run_tasks(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_jobs: int | None = None,
+    label: str = "",
+    heavy: bool = True,
+) -> list[Result]:
+    """Return ``[function(item) for item in items]``, computed through joblib.
+
+    Workers are threads, as the solvers release the GIL, unless `joblib.parallel_config` names a backend.
+    With ``n_jobs=None``, that configuration decides; without one, `heavy` tasks get as many workers as BLAS
+    has threads. BLAS itself gets one, so the cores are not oversubscribed and rounding is always the same.
+    """
+    items, blas = list(items), _thread_pools().select(user_api="blas")
+    if n_jobs is not None:
+        check_count("n_jobs, which cannot be 0,", n_jobs or None, low=-1024)
+    elif not _configured():
+        n_jobs = max((pool["num_threads"] for pool in blas.info()), default=1) if heavy else 1
+    with blas.limit(limits=1):
+        if n_jobs == 1:
+            return list(_with_progress(map(function, items), len(items), label))
+        import joblib
+
+        backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+        streamed = "generator" if backend.supports_return_generator else "list"
+        parallel = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as=streamed)
+        return list(
+            _with_progress(parallel(joblib.delayed(function)(item) for item in items), len(items), label)
+        )
+
+
+def _configured() -> bool:
+    """Tell whether the caller has asked joblib for workers."""
+    return "joblib" in sys.modules and sys.modules["joblib"].effective_n_jobs(None) > 1

@@ -1,0 +1,109 @@
+"""Scores the sets that a path selects by their unpenalized refits."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.problem.course import Course
+from penreg.problem.scores import Scorecard
+from penreg.solvers.basis import Basis
+from penreg.solvers.refit import LeastSquaresRefits, Refit, refit
+
+
+def face_key(face: Array | Basis, course: Course) -> bytes:
+    """Return what two fits share exactly when they select the same model."""
+    if isinstance(face, Basis):
+        matrix = face.sparse()
+        return matrix.indptr.tobytes() + matrix.indices.tobytes() + matrix.data.tobytes()
+    return face[face % (course.sample.p + 1) > 0].tobytes()
+
+
+class RefitSearch:
+    """Finds the best of a path's distinct sets.
+
+    No set fits better than a union that holds it, so one refit bounds the scores of a whole run of sets. A
+    best-first search over runs finds the exact winner with a few refits. If refits are cheap, all are done.
+    """
+
+    def __init__(self, course: Course, score: Callable[[Scorecard], Array]) -> None:
+        self.course, self.score, self.sample = course, score, course.sample
+        faces = course.faces()
+        self.keys = [face_key(face, course) for face in faces]
+        outputs = self.sample.n_outputs
+        last = {key: i for i, key in enumerate(self.keys)}
+        sizes = {key: _size(faces[i], key, course) for key, i in last.items()}
+        self.rows = [i for key, i in last.items() if sizes[key] <= self.sample.n * outputs / 2] or [0]
+        self.faces, self.sizes = (
+            [faces[i] for i in self.rows],
+            np.array([sizes[self.keys[i]] for i in self.rows]),
+        )
+        self.subsets = [face for face in self.faces if not isinstance(face, Basis)]
+        self._least_squares = None
+        if self.sample.family.quadratic and len(self.subsets) == len(self.faces):
+            self._least_squares = LeastSquaresRefits(self.sample, np.unique(np.concatenate(self.subsets)))
+        self._refits: dict[bytes, tuple[Refit, float]] = {}
+
+    def scores(self) -> Array:
+        """Return the score of each lam's set; NaN for sets that were ruled out."""
+        count, largest = len(self.faces), int(self.sizes.max())
+        cheap = largest <= 120 if self._least_squares else self.sample.n * largest * count <= 300_000
+        if cheap or len(self.subsets) < count:
+            for first in range(count):
+                self._bound(first, first + 1)
+        else:
+            self._search()
+        known = {key: self._scores(*self._refits[key], self._refits[key][0].df) for key in self._refits}
+        limit = self.sample.n * self.sample.n_outputs / 2
+        kept = {key for key in known if self._refits[key][0].df <= limit or key == self.keys[0]}
+        return np.array([known[key][0] if key in kept else np.nan for key in self.keys])
+
+    def _search(self) -> None:
+        queue = [(-np.inf, 0, len(self.faces))]
+        while True:
+            _, first, last = heapq.heappop(queue)
+            if last - first == 1:
+                self._bound(first, last)
+                return
+            middle = (first + last) // 2
+            for run in ((first, middle), (middle, last)):
+                heapq.heappush(queue, (self._bound(*run), *run))
+
+    def _bound(self, first: int, last: int) -> float:
+        """Return a lower bound on the scores of a run of sets, which is exact for one."""
+        face = self.faces[first] if last - first == 1 else np.unique(np.concatenate(self.subsets[first:last]))
+        key = face_key(face, self.course)
+        if key not in self._refits:
+            if (
+                last - first > 1
+                and self.sample.family.free_scale
+                and _size(face, key, self.course) > 0.8 * self.sample.n
+            ):
+                return -np.inf
+            fit = self._refit(face, self.rows[last - 1])
+            deviance = max(fit.deviance, self.course.rounding)
+            llf = self.sample.loglike(deviance, fit.df, lambda: fit.coefs(self.sample))
+            self._refits[key] = fit._replace(deviance=deviance), llf
+        fit, llf = self._refits[key]
+        aliased = _size(face, key, self.course) - fit.df
+        bound = self._scores(fit, llf, (self.sizes[first:last] - aliased).clip(0)).min()
+        return np.inf if np.isnan(bound) else float(bound)
+
+    def _refit(self, face: Array | Basis, row: int) -> Refit:
+        if self._least_squares and not isinstance(face, Basis):
+            return self._least_squares(face)
+        fits, solver = self.course.fits, self.course.solver
+        start = solver.regularizer.basis.take(solver.latents(fits.blocks)).expand(fits.thetas[[row]])[0]
+        return refit(self.sample, face, start, tol=1e-5)
+
+    def _scores(self, fit: Refit, llf: float, df: Array | int) -> Array:
+        return self.score(Scorecard.of(self.sample, self.course.p, llf, fit.deviance, df))
+
+
+def _size(face: Array | Basis, key: bytes, course: Course) -> int:
+    return (
+        face.sparse().shape[0] - len(course.sample.intercepts) if isinstance(face, Basis) else len(key) // 8
+    )

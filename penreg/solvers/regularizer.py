@@ -1,0 +1,118 @@
+"""What the path loop asks of a penalty once it is bound to a sample."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import singledispatch
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.errors import ArgumentError
+from penreg.penalties.base import Layout, Penalty
+from penreg.solvers.basis import Basis
+from penreg.solvers.hessians import Hessian
+from penreg.solvers.sample import Sample
+
+#: The lam at which the null model is fitted: whatever the penalty touches is held at its minimum.
+INFINITE_LAM = 1e100
+
+
+class Quadratic(NamedTuple):
+    """A batch of problems ``damping * d' H d / 2 + gradient' d + penalty(theta + d)``, one for each lam.
+
+    Each is solved to its tolerance, as a violation of the optimality conditions. If `chained`, all rows start
+    at one point, and each solution is the warm start of the next.
+    """
+
+    hessian: Hessian
+    damping: float
+    thetas: Array
+    gradients: Array
+    lams: Array
+    tolerances: Array
+    chained: bool
+
+
+class Probe(Protocol):
+    """The loss's curvature around a fit, computed only if asked for."""
+
+    sample: Sample
+
+    def hessian_at(self, theta: Array) -> Hessian: ...
+    def curvature_at(self, theta: Array) -> float: ...
+
+
+class Regularizer(ABC):
+    """A penalty on latent variables, the intercepts among them, which enter a working set in blocks.
+
+    A penalty that does not separate is one permanent block.
+
+    Attributes
+    ----------
+    basis : Basis
+        Maps the latents to the sample's coordinates. A restricted regularizer needs none.
+    starts : ndarray
+        Block b holds the latents from ``starts[b]`` to ``starts[b + 1]``.
+    permanent : ndarray
+        The blocks that can be nonzero at `INFINITE_LAM`.
+    convex : bool
+    selects : bool
+        Whether a finite lam gives the null model.
+    needs_matrix : bool
+        Whether `minimize` needs a `GramHessian` in double precision.
+    """
+
+    basis: Basis
+    starts: Array
+    permanent: Array
+    convex = True
+    selects = True
+    needs_matrix = True
+
+    @abstractmethod
+    def restrict(self, blocks: Array, latents: Array) -> Regularizer:
+        """Return the penalty on the given blocks, whose latents are `latents`, with all others at zero."""
+
+    def origin(self) -> Array:
+        """Return latents that minimize the penalty."""
+        return np.zeros(self.starts[-1])
+
+    @abstractmethod
+    def values(self, thetas: Array, lams: Array) -> Array:
+        """Return the penalty at each point of a batch."""
+
+    @abstractmethod
+    def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
+        """Return, for each point, each block's distance from its optimality conditions."""
+
+    @abstractmethod
+    def entry_levels(self, theta: Array, gradient: Array) -> Array:
+        """Return the lam below which each block leaves the null model; zero if it is not penalized."""
+
+    @abstractmethod
+    def minimize(self, problem: Quadratic) -> Array:
+        """Return the solutions, none worse than its start. The problem's arrays may be overwritten."""
+
+    @abstractmethod
+    def df(self, theta: Array, lam: float, probe: Probe) -> float:
+        """Return the degrees of freedom of a fit, the intercepts included."""
+
+    def identify(self, theta: Array, lam: float, probe: Probe) -> Array:
+        """Among fits that are all optimal, return one with zeros for what cannot be estimated."""
+        return theta
+
+    def face(self, theta: Array, basis: Basis, coordinates: Array) -> Array | Basis:
+        """Return the model that a fit selects, for an unpenalized refit.
+
+        `basis` maps this regularizer's latents onto `coordinates`. The result is either the sample's
+        coordinates that are free, or a basis of the free subspace over all of the sample's coordinates.
+        """
+        return coordinates[basis.expand(theta[None])[0] != 0]
+
+
+@singledispatch
+def bind(penalty: Penalty, layout: Layout, sample: Sample) -> Regularizer:
+    """Return a penalty's regularizer for a sample. Each kind of penalty registers how."""
+    raise ArgumentError(f"No solver is registered for the penalty {penalty!r}.")
