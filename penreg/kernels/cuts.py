@@ -1,8 +1,8 @@
-"""Total variation on a graph, exactly, by dividing the nodes at minimum cuts (Hochbaum; Chambolle and Darbon).
+"""Total variation on a graph, exactly, by dividing the nodes at minimum cuts (Hochbaum).
 
 A group of nodes is tried at its mean level. If the edges can carry every node's excess to the nodes that fall
-short, the group is fused. If not, the saturated cut parts the nodes above that level from those below, and each
-side goes on alone from the flow it has.
+short, the group is fused. If not, the saturated cut parts the nodes above that level from those below, and
+each side goes on alone from the flow it has.
 """
 
 from __future__ import annotations

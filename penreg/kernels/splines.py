@@ -1,11 +1,12 @@
 """Trend filtering in the basis of discrete B-splines on the current knots.
 
-The textbook dual has the matrix ``D D'``, whose condition number grows as ``n^(2 order + 2)``. A B-spline basis
-stays well conditioned at any n, and has a banded Gram matrix.
+The textbook dual has the matrix ``D D'``, whose condition number grows as ``n^(2 order + 2)``. A B-spline
+basis stays well conditioned at any n, and has a banded Gram matrix.
 
-``spacing[j]`` scales the differences that take derivative j to derivative ``j + 1``. A knot is a row of D: a place
-where the last derivative jumps. The coefficients of a spline obey the same rule as its values, with the masses of
-the B-splines for spacing, so one routine restricts both the data to some knots and those knots to fewer.
+``spacing[j]`` scales the differences that take derivative j to derivative ``j + 1``. A knot is a row of D: a
+place where the last derivative jumps. The coefficients of a spline obey the same rule as its values, with the
+masses of the B-splines for spacing, so one routine restricts both the data to some knots and those knots to
+fewer.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ class Banded(NamedTuple):
 
 @kernel
 def restrict(problem: Banded, knots: Array, first: Array, basis: Array) -> Banded:
-    """Return the problem in the splines on `knots`; at point i, ``basis[:, i]`` holds those from ``first[i]``."""
+    """Return the problem in the splines on `knots`; ``basis[:, i]`` gets those from ``first[i]`` on."""
     n, width = len(problem.pull), len(basis)
     masses = _fill_basis(problem.spacing, knots, first, basis, n)
     size = len(knots) + width
@@ -155,9 +156,9 @@ def _solve_banded(gram: Array, values: Array) -> None:
 def shed_knots(problem: Banded, signs: Array, sizes: Array, lam: float, reach: int, coef: Array) -> bool:
     """Move the jumps' `sizes` toward their best values, and take the sign from those that reach zero first.
 
-    A knot is stopped only by those within `reach` knots of it. With unlimited reach this is the step of Lawson
-    and Hanson, which always descends; a short reach sheds knots all along the signal at once. Returns whether
-    the best values were reached, in which case `coef` holds the spline.
+    A knot is stopped only by those within `reach` knots of it. With unlimited reach this is the step of
+    Lawson and Hanson, which always descends; a short reach sheds knots all along the signal at once. Returns
+    whether the best values were reached, in which case `coef` holds the spline.
     """
     kept, kept_signs = np.empty(len(signs), np.int64), np.empty(len(signs))
     n_kept = 0

@@ -43,8 +43,8 @@ class StructuredPenalty(Penalty):
         unused = {"output": len(coefs) == 1, "term": not isinstance(self, FusedLevels)}
         return {name: values for name, values in table.items() if not unused.get(name)}
 
-    def describe(self, names: Sequence[str], coefs: Array, spec: Any) -> list[tuple[str, dict[str, Any]]]:
-        table = self.fused_table(coefs, spec)
+    def describe(self, names: Sequence[str], slopes: Array, spec: Any) -> list[tuple[str, dict[str, Any]]]:
+        table = self.fused_table(slopes, spec)
         if "term" not in table and all(len(members) == 1 for members in table["members"]):
             return []
         table["members"] = [_abridged(members) for members in table["members"]]

@@ -1,8 +1,8 @@
 """A quadratic plus ``lam norm1(D b)``, minimized exactly by moving from face to face.
 
-On a face the penalty is linear, so a Newton step finds the best point, fusing the rows it runs into. The steepest
-direction from there either vanishes, which proves optimality, or splits rows apart. Every round lowers the
-objective, so no face is visited twice, and neither the Hessian nor D needs full rank.
+On a face the penalty is linear, so a Newton step finds the best point, fusing the rows it runs into. The
+steepest direction from there either vanishes, which proves optimality, or splits rows apart. Every round
+lowers the objective, so no face is visited twice, and neither the Hessian nor D needs full rank.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def minimize(
         if worst <= tolerance or idle > _MAX_IDLE_ROUNDS:
             return coef
         least, signs = min(least, worst), np.where(signs == 0, opening, signs)
-        # A step along the steepest direction enters the new face, so that the Newton step can't stall at its rim.
+        # A step along the steepest direction enters the new face, so Newton can't stall at its rim.
         bend, fall = hessian @ direction, direction @ (structure.metric * direction)
         reach = _first_crossing(signs * (matrix @ coef), signs * (matrix @ direction))[0]
         length = min(fall / max(direction @ bend, _RIDGE * fall), reach / 2)
@@ -61,8 +61,8 @@ def violations(structure: GraphStructure, coef: Array, gradient: Array, lam: flo
 def lam_max(structure: GraphStructure, gradient: Array) -> float:
     """Return the smallest lam at which ``D b = 0`` is optimal, given the gradient at the best such b.
 
-    That is the largest ``-gradient' d / norm1(D d)``. Newton's method on the length of the steepest direction,
-    which is convex in lam and linear at the end, climbs to it in a few steps.
+    That is the largest ``-gradient' d / norm1(D d)``. Newton's method on the length of the steepest
+    direction, which is convex in lam and linear at the end, climbs to it in a few steps.
     """
     fused = np.ones(structure.matrix.shape[0], bool)
     null = structure.face(fused)
@@ -83,7 +83,7 @@ def lam_max(structure: GraphStructure, gradient: Array) -> float:
 def _descend_face(
     structure: GraphStructure, hessian: Array, slope: Array, coef: Array, signs: Array
 ) -> Array:
-    """Move toward the best point with these `signs`, fusing each row that would change its sign on the way.
+    """Move toward the best point with these `signs`, fusing each row that would change its sign.
 
     In coordinates where the Hessian is the identity, a fused row is one more direction to project out of the
     step, so one factorization serves them all.
@@ -131,7 +131,7 @@ def _first_crossing(slack: Array, rate: Array) -> tuple[float, int]:
 
 
 def _orthogonal_part(vector: Array, basis: Array) -> Array | None:
-    """Return the unit vector that extends the orthonormal rows of `basis` to span `vector`, if one is needed."""
+    """Return the unit vector that the orthonormal rows of `basis` lack to span `vector`, if any."""
     before = vector @ vector
     for _ in range(2):
         vector = vector - (basis @ vector) @ basis
@@ -140,7 +140,7 @@ def _orthogonal_part(vector: Array, basis: Array) -> Array | None:
 
 
 def _cholesky(gram: Array) -> Array:
-    """Factor with the least ridge that works: along a flat direction the step then runs until a row stops it."""
+    """Factor with the least ridge that works: a step in a flat direction then runs until a row stops it."""
     ridge = _RIDGE * (gram.diagonal().max() or 1.0)
     while True:
         root, failed = lapack.dpotrf(gram + ridge * np.eye(len(gram)), lower=1, overwrite_a=1)

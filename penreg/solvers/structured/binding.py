@@ -63,7 +63,7 @@ class Structured(Regularizer):
         return solved * self._units
 
     def df(self, theta: Array, lam: float, probe: Probe) -> float:
-        """Return the rank of the design on the fit's face (Tibshirani and Taylor), which any Hessian shows."""
+        """Return the rank of the design on the fit's face (Tibshirani and Taylor), from any Hessian."""
         if self._any_hessian is None:
             self._any_hessian = self._matrix(probe.hessian_at(self.origin()))
         face = (
@@ -101,7 +101,7 @@ def _bind_structured(penalty: StructuredPenalty, layout: Layout, sample: Sample)
     if sample.p * sample.n_outputs > MAX_COEFFICIENTS:
         raise SizeError(
             f"The {penalty.label} penalty allows {MAX_COEFFICIENTS:,} coefficients, and this model has "
-            f"{sample.p * sample.n_outputs:,}. To smooth a signal with no design, use trend_filter or fused_signal."
+            f"{sample.p * sample.n_outputs:,}. With no design, use trend_filter or fused_signal."
         )
     columns, lead = np.flatnonzero(np.isfinite(layout.column_factors)), len(sample.intercepts)
     rows = penalty.matrix(layout, sample.mean + sample.shift, np.sqrt(sample.variance))[:, columns]

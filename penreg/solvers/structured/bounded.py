@@ -58,11 +58,11 @@ class RowSpace:
 def bounded_least_squares(
     rows: sparse.csr_array, target: Array, limit: Array, u: Array
 ) -> tuple[Array, Array]:
-    """Minimize ``norm(target - rows' u)`` with ``abs(u) <= limit``, from the given u; return u and the residual."""
+    """From u, minimize ``norm(target - rows' u)`` with ``abs(u) <= limit``; return u and the residual."""
     free, best = np.abs(u) < limit, np.inf
     for _ in range(_MAX_RELEASES):
         u, residual = _minimize_free(rows, target, limit, u, free)
-        free, size = np.abs(u) < limit, np.linalg.norm(residual)
+        free, size = np.abs(u) < limit, float(np.linalg.norm(residual))
         released = ~free & (np.sign(u) * (rows @ residual) < -_NEGLIGIBLE * size)
         if not released.any() or size >= best:
             break

@@ -79,10 +79,17 @@ class SignalProblem:
             fit = self.solve(float(lam), fit)
             yield fit
 
-    def refit_deviance(self, fit: SignalFit) -> float:
-        """Return the deviance of the unpenalized fit with the same knots."""
+    def refit(self, fit: SignalFit) -> SignalFit:
+        """Return the unpenalized fit with the same knots."""
         point = self._flat if self.family.quadratic else self._evaluate(fit.signal.values)
-        return self._newton(point, 0.0, None, self._restricted(fit.signal.knots), _REFIT_ACCURACY).deviance
+        free = self._newton(point, 0.0, None, self._restricted(fit.signal.knots), _REFIT_ACCURACY)
+        return free._replace(signal=fit.signal._replace(values=free.signal.values))
+
+    def stalled(self, fit: SignalFit) -> bool:
+        """Tell whether a fit failed because it all but separates the outcomes, as smaller lams then will."""
+        return not fit.converged and bool(
+            (self._curvature(fit.signal.values) < _LEAST_CURVATURE * self._flat_curvature).any()
+        )
 
     def loglike(self, fit: SignalFit, df: int) -> float:
         """Return the log-likelihood as statsmodels does: for least squares, at the best variance."""
@@ -95,6 +102,15 @@ class SignalProblem:
         if not scale > 0:
             return np.inf if scale == 0 else np.nan
         return family.saturated_loglike(self.outcome, scale) - fit.deviance / (2 * scale)
+
+    def separated(self, fit: SignalFit) -> bool:
+        """Tell whether the likelihood has no finite maximum: a further Newton step would still go far."""
+        if self.family.quadratic:
+            return False
+        fit = self.null if fit.lam > 0 else fit  # a penalty bounds all but the part without knots
+        point = self._evaluate(fit.signal.values)
+        weight = np.maximum(self._curvature(point.values), _LEAST_CURVATURE * self._flat_curvature)
+        return bool(np.abs(self.denoiser.refit(weight, point.residual, fit.signal.knots)).max() > 1e-3)
 
     def kkt(self, fit: SignalFit) -> float:
         """Return the largest violation of the optimality conditions, relative to `lam_max`."""
@@ -120,18 +136,20 @@ class SignalProblem:
         step: Callable[[Array, Array, Denoised | None], Denoised],
         accuracy: float,
     ) -> SignalFit:
-        """Take damped Newton steps until a full one leaves the gradient where the quadratic model said."""
+        """Take damped Newton steps until two in a row leave the gradient where the quadratic model said."""
         penalty = 0.0 if signal is None else lam * np.abs(signal.jumps).sum()
+        close = False
         for _ in range(_MAX_STEPS):
             weight = self._flat_curvature
             if not self.family.quadratic:
                 weight = np.maximum(self._curvature(point.values), _LEAST_CURVATURE * weight)
-            # Constants cost no penalty, and solving without the mean level keeps a huge one from costing digits.
+            # Constants cost no penalty, and leaving out the mean level keeps a huge one from costing digits.
             signal = step(weight, weight * (point.values - self._level) + point.residual, signal)
             signal = signal._replace(values=signal.values + self._level)
             full = self._evaluate(signal.values)
-            if self.family.quadratic or self._agrees(point, full, weight, accuracy):
+            if self.family.quadratic or (close and self._agrees(point, full, weight, accuracy)):
                 return SignalFit(lam, signal, max(2 * full.loss * self._total, 0.0), True)
+            close = self._agrees(point, full, weight, accuracy)
             point, penalty = self._backtrack(point, penalty, full, lam * np.abs(signal.jumps).sum())
         assert signal is not None
         return SignalFit(lam, signal, 2 * full.loss * self._total, False)

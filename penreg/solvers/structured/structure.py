@@ -88,7 +88,7 @@ class GraphStructure:
         return Face(labels, np.bincount(labels, self.metric, n_groups + 1)[:-1] ** -0.5)
 
     def steepest(self, force: Array, fused: Array, lam: float) -> tuple[Array, Array]:
-        """Minimize ``d' metric d / 2 - force' d + lam norm1(D[fused] d)``; return d and the signs of ``D d``."""
+        """Minimize ``d' metric d / 2 - force' d + lam norm1(D[fused] d)``; also return d's `signs`."""
         graph, capacity = self._graph, lam * self._graph.strength * fused
         grounded = graph.tails == len(force)
         hold = np.bincount(graph.heads, capacity * grounded, graph.n_nodes)
