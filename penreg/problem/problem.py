@@ -15,7 +15,7 @@ from penreg.solvers.regularizer import bind
 from penreg.solvers.sample import Sample
 
 # Each of these registers how to bind its penalties.
-for _module in ("problem.adaptive", "solvers.shim"):
+for _module in ("problem.adaptive", "solvers.shim", "solvers.structured.binding"):
     importlib.import_module(f"penreg.{_module}")
 
 
