@@ -95,7 +95,7 @@ class SignalPath(Generic[Fitted]):
         trace = tuning.Trace(*np.array(rows).T)
         if not trace.converged.all():
             warn(
-                "Some fits on the path did not converge, which may affect the choice of lam.",
+                "Some fits on the path did not converge; the choice of lam may suffer.",
                 ConvergenceWarning,
             )
         return trace

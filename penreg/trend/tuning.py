@@ -95,7 +95,7 @@ def _splits(folds: Any, smoother: Smoother) -> list[Split]:
         pairs = folds.split(np.zeros((n, 1)), readings.outcome.y[0])
         return [Split(np.asarray(test), np.delete(np.arange(n), train)) for train, test in pairs]
     if isinstance(folds, numbers.Integral):
-        if folds > n - 2:
+        if int(folds) > n - 2:
             raise ArgumentError(
                 f"folds={folds} is too many for {n:,} points. Use fewer folds, or a criterion."
             )

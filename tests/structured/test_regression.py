@@ -166,7 +166,7 @@ def test_degrees_of_freedom_match_monte_carlo():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
-@pytest.mark.parametrize("select", ["auto", "bic", CV(folds=4)])
+@pytest.mark.parametrize("select", ["bic", CV(folds=4)])
 def test_tuning_finds_the_blocks(select, family):
     rng = np.random.default_rng(0)
     X, eta = design(rng, 800)
@@ -174,6 +174,22 @@ def test_tuning_finds_the_blocks(select, family):
     np.testing.assert_allclose(res.params.iloc[1:], np.repeat([0.4, 0, -0.3], 4), atol=0.2)
     assert res.plot(ax=Figure().subplots()).has_data()
     assert res.path.plot(ax=Figure().subplots()).has_data()
+
+
+def test_the_default_rule_takes_the_groups_whose_refit_has_the_best_bic():
+    rng = np.random.default_rng(0)
+    X, eta = design(rng, 800)
+    y = draw("gaussian", eta, rng)
+    res = Model.from_arrays(y, X, penalty=FusedLasso()).fit()
+
+    def refit_bic(b):
+        run = np.cumsum(np.diff(b, prepend=0) != 0)
+        sums = [X[:, run == k].sum(axis=1) for k in np.unique(run[b != 0])]
+        return sm.OLS(y, np.column_stack([np.ones(800), *sums])).fit().bic
+
+    best = min(refit_bic(params[1:]) for params in res.path.params.to_numpy())
+    assert refit_bic(res.params.to_numpy()[1:]) == pytest.approx(best)
+    np.testing.assert_array_equal(np.sign(res.params.iloc[1:]), np.repeat([1, 0, -1], 4))
 
 
 def levels_data(n=1200, seed=0):
@@ -261,3 +277,15 @@ def test_bad_input_is_named(options, message):
 def test_too_many_columns_are_refused():
     with pytest.raises(penreg.errors.SizeError, match="fused_signal"):
         Model.from_arrays(np.arange(20.0), sparse.eye_array(20, 50_000), penalty=FusedLasso()).fit(0.1)
+
+
+@pytest.mark.parametrize("penalty", ["fused_lasso", "fused_levels"])
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("y ~ 1", "gaussian"), ("one ~ g + x", "gaussian"), ("Surv(exp(y), one) ~ 1", "cox")],
+)
+def test_nothing_to_explain(formula, family, penalty):
+    res = penreg.fit(formula, levels_data(100).assign(one=1), family=family, penalty=penalty)
+    assert res.df_model == 0
+    assert res.selected == []
+    assert res.summary().as_text()

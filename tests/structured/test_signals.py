@@ -219,6 +219,14 @@ def test_binomial_labels_counts_and_separation():
     np.testing.assert_allclose(res.fittedvalues, x > 20, atol=1e-6)
 
 
+def test_a_path_ends_quietly_where_rare_events_separate():
+    rng = np.random.default_rng(0)
+    x = rng.random(1500)
+    res = trend_filter(rng.random(1500) < 0.3 * np.exp(-200 * (x - 0.5) ** 2), x, order=2, family="binomial")
+    assert res.converged
+    assert res.predict(0.5).iloc[0] == pytest.approx(0.3, abs=0.1)
+
+
 def test_an_image_is_denoised_in_its_own_form():
     truth = np.zeros((30, 40))
     truth[8:20, 10:25] = 2

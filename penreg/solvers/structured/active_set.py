@@ -36,7 +36,7 @@ def minimize(
         slope, signs = gradient + hessian @ (coef - start), structure.signs(coef)
         force = -slope - lam * (columns @ signs)
         direction, opening = structure.steepest(force, signs == 0, lam)
-        worst = np.abs(direction * spread).max()
+        worst = np.abs(direction * spread).max(initial=0.0)
         penalties = lam * structure.norm(before), lam * structure.norm(coef)
         gain = penalties[0] - penalties[1] - (slope + slope_before) @ (coef - before) / 2
         idle = 0 if worst < least or gain > _NEGLIGIBLE * penalties[0] else idle + 1

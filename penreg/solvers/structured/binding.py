@@ -31,7 +31,7 @@ class Structured(Regularizer):
     def __init__(self, matrix: sparse.csr_array, targets: Array, spreads: Array, size: int) -> None:
         self._live = spreads > 0
         exponents = np.log2(spreads, out=np.zeros(len(spreads)), where=self._live)
-        exponents[~self._live] = np.median(exponents)
+        exponents[~self._live] = np.median(exponents) if len(exponents) else 0.0
         self._units = 2.0 ** np.round(exponents)
         self._structure = structure_of(matrix, self._units**2)
         self._any_hessian: Array | None = None
@@ -46,7 +46,9 @@ class Structured(Regularizer):
 
     def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
         points = zip(thetas / self._units, self._slopes(gradients), lams, strict=True)
-        return np.array([active_set.violations(self._structure, *point).max() for point in points])[:, None]
+        return np.array(
+            [active_set.violations(self._structure, *point).max(initial=0.0) for point in points]
+        )[:, None]
 
     def entry_levels(self, theta: Array, gradient: Array) -> Array:
         return np.array([active_set.lam_max(self._structure, self._slopes(gradient))])
@@ -66,11 +68,7 @@ class Structured(Regularizer):
         """Return the rank of the design on the fit's face (Tibshirani and Taylor), from any Hessian."""
         if self._any_hessian is None:
             self._any_hessian = self._matrix(probe.hessian_at(self.origin()))
-        face = (
-            self._face(theta)
-            if lam
-            else self._structure.face(np.zeros(self._structure.matrix.shape[0], bool))
-        )
+        face = self._face(theta)
         if not face.size:
             return 0.0
         gram = face.gram(self._any_hessian)
