@@ -37,6 +37,14 @@ def show(value: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f]", " ", str(value))
 
 
+def abridge(text: str, limit: int, gap: str = "...") -> str:
+    """Shorten a text in the middle, since names often differ only at the end."""
+    if len(text) <= limit:
+        return text
+    tail = (limit - len(gap)) // 3
+    return text[: limit - len(gap) - tail] + gap + text[len(text) - tail :]
+
+
 @dataclass(frozen=True)
 class Table:
     """A captioned table, of which the first `max_rows` rows are shown."""
