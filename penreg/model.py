@@ -225,7 +225,7 @@ class Model:
             coefs = coefs._replace(
                 slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None]
             )
-        return Predictor(self.dataset.frame.spec, self.family, self.dataset.outcome.labels, coefs)
+        return Predictor(self.dataset.frame.spec, self.family, self.dataset.labels, coefs)
 
     def path(
         self,

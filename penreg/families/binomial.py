@@ -37,8 +37,8 @@ class Binomial(GLM):
         if (
             response.kind == "numeric"
             and labels in (None, (0, 1))
-            and values.min() >= 0
-            and values.max() <= 1
+            and values.min(initial=0) >= 0
+            and values.max(initial=1) <= 1
         ):
             return Outcome(values[None, :], weights, labels=(0, 1))
         codes, labels = class_codes(response, labels)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,30 @@ from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.formula import ModelFrame
 from penreg.solvers.sample import Sample
+
+
+def read_outcome(frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> Outcome:
+    """Return the outcome of all of a frame's rows; `labels` are those of an earlier fit."""
+    if frame.response is None:
+        raise ArgumentError("The model needs a response: put one to the left of '~'.")
+    if frame.strata is not None and family.has_intercept:
+        raise ArgumentError('strata() gives each stratum a baseline hazard, and needs family="cox".')
+    if frame.offset is not None and family.symmetric:
+        raise ArgumentError("An offset that all classes share cancels out of a multinomial model.")
+    weights = frame.extras.get("weights")
+    outcome = family.read(frame.response, np.ones(len(frame.rows)) if weights is None else weights, labels)
+    if frame.offset is not None or frame.strata is not None:
+        offset = None if frame.offset is None else frame.offset[None, :]
+        outcome = dataclasses.replace(outcome, offset=offset, strata=frame.strata)
+    return outcome
+
+
+def check_outcome(used: Outcome | None, family: Family, name: str, training: bool) -> None:
+    """Raise unless the rows of positive weight can be scored or, in training, fitted."""
+    if used is None or not len(used.weights):
+        raise DataError("Every row has a weight, or a number of trials, of zero.")
+    if training:
+        family.check_informative(used, name)
 
 
 class Dataset:
@@ -30,28 +55,13 @@ class Dataset:
     """
 
     def __init__(self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
-        if frame.response is None:
-            raise ArgumentError("The model needs a response: put one to the left of '~'.")
-        if frame.strata is not None and family.has_intercept:
-            raise ArgumentError('strata() gives each stratum a baseline hazard, and needs family="cox".')
-        if frame.offset is not None and family.symmetric:
-            raise ArgumentError("An offset that all classes share cancels out of a multinomial model.")
         self.frame, self.family = frame, family
-        weights = frame.extras.get("weights")
-        outcome = family.read(
-            frame.response, np.ones(len(frame.rows)) if weights is None else weights, labels
-        )
-        if frame.offset is not None or frame.strata is not None:
-            offset = None if frame.offset is None else frame.offset[None, :]
-            outcome = dataclasses.replace(outcome, offset=offset, strata=frame.strata)
-        self.whole = outcome
+        self.whole = outcome = read_outcome(frame, family, labels)
+        self.labels = outcome.labels
         self.used: Array | None = None if outcome.weights.all() else np.flatnonzero(outcome.weights)
         self.design: Design = frame.design if self.used is None else frame.design.take(self.used)
         self.outcome: Outcome = outcome if self.used is None else outcome.take(self.used)
-        if not len(self.outcome.weights):
-            raise DataError("Every row has a weight, or a number of trials, of zero.")
-        if labels is None:
-            family.check_informative(self.outcome, frame.response.name)
+        check_outcome(self.outcome, family, str(frame.spec.response_name), training=labels is None)
 
     @cached_property
     def sample(self) -> Sample:
@@ -60,6 +70,10 @@ class Dataset:
     @property
     def n_unweighted(self) -> int:
         return len(self.whole.weights) - len(self.outcome.weights)
+
+    def by_row(self, function: Callable[[ModelFrame], Any]) -> Any:
+        """Return a function's Series or DataFrame, which has a row for each complete row."""
+        return function(self.frame)
 
     def extra(self, role: str) -> Array | None:
         """Return the labels that came with the rows used, such as their folds."""
@@ -71,4 +85,4 @@ class Dataset:
         frame = self.frame.spec.apply(new, response=True, endog=endog, offset=offset)
         if not len(frame.rows):
             raise DataError("The new data has no complete row.")
-        return Dataset(frame, self.family, self.outcome.labels)
+        return Dataset(frame, self.family, self.labels)

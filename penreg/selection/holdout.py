@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -114,17 +114,9 @@ class CV(Rule):
 
     def choose(self, candidates: Candidates) -> Choice:
         course, problem, dataset = candidates
-        metric, splits = find_metric(self.metric, dataset.family, dataset.outcome), self.splits(dataset)
         small = problem.sample.n * problem.sample.p <= _SMALL
-        task = partial(
-            _score_split, problem, dataset, metric, course.lams, self.tol or (1e-8 if small else PATH_TOL)
-        )
-        scores, coefs, converged = zip(
-            *run_tasks(task, splits, self.n_jobs, "folds", heavy=not small), strict=True
-        )
-        weights = np.array([dataset.outcome.weights[split.test].sum() for split in splits])
-        held_out = tuple(HeldOut(split.test, path) for split, path in zip(splits, coefs, strict=True))
-        return self.verdict(metric, np.array(scores), weights, all(converged), held_out)
+        tol = self.tol or (1e-8 if small else PATH_TOL)
+        return cross_validate(dataset, self, problem, course.lams, tol, not small)
 
     def verdict(
         self,
@@ -153,6 +145,26 @@ class CV(Rule):
         return Choice(
             index, f"CV {metric.label}", how, mean, best, metric.maximize, se, one_se, held_out, converged
         )
+
+
+@singledispatch
+def cross_validate(
+    dataset: Dataset, rule: CV, problem: Problem, lams: Array, tol: float, heavy: bool
+) -> Choice:
+    """Fit a path without each fold, score it on that fold, and return the rule's verdict."""
+    metric, splits = find_metric(rule.metric, dataset.family, dataset.outcome), rule.splits(dataset)
+    task = partial(_score_split, problem, dataset, metric, lams, tol)
+    scores, coefs, converged = zip(*run_tasks(task, splits, rule.n_jobs, "folds", heavy), strict=True)
+    weights = np.array([dataset.outcome.weights[split.test].sum() for split in splits])
+    held_out = tuple(HeldOut(split.test, path) for split, path in zip(splits, coefs, strict=True))
+    return rule.verdict(metric, np.array(scores), weights, all(converged), held_out)
+
+
+@singledispatch
+def validate(dataset: Dataset, name: str | None, coefs: Coefs) -> tuple[Metric, Array, int]:
+    """Return a metric, each fit's score by it on a data set, and the number of rows."""
+    metric = find_metric(name, dataset.family, dataset.outcome)
+    return metric, metric(dataset.family, dataset.outcome, dataset.design, coefs), dataset.design.shape[0]
 
 
 def _score_split(
@@ -194,14 +206,12 @@ class Validation(Rule):
 
     def choose(self, candidates: Candidates) -> Choice:
         course, _, dataset = candidates
-        metric = find_metric(self.metric, dataset.family, dataset.outcome)
         endog, data = self.data if isinstance(self.data, tuple) and len(self.data) == 2 else (None, self.data)
-        new = dataset.like(data, endog, self.offset)
-        scores = metric(new.family, new.outcome, new.design, course.coefs)
+        metric, scores, n = validate(dataset.like(data, endog, self.offset), self.metric, course.coefs)
         if np.isnan(scores).all():
             raise DataError(
                 f"The validation data lacks the two kinds of outcome that {metric.label} compares."
             )
         best = int(np.nanargmax(scores) if metric.maximize else np.nanargmin(scores))
-        how = f"{metric.label} on {len(new.outcome.weights):,} validation rows"
+        how = f"{metric.label} on {n:,} validation rows"
         return Choice(best, f"validation {metric.label}", how, scores, best, metric.maximize)

@@ -86,7 +86,7 @@ class Solver:
                 "the mean response, that any offset is on the link's scale, and that the model has an intercept."
             )
         separated = False
-        if len(theta) > len(sample.intercepts) or (len(theta) and sample.outcome.offset is not None):
+        if len(theta) > len(sample.intercepts) or (len(theta) and sample.has_offset):
 
             def solve(tol: float) -> Array:
                 points.tolerances[:] = tol * sample.gradient_scale

@@ -17,7 +17,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.design import Design
 from penreg.errors import DataError
-from penreg.families import GLM, Family, Outcome
+from penreg.families import Family, Outcome
 from penreg.solvers.coefs import Coefs
 
 #: Least squares works from the Gram of all columns if there are at most this many, and more rows.
@@ -69,6 +69,16 @@ class Sample:
         self.restores: tuple[Callable[[Coefs], Coefs], ...] = (_Unshift(self.shift, level),)
         self._source: tuple[Design, Array | None] = (design, None)
         self._noise: Array | float = 0.0
+        self.has_offset = outcome.offset is not None
+
+    @property
+    def n_held(self) -> int:
+        """How many rows are in memory at once."""
+        return self.n
+
+    def stand_in(self, columns: Array) -> tuple[Design, Array]:
+        """Return rows and weights, held in memory, that give these columns their means and covariances."""
+        return self.design, self.weights
 
     def changed(self, design: Design, shift: Array, restore: Callable[[Coefs], Coefs]) -> Self:
         """Return the same rows with other columns, whose coefficients `restore` maps to those of these."""
@@ -116,10 +126,15 @@ class Sample:
                 return cross_sums(self.design, self.outcome)
         return None
 
+    @property
+    def products(self) -> Array | None:
+        """The weighted cross products of [1, X], if they are at hand."""
+        return None if self.sums is None else self.sums.xx
+
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        if self.sums is not None:
-            return self.sums.xx[0, 1:] / self.total, self.sums.xx.diagonal()[1:] / self.total
+        if self.products is not None:
+            return self.products[0, 1:] / self.total, self.products.diagonal()[1:] / self.total
         with np.errstate(over="ignore"):
             return self.design.tdot(self.weights[None])[0], self.design.squares(self.weights)
 
@@ -154,8 +169,8 @@ class Sample:
 
     def covariances(self, first: Array, second: Array) -> Array:
         """Return the covariance of each pair of columns."""
-        if self.sums is not None:
-            products = self.sums.xx[first + 1, second + 1] / self.total
+        if self.products is not None:
+            products = self.products[first + 1, second + 1] / self.total
         else:
             products, apart = self._moments[1][first], first != second
             products[apart] = self.design.pair_sums(self.weights, first[apart], second[apart])
@@ -163,15 +178,15 @@ class Sample:
 
     def covariance(self, columns: Array) -> Array:
         """Return the covariance matrix of some columns."""
-        if self.sums is not None:
-            products = self.sums.xx[np.ix_(columns + 1, columns + 1)] / self.total
+        if self.products is not None:
+            products = self.products[np.ix_(columns + 1, columns + 1)] / self.total
         else:
             products = self.design.select(columns).cross(self.weights)
         return products - np.outer(self.mean[columns], self.mean[columns])
 
     def spread(self, columns: Array, slopes: Array) -> float:
         """Return the variance of some columns' part of the linear predictor, summed over the outputs."""
-        if self.sums is not None:
+        if self.products is not None:
             return float(np.vdot(slopes @ self.covariance(columns), slopes))
         part = self.design.select(columns).dot(slopes) - (slopes @ self.mean[columns])[:, None]
         return float((part**2).sum(axis=0) @ self.weights)
@@ -189,23 +204,27 @@ class Sample:
     @cached_property
     def curvature(self) -> float:
         """The loss's curvature along a standardized column, with no predictor in the model."""
-        if self.family.quadratic:
-            return 1.0
+        return 1.0 if self.family.quadratic else self.null_curvature() / self.total / self.n_outputs
+
+    def null_curvature(self) -> float:
         with np.errstate(all="ignore"):
-            diagonal = self.family.curvature(self.outcome, self._null_predictor()).diagonal
-        return float(diagonal.sum()) / self.total / self.n_outputs
+            return float(self.family.curvature(self.outcome, self._null_predictor()).diagonal.sum())
 
     @cached_property
     def gradient_scale(self) -> float:
         """The size that a gradient along a standardized column cannot much exceed."""
         if self.sums is not None:
             return float(np.sqrt(max(self.sums.yy, 0.0) / self.total)) or 1.0
+        size = float(np.sqrt(self.null_squares()))
+        return max(size, 0.0 if self.family.quadratic else 1e-2 * self.curvature) or 1.0
+
+    def null_squares(self) -> float:
+        """Return the mean square of the loss's derivative by row, with no predictor in the model."""
         with np.errstate(all="ignore"):
             slopes = (
                 self.family.evaluate(self.outcome, self._null_predictor()[None])[1][0] / self.outcome.weights
             )
-        size = float(np.sqrt((slopes**2).sum(axis=0) @ self.weights))
-        return max(size, 0.0 if self.family.quadratic else 1e-2 * self.curvature) or 1.0
+        return float((slopes**2).sum(axis=0) @ self.weights)
 
     @cached_property
     def loss_scale(self) -> float:
@@ -219,8 +238,13 @@ class Sample:
 
     def reach(self, change: Coefs) -> float:
         """Return how far a change of coefficients moves any linear predictor from the others."""
+        return float(np.ptp(self.extremes(change)))
+
+    def extremes(self, change: Coefs) -> Array:
+        """Return the least and the greatest move of a linear predictor."""
         eta = change.linear(self.design)
-        return float(np.ptp(eta - self.family.symmetric * eta.mean(axis=1, keepdims=True)))
+        eta -= self.family.symmetric * eta.mean(axis=1, keepdims=True)
+        return np.array([eta.min(), eta.max()])
 
     @cached_property
     def separable(self) -> bool:
@@ -273,31 +297,35 @@ class Sample:
         """Return the linear predictors of coefficients on `design`."""
         return coefs.linear(self.design, self.outcome.offset)
 
+    def pearson(self, coefs: Coefs) -> float:
+        """Return the sum of one fit's squared Pearson residuals."""
+        return float((self.family.residuals(self.outcome, self.linear(coefs)[0], "pearson") ** 2).sum())
+
+    def saturated(self, scale: float) -> float:
+        """Return the log-likelihood of a perfect fit."""
+        return self.family.saturated_loglike(self.outcome, scale)
+
     def scale(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
         """Return Pearson's estimate of the dispersion, or one if the family fixes it."""
         if not self.family.free_scale:
             return 1.0
         if not self.family.quadratic:
-            assert isinstance(self.family, GLM)
-            deviance = float(
-                (self.family.residuals(self.outcome, self.linear(coefs())[0], "pearson") ** 2).sum()
-            )
+            deviance = self.pearson(coefs())
         left = self.n * self.n_outputs - df - self.intercept_df
         return deviance / left if left > 0 else np.nan
 
     def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
         """Return the log-likelihood as statsmodels does: for least squares, at the best variance."""
-        scale = deviance / self.outcome.y.size if self.family.quadratic else self.scale(deviance, df, coefs)
+        values = self.n * self.n_outputs
+        scale = deviance / values if self.family.quadratic else self.scale(deviance, df, coefs)
         if not scale > 0:
             return np.inf if scale == 0 else np.nan
-        saturated = (
-            self.family.saturated_loglike(self.outcome, scale) if self.family.free_scale else self._top
-        )
+        saturated = self.saturated(scale) if self.family.free_scale else self._top
         return saturated - deviance / (2 * scale)
 
     @cached_property
     def _top(self) -> float:
-        return self.family.saturated_loglike(self.outcome, 1.0)
+        return self.saturated(1.0)
 
 
 class _Unshift(NamedTuple):

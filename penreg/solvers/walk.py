@@ -43,7 +43,7 @@ class Walk:
         self._restart(blocks, theta, lam, single)
         # Away from least squares a batch's lams are refined apart, which could change a nonconvex route.
         self.limit = 10 if regularizer.convex or sample.family.quadratic else 1
-        self.limit = max(min(self.limit, _MAX_BATCH_CELLS // (sample.n * sample.n_outputs)), 1)
+        self.limit = max(min(self.limit, _MAX_BATCH_CELLS // (sample.n_held * sample.n_outputs)), 1)
         if sample.sums is not None:
             self.limit = 100 if self.working.complete else 12
         self.batch = self.limit if sample.family.quadratic else min(self.limit, 5)

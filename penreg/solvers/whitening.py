@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from penreg.arrays import Array, Ragged, runs, starts_of
-from penreg.design import Dense, Stacked
+from penreg.design import Dense, Design, Stacked
 from penreg.errors import SizeError
 from penreg.kernels.factor import invert_factors
 from penreg.solvers.coefs import Coefs
@@ -137,10 +137,10 @@ def conditioned(whitening: Whitening, owned: Array) -> Sample:
     sample, blocks = whitening.sample, whitening.blocks
     owners = blocks.owners
     poor = owned & (whitening.shares < _ILL_CONDITIONED)
-    poor &= (blocks.sizes[owners] <= 200) & (blocks.sizes[owners] * sample.n <= _MAX_CELLS_IN_BLOCK)
-    if poor.sum() * sample.n > _MAX_CELLS_REPLACED:
+    poor &= (blocks.sizes[owners] <= 200) & (blocks.sizes[owners] * sample.n_held <= _MAX_CELLS_IN_BLOCK)
+    if poor.sum() * sample.n_held > _MAX_CELLS_REPLACED:
         poor &= whitening.shares < 1e-8
-    if poor.sum() * sample.n > _MAX_CELLS_REPLACED:
+    if poor.sum() * sample.n_held > _MAX_CELLS_REPLACED:
         raise SizeError(
             f"{poor.sum():,} interaction columns nearly repeat their parents, which is too many to separate. "
             "Centre the numeric variables; the fit does not depend on their origins."
@@ -149,11 +149,13 @@ def conditioned(whitening: Whitening, owned: Array) -> Sample:
         return sample
 
     replaced = blocks.values[poor]
-    values, level = np.empty((len(replaced), sample.n)), np.zeros(sample.p)
+    held, weights = sample.stand_in(np.unique(blocks.values[np.isin(owners, owners[poor])]))
+    values, level = np.empty((len(replaced), len(weights))), np.zeros(sample.p)
     rows, done = [], 0
     for block in np.unique(owners[poor]):
         slots = slice(*blocks.starts[block : block + 2])
-        residuals, mixing = _orthogonalize(sample, blocks.at(block), int(np.argmax(owned[slots])))
+        inherited = int(np.argmax(owned[slots]))
+        residuals, mixing = _orthogonalize(sample, held, weights, blocks.at(block), inherited)
         for place in np.flatnonzero(poor[slots]):
             values[done], done = residuals[place], done + 1
             rows.append((blocks.at(block), mixing[place]))
@@ -166,17 +168,19 @@ def conditioned(whitening: Whitening, owned: Array) -> Sample:
     mixing = scipy.sparse.csr_array((entries, (targets, sources)), shape=(sample.p, sample.p))
     mixing.eliminate_zeros()
     level[replaced] = mixing[replaced] @ sample.mean
-    design = Stacked([sample.design.subset(others), Dense(values.T)], [others, replaced])
+    design = Stacked([held.subset(others), Dense(values.T)], [others, replaced])
     return sample.changed(
         design, np.where(np.isin(np.arange(sample.p), replaced), 0.0, sample.shift), Unmix(mixing, level)
     )
 
 
-def _orthogonalize(sample: Sample, columns: Array, inherited: int) -> tuple[Array, Array]:
+def _orthogonalize(
+    sample: Sample, held: Design, weights: Array, columns: Array, inherited: int
+) -> tuple[Array, Array]:
     """Return each centred column's residual on those before it, zero if aliased, and its coefficients."""
-    residuals = (sample.design.select(columns).toarray() - sample.mean[columns]).T.copy()
-    magnitude = np.abs(sample.mean + sample.shift)[columns] + np.sqrt(sample.variance[columns])
-    mixing, squares, weights = np.eye(len(columns)), np.full(len(columns), np.inf), sample.weights
+    residuals = (held.select(columns).toarray() - sample.mean[columns]).T.copy()
+    magnitude = np.abs(sample.mean + sample.shift)[columns] + 100 * np.sqrt(sample.variance[columns])
+    mixing, squares = np.eye(len(columns)), np.full(len(columns), np.inf)
     for j, residual in enumerate(residuals):
         own_part = 0.0
         for _ in range(2):  # the second pass removes what rounding left of the first
