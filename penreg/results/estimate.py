@@ -12,7 +12,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design import Terms
-from penreg.errors import ArgumentError
+from penreg.errors import ArgumentError, DataError
 from penreg.formula import ModelFrame
 from penreg.penalties import Penalty
 from penreg.penalties.structured import StructuredPenalty
@@ -186,16 +186,23 @@ class Estimate:
             self.predictor.table(self._rows(new, unseen, offset), which, new is not None)
         )
 
-    def _baseline(self) -> Baseline:
+    def checked_baseline(self) -> Baseline:
         if self.baseline is None:
             raise ArgumentError(
                 f"Only a Cox model has a baseline hazard, and this one is {self.family.title}."
             )
         return self.baseline
 
+    def survival_rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
+        """Return coded rows with their strata, which a curve needs though a linear predictor does not."""
+        frame = self._rows(new, unseen, offset)
+        if frame.strata is None and self.predictor.spec.strata_levels is not None:
+            raise DataError("Survival differs by stratum, so the new data needs the columns of strata() too.")
+        return frame
+
     def baseline_hazard(self) -> pd.DataFrame:
         """Return a Cox model's hazard, cumulative hazard and survival at each event time, for ``eta = 0``."""
-        return self._baseline().table(self.predictor.spec.strata_levels)
+        return self.checked_baseline().table(self.predictor.spec.strata_levels)
 
     def predict_survival(
         self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None
@@ -204,7 +211,7 @@ class Estimate:
 
         `times` defaults to the training data's event times.
         """
-        baseline, frame = self._baseline(), self._rows(new, unseen, offset)
+        baseline, frame = self.checked_baseline(), self.survival_rows(new, unseen, offset)
         return baseline.curves(frame, self.predictor.values(frame, "linear")[0, 0], times, new is not None)
 
     def tidy(self, zeros: bool = True) -> pd.DataFrame:

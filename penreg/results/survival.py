@@ -21,10 +21,12 @@ class Baseline(NamedTuple):
     times: Array
     log_jumps: Array
 
-    def _log_cumulative(self, stratum: int, times: Array) -> Array:
+    def survival(self, stratum: int, eta: Array, times: Array) -> Array:
+        """Return probabilities in one stratum, a row for each linear predictor."""
         own = self.strata == stratum
         steps = np.append(-np.inf, np.logaddexp.accumulate(self.log_jumps[own]))
-        return steps[np.searchsorted(self.times[own], times, side="right")]
+        with np.errstate(over="ignore"):
+            return np.exp(-np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")]))
 
     def table(self, levels: tuple[Any, ...] | None) -> pd.DataFrame:
         with np.errstate(over="ignore"):
@@ -53,6 +55,5 @@ class Baseline(NamedTuple):
         survival = np.full((len(index), len(times)), np.nan)
         for stratum in np.unique(strata):
             own = strata == stratum
-            with np.errstate(over="ignore"):
-                survival[places[own]] = np.exp(-np.exp(eta[own, None] + self._log_cumulative(stratum, times)))
+            survival[places[own]] = self.survival(stratum, eta[own], times)
         return pd.DataFrame(survival, index=index, columns=pd.Index(times, name="time"))
