@@ -14,7 +14,7 @@ from penreg.solvers.structured.graph import Graph
 from penreg.trend.inputs import count_rows, index_of, read_positions, read_response
 from penreg.trend.path import Fitted, SignalPath
 from penreg.trend.results import FusedSignalResults, TrendResults
-from penreg.trend.smoothers import GraphSmoother, TrendSmoother
+from penreg.trend.smoothers import ChainSmoother, GraphSmoother, TrendSmoother
 
 
 def trend_filter(
@@ -111,7 +111,8 @@ def fused_signal(
         links = locate(read_edges(edges), labels, len(y), "node")
     heads, tails = np.array(links.ends.T, dtype=np.int64, order="C")
     readings = read_response(y, family, weights, offset)
-    smoother = GraphSmoother(readings, Graph(len(y), heads, tails, links.weights), shape, axes)
+    graph = Graph(len(y), heads, tails, links.weights)
+    smoother = (ChainSmoother if graph.is_chain else GraphSmoother)(readings, graph, shape, axes)
     return _fit(SignalPath(smoother, FusedSignalResults), lam, select)
 
 

@@ -212,7 +212,7 @@ class FusedSignalResults(SignalResults):
 
     @cached_property
     def _labels(self) -> Array:
-        return self._smoother.denoiser.groups(self._fit.signal.knots)
+        return self._smoother.groups(self._fit)
 
     def _table(self) -> Table:
         _, first, sizes = np.unique(self._labels, return_index=True, return_counts=True)

@@ -117,10 +117,7 @@ class GraphSmoother(Smoother):
         self, readings: Readings, graph: Graph, shape: tuple[int, ...] | None, axes: list[pd.Index] | None
     ) -> None:
         self.readings, self.graph, self.shape, self.axes = readings, graph, shape, axes
-        self.denoiser = GraphDenoiser(graph, readings.rows)
-        self.problem = SignalProblem(
-            readings.family, readings.outcome, readings.rows, graph.n_nodes, self.denoiser
-        )
+        self.problem = self._problem()
         self.title = "Fused signal on a " + (f"{' x '.join(map(str, shape))} grid" if shape else "graph")
 
     def take(self, kept: Array) -> Self:
@@ -130,8 +127,18 @@ class GraphSmoother(Smoother):
         return fit.signal.values[rows]
 
     def everywhere(self, fit: SignalFit) -> Array:
-        parts = self.denoiser.groups(np.zeros(0, np.int64))
+        parts = self.graph.components(np.ones(len(self.graph.heads), bool))
         return np.where(np.isin(parts, parts[self.readings.rows]), fit.signal.values, np.nan)
+
+    def groups(self, fit: SignalFit) -> Array:
+        """Label the nodes by their connected groups of equal values."""
+        values = self.at_rows(fit, np.arange(self.graph.n_nodes))
+        return self.graph.components(self.graph.differences(values) == 0)
+
+    def _problem(self) -> SignalProblem:
+        readings = self.readings
+        denoiser = GraphDenoiser(self.graph, readings.rows)
+        return SignalProblem(readings.family, readings.outcome, readings.rows, self.graph.n_nodes, denoiser)
 
     def node_name(self, node: int) -> str:
         if self.shape is None or len(self.shape) == 1:
@@ -151,3 +158,19 @@ class GraphSmoother(Smoother):
             return super().label(values)
         grid = values.reshape(self.shape)
         return grid if self.axes is None else pd.DataFrame(grid, *self.axes)
+
+
+class ChainSmoother(GraphSmoother):
+    """A plain chain, where flows would travel far and the dynamic program takes linear time."""
+
+    n_lam = TrendSmoother.n_lam
+
+    def at_rows(self, fit: SignalFit, rows: Array) -> Array:
+        return interpolate(self.readings.rows, fit.signal, 0, rows)
+
+    def everywhere(self, fit: SignalFit) -> Array:
+        return np.repeat(fit.signal.values, np.diff(np.r_[0, self.readings.rows[1:], self.graph.n_nodes]))
+
+    def _problem(self) -> SignalProblem:
+        readings, n = self.readings, len(self.readings.rows)
+        return SignalProblem(readings.family, readings.outcome, np.arange(n), n, ChainDenoiser())

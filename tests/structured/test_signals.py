@@ -242,6 +242,15 @@ def test_an_image_is_denoised_in_its_own_form():
     assert fused_signal(np.arange(24.0).reshape(2, 3, 4), lam=0.01).fittedvalues.shape == (2, 3, 4)
 
 
+def test_a_chain_gives_the_same_fit_by_either_algorithm(wave):
+    y = np.where(np.arange(200) % 17 == 0, np.nan, wave[1])
+    chain, graph = fused_signal(y, lam=0.003), fused_signal(y, grid_edges(200)[::-1], lam=0.003)
+    np.testing.assert_allclose(chain.resid, graph.resid, atol=1e-12)
+    np.testing.assert_allclose(chain.fittedvalues, trend_filter(y, order=0, lam=0.003).fittedvalues)
+    assert chain.df_model == graph.df_model == chain.groups.max()
+    assert fused_signal(y, select="cv").plot(ax=Figure().subplots()).has_data()
+
+
 def test_edges_by_label_position_or_adjacency():
     y = pd.Series([1.0, 1.2, 5.0, 5.1, np.nan], index=["a", "b", "<c>", "d", "island"])
     res = fused_signal(y, [("a", "b"), ("b", "<c>", 0.5), ("<c>", "d")], lam=0.1)

@@ -31,6 +31,13 @@ class Graph:
         target = np.concatenate([self.tails, self.heads])[order]
         return Arcs(starts, target, np.roll(place, len(self.heads))[order]), place
 
+    @property
+    def is_chain(self) -> bool:
+        """Whether the edges join each node to the next, in order and with unit strength."""
+        nodes = np.arange(self.n_nodes)
+        in_order = np.array_equal(self.heads, nodes[:-1]) and np.array_equal(self.tails, nodes[1:])
+        return in_order and bool((self.strength == 1).all())
+
     def differences(self, values: Array) -> Array:
         return values[self.heads] - values[self.tails]
 

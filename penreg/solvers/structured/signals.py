@@ -192,7 +192,7 @@ class GraphDenoiser:
         return Denoised(values, knots, jumps[knots], flow / capacity if lam > 0 else flow)
 
     def refit(self, weight: Array, pull: Array, knots: Array) -> Array:
-        return _group_means(self.groups(knots), weight, pull)
+        return _group_means(self._groups(knots), weight, pull)
 
     def lam_max(self, residual: Array) -> float:
         """Find the set with the most residual per unit of boundary, by Dinkelbach's iteration."""
@@ -215,9 +215,9 @@ class GraphDenoiser:
         return float(imbalance / graph.strength.max()) if len(dual) else 0.0
 
     def dimension(self, knots: Array) -> int:
-        return int(np.count_nonzero(np.bincount(self.groups(knots)[self._observed])))
+        return int(np.count_nonzero(np.bincount(self._groups(knots)[self._observed])))
 
-    def groups(self, knots: Array) -> Array:
+    def _groups(self, knots: Array) -> Array:
         """Label the nodes by the groups that remain when the edges `knots` are cut."""
         joined = np.ones(len(self._graph.heads), bool)
         joined[knots] = False
