@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,12 +15,18 @@ from penreg.arrays import Array
 from penreg.design import Terms
 from penreg.errors import ArgumentError, DataError
 from penreg.formula import ModelFrame
+from penreg.inference.stability import select_stably
 from penreg.penalties import Penalty
 from penreg.penalties.structured import StructuredPenalty
+from penreg.results import plots
 from penreg.results.canvas import Axes
+from penreg.results.effects import find_effect
+from penreg.results.inference import Inference, infer
 from penreg.results.predictor import Predictor
+from penreg.results.refit import refit_selected
 from penreg.results.report import Summary
 from penreg.results.selection import Selection
+from penreg.results.stability import Stability
 from penreg.results.summary import summarize
 from penreg.results.survival import Baseline
 
@@ -81,6 +88,8 @@ class Estimate:
     structure : Terms
     effects : ndarray
         The SD of each term's part of the linear predictor.
+    spreads : ndarray
+        The SD of each column in ``predictor.coefs``.
     baseline : Baseline or None
     """
 
@@ -92,6 +101,7 @@ class Estimate:
     status: Status
     statistics: Statistics
     effects: Array
+    spreads: Array
     baseline: Baseline | None
 
     nobs = _Field("statistics", "The number of rows used: complete, and of positive weight.")
@@ -214,6 +224,80 @@ class Estimate:
         baseline, frame = self.checked_baseline(), self.survival_rows(new, unseen, offset)
         return baseline.curves(frame, self.predictor.values(frame, "linear")[0, 0], times, new is not None)
 
+    def _training_model(self, method: str) -> Any:
+        raise ArgumentError(
+            f"A loaded model holds no training rows, which {method}() needs. Fit the model to the data again."
+        )
+
+    def refit(self, *, whole_terms: bool = True, **options: Any) -> Any:
+        """Fit the selected terms without a penalty or bounds, and return statsmodels' results.
+
+        Their p-values and intervals ignore the selection; `inference` gives valid ones. Columns that a structured
+        penalty fused share one coefficient. Several responses give a dict of results.
+
+        Parameters
+        ----------
+        whole_terms : bool
+            Whether a selected term brings all its columns, or only those with a nonzero coefficient.
+        **options
+            For statsmodels' ``fit``, such as ``cov_type="HC3"``.
+        """
+        self._training_model("refit")
+        return refit_selected(self, whole_terms, options)
+
+    def inference(
+        self,
+        method: str = "debiased",
+        *,
+        n_splits: int = 50,
+        max_columns: int | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> Inference:
+        """Return valid intervals and p-values for all slopes, selected or not. They do not depend on `lam`.
+
+        Parameters
+        ----------
+        method : {"debiased", "split"}
+            The debiased lasso, or repeated sample splitting, which tests each term and adjusts for all.
+        n_splits : int
+        max_columns : int, optional
+            The most columns that a split may select. By default a third of a half's rows for least squares, and
+            otherwise a quarter of its rows, events, or rows outside the largest class.
+        seed : int
+            Of the splits.
+        n_jobs : int, optional
+            As in joblib; it does not change the result.
+        """
+        return infer(self._training_model("inference"), method, n_splits, max_columns, seed, n_jobs)
+
+    def stability(
+        self,
+        *,
+        q: int | None = None,
+        threshold: float = 0.75,
+        max_false: float = 1.0,
+        n_pairs: int = 50,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> Stability:
+        """Return how often each term is selected in complementary halves of the rows, whatever `lam` is.
+
+        Parameters
+        ----------
+        q : int, optional
+            How many terms each half selects; by default the most that `max_false` allows.
+        threshold : float
+            The frequency, above 0.5, at which a term counts as stable.
+        max_false : float
+            The expected number of false selections to allow, unless `q` is given.
+        n_pairs, seed : int
+        n_jobs : int, optional
+            As in joblib; it does not change the result.
+        """
+        model = self._training_model("stability")
+        return Stability(model, select_stably(model.problem, q, threshold, max_false, n_pairs, seed, n_jobs))
+
     def tidy(self, zeros: bool = True) -> pd.DataFrame:
         """Return a row for each coefficient, or each nonzero one: its term, name and estimate, and any ratio."""
         predictor, estimates = self.predictor, self.predictor.params()[0]
@@ -238,11 +322,42 @@ class Estimate:
         """Return the report of the fit, with at most `max_rows` rows in each table, or all if None."""
         return summarize(self, max_rows)
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Plot the nonzero coefficients."""
-        from penreg.results.plots import plot_coefficients
+    def effect(
+        self, term: str, *, which: str = "linear", at: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """Return predictions as a term's inputs vary, with the others at their medians or reference levels.
 
-        return plot_coefficients(self, ax)
+        Any offset is zero. A Cox model's predictions are relative to the row of medians and reference levels.
+
+        Parameters
+        ----------
+        term : str
+            A term's label, or a column's name.
+        which : {"linear", "mean"}
+        at : mapping, optional
+            A value to hold a column at, or several to vary it over.
+        """
+        return find_effect(self, term, which, at).table(self.predictor.outputs)
+
+    def plot(self, ax: Axes | None = None, *, standardize: bool = True, max_rows: int = 40) -> Axes:
+        """Plot the largest nonzero coefficients, each times its column's SD if `standardize`."""
+        return plots.plot_coefficients(self, ax, standardize, max_rows)
+
+    def plot_effect(
+        self, term: str, ax: Axes | None = None, *, which: str = "linear", at: Mapping[str, Any] | None = None
+    ) -> Axes:
+        """Plot what `effect` returns: a curve, a factor's levels, or several of either for an interaction."""
+        return plots.plot_effect(self, term, ax, which, at)
+
+    def plot_heredity(self, ax: Axes | None = None, *, max_terms: int = 40) -> Axes:
+        """Plot which terms are selected, with each interaction joined to its parents."""
+        return plots.plot_heredity(self, ax, max_terms)
+
+    def plot_survival(
+        self, new: Any = None, ax: Axes | None = None, *, unseen: str = "raise", offset: Any = None
+    ) -> Axes:
+        """Plot a Cox model's survival curve for each row of `new`, or for a typical row in each stratum."""
+        return plots.plot_survival(self, new, ax, unseen, offset)
 
     def save(self, path: str | os.PathLike[str], *, allow_functions: bool = False) -> None:
         """Write the model, without its training rows, to a file that `penreg.load` reads."""

@@ -15,6 +15,8 @@ from penreg.families.risk_sets import concordance
 from penreg.formula import ModelFrame
 from penreg.problem.course import Course
 from penreg.problem.scores import Scorecard
+from penreg.results import plots
+from penreg.results.canvas import Axes
 from penreg.results.estimate import Estimate, Statistics, Status
 from penreg.results.selection import Selection
 from penreg.results.survival import Baseline
@@ -100,6 +102,10 @@ class Results(Estimate):
         return np.sqrt(squares.clip(0))
 
     @cached_property
+    def spreads(self) -> Array:  # type: ignore[override]
+        return np.sqrt(self.model.dataset.sample.variance[self.predictor.coefs.columns])
+
+    @cached_property
     def baseline(self) -> Baseline | None:  # type: ignore[override]
         if not isinstance(self.family, Cox):
             return None
@@ -113,6 +119,9 @@ class Results(Estimate):
     def _eta_used(self) -> Array:
         used = self.model.dataset.used
         return self._eta if used is None else self._eta[:, used]
+
+    def _training_model(self, method: str) -> Any:
+        return self.model
 
     def _rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
         return self.model.rows(new, unseen, offset)
@@ -134,7 +143,14 @@ class Results(Estimate):
         dataset = self.model.dataset
         with np.errstate(all="ignore"):
             values = self.family.residuals(dataset.whole, self._eta, kind)
+            values /= np.sqrt(self.scale) if kind == "anscombe" else 1.0
         return self.predictor.labelled(pd.DataFrame(values.T, index=dataset.frame.index))
+
+    def plot_residuals(self, ax: Axes | None = None, *, kind: str | None = None) -> Axes:
+        """Plot residuals against the fit: Pearson's by default, or for Cox the martingale residuals."""
+        return plots.plot_residuals(
+            self, ax, kind or ("martingale" if isinstance(self.family, Cox) else "pearson")
+        )
 
     resid = property(residuals, doc="The response less its fitted mean; for Cox, the martingale residuals.")
     resid_response = property(lambda self: self.residuals("response"))

@@ -35,6 +35,10 @@ class Predictor:
         return self.spec.intercept and self.family.has_intercept
 
     @property
+    def has_offset(self) -> bool:
+        return "offset" in self.spec.extras or bool(getattr(self.spec, "offsets", ()))
+
+    @property
     def names(self) -> list[str]:
         return ["Intercept"] * self.intercept + list(self.spec.names)
 

@@ -26,7 +26,9 @@ class Baseline(NamedTuple):
         own = self.strata == stratum
         steps = np.append(-np.inf, np.logaddexp.accumulate(self.log_jumps[own]))
         with np.errstate(over="ignore"):
-            return np.exp(-np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")]))
+            return np.exp(
+                -np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")])
+            )
 
     def table(self, levels: tuple[Any, ...] | None) -> pd.DataFrame:
         with np.errstate(over="ignore"):

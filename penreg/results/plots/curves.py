@@ -31,8 +31,9 @@ def lam_axis(ax: Axes, lams: Array) -> None:
 
 def count_axis(ax: Axes, x: Array, counts: Array, label: str) -> None:
     """Write a count, such as that of the nonzero coefficients, above some of the points `x`."""
-    top = ax.secondary_xaxis("top")
     to_screen = ax.xaxis.get_transform().transform
+    # A secondary axis follows a logarithmic scale by itself, but not a symlog one.
+    top = ax.secondary_xaxis("top", (np.asarray, to_screen) if ax.get_xscale() == "symlog" else None)
     places = to_screen(np.asarray(x, dtype=float))
     slots = np.linspace(places.min(), places.max(), _TOP_TICKS)
     distances = np.abs(places - slots[:, None])
@@ -152,12 +153,11 @@ def draw_scores(
     ax.plot(x[finite], scores[finite], "o", color=colour(0), markersize=3.5)
     if not finite.any():
         remark(ax, "No fit has a finite score.")
-    elif not finite.all():
-        remark(ax, f"{np.count_nonzero(~finite):,} of {len(x):,} fits have no score", corner=True)
     lines = [
         ax.axvline(place, color=colour(3) if i == 0 else "0.3", linestyle=_DASHES[1 + i % 3], linewidth=1)
         for i, place in enumerate(marks.values())
     ]
     if lines:
-        legend(ax, lines, list(marks))
+        unscored = np.count_nonzero(~finite)
+        legend(ax, lines, list(marks), f"{unscored:,} of {len(x):,} fits have no score" if unscored else "")
     return ax
