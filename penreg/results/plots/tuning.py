@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from penreg.penalties.structured import StructuredPenalty
 from penreg.results.canvas import Axes, axes, literal
 from penreg.results.plots.curves import count_axis, draw_paths, draw_scores, lam_axis
 
@@ -18,12 +19,13 @@ def plot_path(path: Path, ax: Axes | None) -> Axes:
     """Draw each coefficient, times its column's SD, against lam."""
     coefs, terms, outputs = path.predictor.coefs, path.model.layout.terms, path.predictor.outputs
     owners, ax = terms.of_column[coefs.columns], axes(ax, (8.0, 4.8))
-    values = coefs.slopes * np.sqrt(path.model.dataset.sample.variance[coefs.columns])
+    scaled = not isinstance(path.model.penalty, StructuredPenalty)  # scaling would part fused coefficients
+    values = coefs.slopes * (np.sqrt(path.model.dataset.sample.variance[coefs.columns]) if scaled else 1.0)
     lam_axis(ax, path.lam)
     draw_paths(ax, path.lam, values, owners, terms.labels, outputs=outputs)
     counts = np.array([len(np.unique(owners[used])) for used in coefs.slopes.any(axis=1)])
     count_axis(ax, path.lam, counts, "terms with a nonzero coefficient")
-    ax.set_ylabel("coefficient \N{MULTIPLICATION SIGN} SD of its column")
+    ax.set_ylabel("coefficient" + " \N{MULTIPLICATION SIGN} SD of its column" * scaled)
     return ax
 
 
