@@ -105,8 +105,8 @@ class SignalPath(Generic[Fitted]):
         fit = problem.solve(lam)
         if problem.separated(fit):
             warn(
-                "The fitted mean reaches the edge of its range, where the linear predictor has no finite best "
-                "value. Use a larger lam or a lower order.",
+                "The fitted mean reaches the edge of its range, where the linear predictor has no finite "
+                "best value. Use a larger lam or lower order.",
                 SeparationWarning,
             )
         elif not fit.converged:
