@@ -1,6 +1,6 @@
 """From a formula and a table, or from arrays, to a design, its terms and the recipe for new data."""
 
-from penreg.formula.columns import align, as_frame, clean_column
+from penreg.formula.columns import align, as_frame, clean_column, is_dask
 from penreg.formula.frame import ModelFrame, Response
 from penreg.formula.matrices import build_arrays
 from penreg.formula.scope import caller_scope
@@ -22,4 +22,5 @@ __all__ = [
     "build_arrays",
     "caller_scope",
     "clean_column",
+    "is_dask",
 ]

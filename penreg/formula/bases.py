@@ -1,33 +1,25 @@
 """Transforms that learn from the training rows: scaling, polynomials, splines and intervals.
 
-Each takes `learn` first: ``learn(compute)`` returns ``compute()`` in training, and that value ever after.
+Each takes `learn` first: ``learn(x, compute)``, for its first argument x, returns ``compute(Observed(x))`` in
+training, and that value ever after.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError, check_count
+from penreg.formula.observed import Observed
 from penreg.formula.values import Block, Factor, as_numbers, plain_level
 
-Learn = Callable[[Callable[[], Any]], Any]
+Learn = Callable[[Any, Callable[[Observed], Any]], Any]
 MAX_DEGREE = 30
 MAX_BASIS = 1000
-
-
-def present(x: Any) -> Array:
-    """Return the finite values of one column."""
-    values = np.atleast_1d(as_numbers(x))
-    if values.ndim != 1:
-        raise DataError("it takes a single column.")
-    values = values[np.isfinite(values)]
-    if not len(values):
-        raise DataError("its argument has no values that are not missing.")
-    return values
 
 
 def _count(name: str, value: Any, low: int, high: int) -> int:
@@ -35,17 +27,17 @@ def _count(name: str, value: Any, low: int, high: int) -> int:
 
 
 def scale(learn: Learn, x: Any, center: Any = True, scale: Any = True, ddof: int = 1) -> Array:
-    def moments() -> list[float]:
-        values = present(x)
-        shift = values.mean() * center if isinstance(center, bool) else center
+    def moments(seen: Observed) -> list[float]:
+        size, _, low, high = seen.extent
+        shift = seen.mean * center if isinstance(center, bool) else center
         if not isinstance(scale, bool):
             return [float(shift), float(scale)]
-        if center is True and values.min() == values.max():
-            return [float(values[0]), 1.0]
-        spread = np.sqrt(((values - shift) ** 2).sum() / max(1, len(values) - ddof))
+        if center is True and low == high:
+            return [float(low), 1.0]
+        spread = np.sqrt(seen.squares(shift) / max(1, size - ddof))
         return [float(shift), float(spread) if scale and spread else 1.0]
 
-    shift, spread = learn(moments)
+    shift, spread = learn(x, moments)
     return (as_numbers(x) - shift) / spread
 
 
@@ -54,36 +46,43 @@ def poly(learn: Learn, x: Any, degree: Any = 1, raw: bool = False) -> Block:
     degree, x = _count("degree", degree, 1, MAX_DEGREE), as_numbers(x)
     if raw:
         return Block.numbered(x[:, None] ** np.arange(1, degree + 1))
-    shifts, norms = learn(lambda: _recurrence(present(x), degree))
+    shifts, norms = learn(x, lambda seen: _recurrence(seen, degree))
+    return Block.numbered(np.array(_polynomials(x, shifts, norms)[1:]).T)
+
+
+def _polynomials(x: Array, shifts: list[float], norms: list[float]) -> list[Array]:
     columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
-    for k in range(degree):
-        columns.append(((x - shifts[k]) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
-    return Block.numbered(np.array(columns[2:]).T)
+    for k, shift in enumerate(shifts):
+        columns.append(((x - shift) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
+    return columns[1:]
 
 
-def _recurrence(x: Array, degree: int) -> list[list[float]]:
-    if (distinct := len(np.unique(x))) <= degree:
+def _last_moments(shifts: list[float], norms: list[float], x: Array) -> Array:
+    squares = _polynomials(x, shifts, norms)[-1] ** 2
+    return np.array([squares.sum(), x @ squares])
+
+
+def _recurrence(seen: Observed, degree: int) -> list[list[float]]:
+    if (distinct := seen.count_distinct(degree + 1)) <= degree:
         raise DataError(
             f"degree {degree} needs more than {degree} distinct values, and there are {distinct}."
         )
-    shifts, norms = [], [len(x) ** 0.5]
-    before, last = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    shifts, norms = [float(seen.mean)], [seen.extent.size**0.5]
     for _ in range(degree):
-        shifts.append(float(x @ last**2))
-        column = (x - shifts[-1]) * last - norms[-1] * before
-        norms.append(float(np.linalg.norm(column)))
-        before, last = last, column / norms[-1]
-    return [shifts, norms]
+        square, moment = seen.reduce(partial(_last_moments, shifts, [*norms, 1.0]))
+        shifts.append(float(moment / square))
+        norms.append(float(square**0.5))
+    return [shifts[:-1], norms]
 
 
-def _knots(x: Any, n_inner: int, inner: Any, low: Any, high: Any) -> list[float]:
+def _knots(seen: Observed, n_inner: int, inner: Any, low: Any, high: Any) -> list[float]:
     """Return the boundary knots with the inner ones between, at quantiles unless they are given."""
-    values = present(x)
-    low, high = float(values.min() if low is None else low), float(values.max() if high is None else high)
+    extent = seen.extent
+    low, high = float(extent.low if low is None else low), float(extent.high if high is None else high)
     if not low < high:
         raise DataError("a spline needs at least two distinct values.")
     if inner is None:
-        inner = np.quantile(values[(values >= low) & (values <= high)], np.linspace(0, 1, n_inner + 2)[1:-1])
+        inner = seen.quantiles(np.linspace(0, 1, n_inner + 2)[1:-1], low, high)
         # Ties can put a quantile on the boundary, where it would be no knot: move it in, as R does.
         others = inner[(inner > low) & (inner < high)]
         inner[inner == low] += (others.min(initial=high) - low) / 8
@@ -120,8 +119,8 @@ def bs(
     fewest = degree + intercept
     n_inner = 0 if df is None else _count("df", df, max(fewest, 1), MAX_BASIS) - fewest
     ends = (lower_bound, upper_bound) if boundary_knots is None else sorted(boundary_knots)
-    x, splines = as_numbers(x), _b_splines(learn(lambda: _knots(x, n_inner, knots, *ends)), degree, intercept)
-    return Block.numbered(splines(x))
+    placed = learn(x, lambda seen: _knots(seen, n_inner, knots, *ends))
+    return Block.numbered(_b_splines(placed, degree, intercept)(as_numbers(x)))
 
 
 def ns(
@@ -135,7 +134,7 @@ def ns(
     """Natural cubic splines: the B-splines with no curvature at the boundary knots, and straight beyond."""
     n_inner = 0 if df is None else _count("df", df, 1 + intercept, MAX_BASIS) - 1 - intercept
     ends = (None, None) if boundary_knots is None else sorted(boundary_knots)
-    placed = learn(lambda: _knots(x, n_inner, knots, *ends))
+    placed = learn(x, lambda seen: _knots(seen, n_inner, knots, *ends))
     x, splines, boundary = as_numbers(x), _b_splines(placed, 3, intercept), [placed[0], placed[-1]]
     inside = np.clip(x, *boundary)
     basis, beyond = splines(inside), np.flatnonzero(x != inside)
@@ -156,7 +155,8 @@ def cut(
     """Intervals between the given breaks, or a given number of equally wide ones."""
     x, edges = as_numbers(x), np.sort(np.atleast_1d(as_numbers(breaks)))
     if len(edges) == 1:
-        edges = np.array(learn(lambda: _even_breaks(present(x), _count("breaks", edges[0], 2, MAX_BASIS))))
+        count = _count("breaks", edges[0], 2, MAX_BASIS)
+        edges = np.array(learn(x, lambda seen: _even_breaks(seen.extent.low, seen.extent.high, count)))
     if not (edges[1:] > edges[:-1]).all():
         raise DataError(f"the breaks must be distinct; got {edges.tolist()}.")
     last = len(edges) - 2
@@ -174,13 +174,9 @@ def cut(
     return Factor(codes, tuple(names), ordered_result).recode(list(dict.fromkeys(names)))
 
 
-def _even_breaks(x: Array, count: int) -> list[float]:
-    margin = (np.ptp(x) or abs(x[0]) or 1.0) / 1000
-    return [
-        float(x.min() - margin),
-        *np.linspace(x.min(), x.max(), count + 1)[1:-1].tolist(),
-        float(x.max() + margin),
-    ]
+def _even_breaks(low: float, high: float, count: int) -> list[float]:
+    margin = (high - low or abs(low) or 1.0) / 1000
+    return [float(low - margin), *np.linspace(low, high, count + 1)[1:-1].tolist(), float(high + margin)]
 
 
 def _interval_names(edges: Array, right: bool, include_lowest: bool) -> list[Any]:

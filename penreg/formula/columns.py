@@ -19,10 +19,18 @@ NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "emp
 TIME_OBJECTS = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 
 
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """Return a pandas, polars or Arrow table, or a dict of columns, as a pandas DataFrame."""
     if isinstance(data, pd.DataFrame):
         return data
+    if is_dask(data):
+        raise DataError(
+            "This needs its data in memory, and got a Dask collection. Call .compute() on it, or on a sample."
+        )
     if isinstance(data, Mapping):
         index = shared_index(data)
         for name, column in data.items():

@@ -16,6 +16,7 @@ from penreg.errors import DataError, FormulaError
 from penreg.formula import functions
 from penreg.formula.columns import align, convert
 from penreg.formula.functions import both, compare, either, elementwise, is_in, negate
+from penreg.formula.observed import Observed
 from penreg.formula.scope import resolve
 from penreg.formula.syntax import parse, unquote
 from penreg.formula.values import Block, Factor, Value, as_numbers, missing_rows, shape_of
@@ -116,12 +117,20 @@ class Evaluator:
             reduce(getattr, attributes, _exported(self.columns[name])) if attributes else self.columns[name]
         )
 
-    def _learn(self, node: ast.Call, compute: Callable[[], Any]) -> Any:
+    def _observe(self, node: ast.Call, x: Any) -> Observed:
+        """Return the training rows of a call's first argument, whose value here is x."""
+        return Observed(x)
+
+    def _summarized(self, node: ast.Call, result: Any, args: list[Any], options: dict[str, Any]) -> Any:
+        """Return the state of an outside call, whose `result` here is not a column."""
+        return np.asarray(result).tolist()
+
+    def _learn(self, node: ast.Call, x: Any, compute: Callable[[Observed], Any]) -> Any:
         key = ast.unparse(node)
         if key not in self.state:
             if not self.training:
                 raise FormulaError(f"the model holds no training state for {key}.")
-            self.state[key] = compute()
+            self.state[key] = compute(self._observe(node, x))
         return self.state[key]
 
     def _call(self, node: ast.Call) -> Any:
@@ -148,7 +157,9 @@ class Evaluator:
         result = function(*map(_exported, args), **{key: _exported(value) for key, value in options.items()})
         if np.shape(result)[:1] != (self.n_rows,):
             # A summary of the rows, such as x.mean(), must not be taken again from new data.
-            return self._learn(node, lambda: np.asarray(result).tolist()) if self.training else result
+            if self.training:
+                self.state[key] = result = self._summarized(node, result, args, options)
+            return result
         value = self._imported(result)
         if name in HANDLE_MISSING:
             return value

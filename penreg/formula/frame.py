@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -83,6 +83,10 @@ class ModelFrame:
     n_dropped: int
     spec: Spec
     source_index: pd.Index | None
+
+    def map(self, function: Callable[[ModelFrame], Any]) -> Any:
+        """Return the Series or DataFrame that a function makes of these rows, as partitions do lazily."""
+        return function(self)
 
     @cached_property
     def full_index(self) -> pd.Index:
@@ -170,18 +174,22 @@ def complete_rows(gaps: Mapping[str, Array]) -> Array | None:
 
 def training_rows(gaps: Mapping[str, Array], n_rows: int, missing: str) -> Array | None:
     """Return `complete_rows`, unless there are none or dropping rows is not allowed."""
+    rows = complete_rows(gaps)
+    counts = {name: int(absent.sum()) for name, absent in gaps.items()}
+    check_gaps(counts, n_rows, n_rows if rows is None else len(rows), missing)
+    return rows
+
+
+def check_gaps(counts: Mapping[str, int], n_rows: int, n_complete: int, missing: str) -> None:
+    """Raise if no row is complete, or if some are not and that is not allowed."""
     if not n_rows:
         raise DataError("The data has no rows.")
-    rows = complete_rows(gaps)
-    if rows is not None and (missing == "raise" or not len(rows)):
-        counts = sorted(
-            ((int(absent.sum()), name) for name, absent in gaps.items()), key=lambda pair: -pair[0]
-        )
-        culprits = ", ".join(f"{name!r} ({count:,} of {n_rows:,} rows)" for count, name in counts[:10])
-        if len(rows):
+    if counts and (missing == "raise" or not n_complete):
+        worst = sorted(counts, key=lambda name: -counts[name])[:10]
+        culprits = ", ".join(f"{name!r} ({counts[name]:,} of {n_rows:,} rows)" for name in worst)
+        if n_complete:
             raise DataError(f"There are missing values in {culprits}. Fill them, or pass missing='drop'.")
         raise DataError(f"No row is complete: values are missing in {culprits}. Fill them or leave them out.")
-    return rows
 
 
 def response_levels(value: Value) -> tuple[Level, ...] | None:

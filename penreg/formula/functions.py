@@ -14,6 +14,7 @@ from penreg.arrays import Array
 from penreg.errors import DataError, check_count, suggest
 from penreg.formula import bases
 from penreg.formula.coding import CONTRASTS
+from penreg.formula.observed import Observed, finite
 from penreg.formula.values import (
     Block,
     Factor,
@@ -143,7 +144,7 @@ def learnt_factor(
     """``factor()``. Labels go by the position of a level, so they need the training levels."""
     if labels is not None and levels is None:
         x = as_factor(x)
-        levels = learn(lambda: list(x.used_levels()))
+        levels = learn(x, lambda seen: list(seen.factor().used_levels()))
         if len(labels := combine(labels)) == len(levels):
             unseen = [x.levels[i] for i in np.flatnonzero(match(x.levels, levels) < 0)]
             levels, labels = [*levels, *unseen], [*labels, *(f"{level} (unlabelled)" for level in unseen)]
@@ -161,14 +162,13 @@ def categorical(x: Any, contrasts: Any = None, levels: Any = None) -> Factor:
 def relevel(learn: bases.Learn, x: Any, ref: Any) -> Factor:
     result = factor(x, ordered=False)
 
-    def reference() -> Any:
-        if (position := match([ref], result.levels)[0]) < 0:
-            raise DataError(
-                f"{ref!r} is not among the levels {listing(result.levels)}.{suggest(ref, result.levels)}"
-            )
-        return result.levels[position]
+    def reference(seen: Observed) -> Any:
+        levels = seen.factor().levels
+        if (position := match([ref], levels)[0]) < 0:
+            raise DataError(f"{ref!r} is not among the levels {listing(levels)}.{suggest(ref, levels)}")
+        return levels[position]
 
-    return result.recode(list(dict.fromkeys([learn(reference), *result.levels])))
+    return result.recode(list(dict.fromkeys([learn(result, reference), *result.levels])))
 
 
 def as_numeric(x: Any) -> Array:
@@ -195,7 +195,7 @@ def surv(learn: bases.Learn, time: Any, time2: Any = None, event: Any = None) ->
     *times, status = [as_numbers(part) for part in (time, time2, event) if part is not None]
     if not times:
         times, status = [status], np.ones(len(status))
-    events = status - learn(lambda: int(set(np.unique(bases.present(status))) in ({1, 2}, {2})))
+    events = status - learn(time, lambda _: int(set(np.unique(finite(status))) in ({1, 2}, {2})))
     if not np.isin(events[~np.isnan(events)], (0, 1)).all():
         raise DataError(
             f"the event must be coded 0/1, 1/2 or False/True; got {listing(as_factor(status).levels)}. "
@@ -207,11 +207,11 @@ def surv(learn: bases.Learn, time: Any, time2: Any = None, event: Any = None) ->
     return Block(np.column_stack([*times, events]), labels, "surv")
 
 
-def summary(function: Callable[..., Any]) -> Callable[..., Any]:
+def summary(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
     """Make a statistic of the training rows, missing values aside."""
 
     def learnt(learn: bases.Learn, x: Any, *args: Any, na_rm: bool = True, **options: Any) -> Any:
-        return learn(lambda: np.asarray(function(bases.present(x), *args, **options)).tolist())
+        return learn(x, lambda seen: np.asarray(seen.statistic(function, *args, **fixed | options)).tolist())
 
     return learnt
 
@@ -268,14 +268,16 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "bs": bases.bs,
     "ns": bases.ns,
     "cut": bases.cut,
-    "mean": summary(lambda x: x.mean()),
-    "median": summary(lambda x: np.median(x)),
-    "sd": summary(lambda x: x.std(ddof=1)),
-    "var": summary(lambda x: x.var(ddof=1)),
-    "min": summary(lambda x: x.min()),
-    "max": summary(lambda x: x.max()),
-    "sum": summary(lambda x: x.sum()),
-    "quantile": summary(lambda x, probs=(0, 0.25, 0.5, 0.75, 1): np.quantile(x, probs)),
+    "mean": summary(np.mean),
+    "median": summary(np.median),
+    "sd": summary(np.std, ddof=1),
+    "var": summary(np.var, ddof=1),
+    "min": summary(np.min),
+    "max": summary(np.max),
+    "sum": summary(np.sum),
+    "quantile": lambda learn, x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: summary(np.quantile)(
+        learn, x, probs
+    ),
 }
 FUNCTION_NAMES = {*STATELESS, *STATEFUL, "cbind"}
 CONSTANTS: dict[str, Any] = {

@@ -81,8 +81,12 @@ def train(
     levels: Mapping[str, Sequence[Level]] | None = None,
     polynomial: bool = True,
     endog: tuple[str, Value] | None = None,
+    state: dict[str, Any] | None = None,
 ) -> ModelFrame:
-    """Evaluate a plan, whose response may be given apart as `endog`, a name and a value."""
+    """Evaluate a plan, whose response may be given apart as `endog`, a name and a value.
+
+    `state` is what transforms have already learnt, from a table of which this holds some complete rows.
+    """
     check_choice("missing", missing, ("drop", "raise"))
     levels = levels or {}
     given = read_extras(extras, table, table.frame.index, table.n_rows)
@@ -91,7 +95,7 @@ def train(
         {columns[role] or role: value for role, value in given.items()} | dict([endog] if endog else [])
     )
     table.load(name for variable in plan.everything for name in variable.inputs)
-    evaluator = Evaluator(table.values, table.n_rows, constants or {}, {}, training=True)
+    evaluator = Evaluator(table.values, table.n_rows, constants or {}, state or {}, training=True)
     values, rows = _evaluate(plan.everything, table, evaluator, other_gaps, missing)
     if plan.response:
         endog = plan.response.label, values[plan.response.text]
@@ -155,20 +159,25 @@ def _evaluate(
         values |= evaluate_all(computed, evaluator)
         gaps = complete(values, gaps)
         rows = training_rows(gaps, table.n_rows, missing)
-    undefined = [
-        variable.label for variable in variables if variable.label in gaps and not variable.is_column
-    ]
-    if undefined:
-        _report_undefined({label: gaps[label] for label in undefined}, table, other_gaps)
+    report_undefined(count_undefined(variables, gaps, table, other_gaps))
     return values, rows
 
 
-def _report_undefined(gaps: Mapping[str, Array], table: Table, other_gaps: Mapping[str, Array]) -> None:
-    """Warn of complete rows that an expression loses, as the logarithm of a negative number does."""
+def count_undefined(
+    variables: Sequence[Variable], gaps: Mapping[str, Array], table: Table, other_gaps: Mapping[str, Array]
+) -> dict[str, int]:
+    """Count the complete rows that each expression loses, as the logarithm of a negative number does."""
+    labels = [variable.label for variable in variables if variable.label in gaps and not variable.is_column]
+    if not labels:
+        return {}
     raw = [missing_rows(value) for name, value in table.values.items() if name not in table.complete]
     explained = np.any([*raw, *other_gaps.values()], axis=0)
-    for label, absent in gaps.items():
-        if count := np.count_nonzero(absent & ~explained):
+    return {label: int(np.count_nonzero(gaps[label] & ~explained)) for label in labels}
+
+
+def report_undefined(counts: Mapping[str, int]) -> None:
+    for label, count in counts.items():
+        if count:
             warn(f"{label} is undefined in {count:,} complete row(s), which are dropped.", DataWarning)
 
 
