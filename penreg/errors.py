@@ -35,6 +35,10 @@ class FileFormatError(PenregError, ValueError):
     """A model cannot be written to a file, or a file is not a readable model."""
 
 
+class NoRowsError(PenregError, AttributeError):
+    """A loaded model is asked for something that needs its training rows."""
+
+
 class PenregWarning(UserWarning):
     """Base of every warning that penreg issues."""
 

@@ -16,7 +16,8 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError, check_count, check_number, suggest
 from penreg.families import as_family
-from penreg.formula import ModelFrame, build, build_arrays, caller_scope
+from penreg.formula import ModelFrame, build, build_arrays, caller_scope, is_dask
+from penreg.partitioned import PartitionedDataset, PartitionedFrame, build_partitioned, code_new
 from penreg.penalties import FusedLevels, Penalty, as_penalty
 from penreg.problem.course import Course
 from penreg.problem.dataset import Dataset
@@ -80,7 +81,8 @@ class Model:
         standardize: bool = True,
         missing: str = "drop",
     ) -> None:
-        reader = partial(build, formula, data, scope=caller_scope(), missing=missing)
+        builder = partial(build_partitioned, family=as_family(family)) if is_dask(data) else build
+        reader: Any = partial(builder, formula, data, scope=caller_scope(), missing=missing)
         options = (groups, penalty_factor, bounds, standardize)
         self._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
 
@@ -132,7 +134,8 @@ class Model:
         self._extras, self._options = extras, options
         # Merged levels show as equal coefficients only under indicators.
         frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels))
-        self.dataset = Dataset(frame, self.family)
+        kind: Any = PartitionedDataset if isinstance(frame, PartitionedFrame) else Dataset
+        self.dataset: Dataset = kind(frame, self.family)
         self.layout = read_layout(self.dataset.frame.spec, *options)
         self.penalty = given or automatic_penalty(self.layout)
         self.problem = Problem(self.dataset.sample, self.layout, self.penalty)
@@ -213,7 +216,7 @@ class Model:
         return (
             self.dataset.frame
             if new is None
-            else self.dataset.frame.spec.apply(new, unseen=unseen, offset=offset)
+            else code_new(self.dataset.frame.spec, new, unseen=unseen, offset=offset)
         )
 
     def predictor(self, course: Course) -> Predictor:
@@ -299,10 +302,10 @@ def _settings(penalty: Penalty, grid: Mapping[str, Any]) -> list[tuple[dict[str,
             "grid must map the penalty's parameters to lists of values, as in {'l1_ratio': [0.5, 1]}."
         )
     settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    return [(setting, _changed(penalty, setting)) for setting in settings]
+    return [(setting, changed_penalty(penalty, setting)) for setting in settings]
 
 
-def _changed(penalty: Any, setting: dict[str, Any]) -> Penalty:
+def changed_penalty(penalty: Any, setting: dict[str, Any]) -> Penalty:
     """Set parameters of a penalty or, failing that, of its base."""
     known = [field.name for field in dataclasses.fields(penalty)]
     others = {name: value for name, value in setting.items() if name not in known}
@@ -312,7 +315,7 @@ def _changed(penalty: Any, setting: dict[str, Any]) -> Penalty:
             f"The {penalty.label} penalty has no parameter {name!r}, only {known}.{suggest(name, known)}"
         )
     own = {name: value for name, value in setting.items() if name in known}
-    return dataclasses.replace(penalty, **own, **({"base": _changed(penalty.base, others)} if others else {}))
+    return dataclasses.replace(penalty, **own, **({"base": changed_penalty(penalty.base, others)} if others else {}))
 
 
 def fit(

@@ -58,6 +58,16 @@ class Selection:
         tuned = ", ".join(name for name in grid.columns[:-2])
         return dataclasses.replace(self, grid=grid, description=f"{self.description}, together with {tuned}")
 
+    @property
+    def score(self) -> float:
+        """The score at the lam chosen."""
+        return float(self.scores[self.index])
+
+    @property
+    def index(self) -> int:
+        """The position of the lam chosen."""
+        return int(abs(self.lam - self.chosen).argmin())
+
     def table(self) -> pd.DataFrame:
         """Return the scores, and any standard errors, indexed by lam."""
         columns = {"score": self.scores} | ({} if self.se is None else {"se": self.se})
