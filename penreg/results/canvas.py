@@ -40,6 +40,7 @@ def legend(
 ) -> None:
     """Add a legend of users' text, which matplotlib would skip if it began with an underscore."""
     box = ax.legend(handles, ["-"] * len(handles), title=literal(title), fontsize="small", **place)
+    box.get_title().set_fontsize("small")
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set_text(literal(label))
 

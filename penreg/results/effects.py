@@ -60,8 +60,8 @@ def recipe_of(fit: Estimate, way_out: str) -> Recipe:
 
 def typical_inputs(spec: Recipe) -> dict[str, Any]:
     """Return each predictor's median, or its reference level."""
-    names = dict.fromkeys(name for variable in (*spec.variables, *spec.offsets) for name in variable.inputs)
-    typical = {name: (spec.inputs[name].levels or [spec.inputs[name].median])[0] for name in names}
+    names = dict.fromkeys(name for variable in spec.variables for name in variable.inputs)
+    typical = {name: _typical(spec.inputs[name]) for name in names}
     for variable, coding in zip(spec.variables, spec.codings, strict=True):
         if coding.levels and coding.levels[coding.reference] in (
             spec.inputs[variable.inputs[0]].levels or ()
@@ -70,10 +70,17 @@ def typical_inputs(spec: Recipe) -> dict[str, Any]:
     return typical
 
 
+def _typical(source: Input) -> Any:
+    return source.levels[0] if source.levels else source.median
+
+
 def typical_frame(spec: Recipe, held: Mapping[str, Any], varied: pd.DataFrame | None = None) -> ModelFrame:
     """Return the coded rows of `varied`, or one row, with the other inputs as `held`."""
     varied = pd.DataFrame(index=[0]) if varied is None else varied
-    fixed = pd.DataFrame({name: value for name, value in held.items() if name not in varied}, varied.index)
+    needed = {name: _typical(spec.inputs[name]) for offset in spec.offsets for name in offset.inputs} | dict(
+        held
+    )
+    fixed = pd.DataFrame({name: value for name, value in needed.items() if name not in varied}, varied.index)
     return spec.apply(pd.concat([varied, fixed], axis=1), unseen="nan", offset=0.0)
 
 
@@ -109,7 +116,9 @@ def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Any]) -> dict[str
     given = {}
     for name, values in (at or {}).items():
         if str(name) not in known:
-            raise ArgumentError(f"at names {name!r}, which is no input of the model.{suggest(name, known)}")
+            raise ArgumentError(
+                f"at names {name!r}, which is no predictor of the model.{suggest(name, known)}"
+            )
         given[str(name)] = list(values) if pd.api.types.is_list_like(values) else [values]
         if not given[str(name)]:
             raise ArgumentError(f"at gives no value for {name!r}.")

@@ -8,11 +8,14 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 import pandas as pd
 
 _MIN_WIDTH = 78
+_MAX_CELL = 80
+_PAGE_ROWS = 45
+_NUMBER = re.compile(r"(-?\d[\d,]*)(\.\d+)?(e[-+]\d+)?")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # after a line break these would be its options
@@ -58,6 +61,7 @@ class Table:
         shown = self.frame.iloc[: self.max_rows]
         rows = [[show(self.frame.index.name), *map(show, shown.columns)]]
         rows += [[show(str(label)), *map(show, values)] for label, *values in shown.itertuples(name=None)]
+        rows = [[abridge(cell, _MAX_CELL) for cell in row] for row in rows]
         if len(shown) < len(self.frame):
             rows.append([f"... and {len(self.frame) - len(shown):,} more"] + [""] * shown.shape[1])
         return rows
@@ -83,14 +87,15 @@ class Summary:
 
     def as_text(self) -> str:
         """Return the report as fixed-width text."""
-        grids = [table.cells() for table in self.tables]
+        grids = [_aligned(table.cells()) for table in self.tables]
         width = max([_MIN_WIDTH, *(sum(_column_widths(grid)) + 2 * len(grid[0]) - 2 for grid in grids)])
         lines = [show(self.title).center(width), "=" * width]
         if self.facts:
-            lines += [*_fact_lines(self._facts(), width), "=" * width]
+            phrases = len(list(takewhile(lambda fact: isinstance(fact[1], str), self.facts)))
+            lines += [*_fact_lines(self._facts(), phrases, width), "=" * width]
         for table, grid in zip(self.tables, grids, strict=True):
             header, *body = _grid_lines(grid, width)
-            lines += [show(table.caption)] * bool(table.caption) + [header, "-" * width, *body, "=" * width]
+            lines += [*textwrap.wrap(show(table.caption), width), header, "-" * width, *body, "=" * width]
         for note in self.notes:
             lines += textwrap.wrap(show(note), width)
         return "\n".join(line.rstrip() for line in lines)
@@ -110,17 +115,18 @@ class Summary:
         return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
     def as_latex(self) -> str:
-        """Return the report as LaTeX tables, which need the booktabs package."""
+        """Return the report as LaTeX tables, which need the packages booktabs and longtable."""
         parts = []
         for caption, grid, headed in self._grids():
-            rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
+            rows = [" & ".join(map(_latex, row)) + r" \\" for row in grid]
+            kind = "longtable" if len(rows) > _PAGE_ROWS else "tabular"
             if headed:
-                rows.insert(1, r"\midrule")
+                rows.insert(1, r"\midrule" + r"\endhead" * (kind == "longtable"))
             columns = "l" + "r" * (len(grid[0]) - 1) if headed else r"lp{0.62\linewidth}"
-            parts += [r"\begin{center}", rf"\textbf{{{caption.translate(_LATEX)}}}\par\smallskip"]
-            parts += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *rows, r"\bottomrule"]
-            parts += [r"\end{tabular}", r"\end{center}"]
-        parts += [rf"{{\footnotesize {show(note).translate(_LATEX)}\par}}" for note in self.notes]
+            parts += [r"\begin{center}", rf"\textbf{{{_latex(caption)}}}\par\smallskip"]
+            parts += [rf"\begin{{{kind}}}{{{columns}}}", r"\toprule", *rows, r"\bottomrule"]
+            parts += [rf"\end{{{kind}}}", r"\end{center}"]
+        parts += [rf"{{\footnotesize {_latex(show(note))}\par}}" for note in self.notes]
         return "\n".join(parts)
 
     def _facts(self) -> list[list[str]]:
@@ -138,6 +144,24 @@ def _html(text: str) -> str:
     return html.escape(text).replace("$", "<span>$</span>")
 
 
+def _latex(text: str) -> str:
+    if _NUMBER.fullmatch(text):
+        return text.replace("-", "$-$")
+    return re.sub(r"([-`'])(?=\1)", r"\1{}", text.translate(_LATEX))  # doubled, these would become ligatures
+
+
+def _aligned(grid: list[list[str]]) -> list[list[str]]:
+    """Pad the numbers of each column on the right, so that their decimal points line up."""
+    labels, *columns = map(list, zip(*grid, strict=True))
+    for column in columns:
+        found = {i: number for i, cell in enumerate(column) if i and (number := _NUMBER.fullmatch(cell))}
+        tails = {i: len(number[0]) - len(number[1]) for i, number in found.items()}
+        longest = max(tails.values(), default=0)
+        for i, tail in tails.items():
+            column[i] += " " * (longest - tail)
+    return list(map(list, zip(labels, *columns, strict=True)))
+
+
 def _column_widths(grid: list[list[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*grid, strict=True)]
 
@@ -152,16 +176,16 @@ def _grid_lines(grid: list[list[str]], width: int) -> list[str]:
     ]
 
 
-def _fact_lines(facts: list[list[str]], width: int) -> list[str]:
-    """Give long facts a line each, and set the short ones in two columns."""
+def _fact_lines(facts: list[list[str]], phrases: int, width: int) -> list[str]:
+    """Give a line each to the leading phrases and as far as the last long fact; set the rest in two columns."""
     half = width // 2 - 2
-    long = [(label, value) for label, value in facts if len(label) + len(value) >= half]
-    short = [label + value.rjust(half - len(label)) for label, value in facts if (label, value) not in long]
+    count = max([phrases, *(i + 1 for i, fact in enumerate(facts) if len("".join(fact)) >= half)])
+    long, short = facts[:count], [label + value.rjust(half - len(label)) for label, value in facts[count:]]
     indent = max((len(label) + 1 for label, _ in long), default=0)
     lines = []
     for label, value in long:
         lines += textwrap.wrap(
-            value, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent
+            value or "-", width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent
         )
     middle = (len(short) + 1) // 2
     pairs = zip_longest(short[:middle], short[middle:], fillvalue="")

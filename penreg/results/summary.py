@@ -7,110 +7,199 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from penreg.arrays import Array
 from penreg.errors import check_count
-from penreg.results.report import Summary, Table, show
+from penreg.formula import Spec
+from penreg.formula.recipe import Recipe
+from penreg.results.report import Summary, Table, abridge, show
 
 if TYPE_CHECKING:
     from penreg.results.estimate import Estimate
+
+_OUTPUTS_PER_TABLE = 5
+_MAX_OUTPUTS = 15
+_MAX_REFERENCES = 8
 
 
 def summarize(fit: Estimate, max_rows: int | None) -> Summary:
     """Return the facts, terms and coefficients. If those are many, show the selected, largest effect first."""
     limit = np.inf if max_rows is None else check_count("max_rows", max_rows)
-    terms, notes = np.arange(len(fit.structure)), []
-    brief = len(terms) > limit
-    if brief:
-        terms = np.flatnonzero(fit.in_model)
-        if len(terms) > limit:
-            terms = terms[np.argsort(-fit.effects[terms], kind="stable")]
-    by_term = fit.term_table(terms)
-    by_term["selected"] = np.where(by_term["selected"], "in", "out")
-    caption = f"Terms: {fit.in_model.sum():,} of {len(fit.structure):,} selected"
-    tables = [Table(caption + ("; the others are not shown" if brief else ""), by_term, max_rows)] * bool(
-        len(terms)
-    )
-    tables += [_coefficients(fit, limit, max_rows)]
-    spec = fit.predictor.spec
+    spec, outputs = fit.predictor.spec, fit.predictor.outputs
+    # With one coefficient for each term, a table of terms would only repeat that of the coefficients.
+    merged = outputs is None and list(fit.structure.labels) == list(spec.names)
+    tables = [] if merged else _terms(fit, limit, max_rows)
+    tables += _coefficients(fit, limit, max_rows, merged)
     for caption, columns in fit.penalty.describe(
         spec.names, fit.predictor.coefs.full(len(spec.names))[0], spec
     ):
         tables.append(Table(caption, pd.DataFrame(columns).set_index(next(iter(columns))), max_rows))
-    if len(terms):
-        notes.append(
-            "Effect: the SD of the term's part of the linear predictor. df: its nonzero coefficients."
+    notes = _notes(fit)
+    cut = any(len(table.frame) > limit for table in tables)
+    if cut or (max_rows is not None and outputs is not None and len(outputs) > _MAX_OUTPUTS):
+        notes.append("summary(max_rows=None) shows everything.")
+    return Summary("Penalized Regression Results", _facts(fit), tables, notes + fit_warnings(fit))
+
+
+def _count(fit: Estimate) -> str:
+    return f"Terms: {fit.in_model.sum():,} of {len(fit.structure):,} selected"
+
+
+def _terms(fit: Estimate, limit: float, max_rows: int | None) -> list[Table]:
+    terms, caption = np.arange(len(fit.structure)), _count(fit)
+    if len(terms) > limit:
+        terms, caption = np.flatnonzero(fit.in_model), f"{caption}; the others are not shown"
+    if len(terms) > limit:
+        terms, caption = (
+            terms[np.argsort(-fit.effects[terms], kind="stable")],
+            f"{caption}; largest effect first",
         )
-    elif len(fit.structure):
-        notes.append(f"None of the {len(fit.structure):,} terms is selected.")
-    if fit.lam > 0 and fit.in_model.any():
-        notes.append("The coefficients are shrunken. For valid intervals and p-values, use inference().")
-    if fit.status.separated:
-        notes.append("Warning: the outcomes are separated, so some coefficients have no finite optimum.")
-    if not fit.converged:
-        notes.append("Warning: a fit did not converge.")
-    return Summary("Penalized Regression Results", _facts(fit), tables, notes)
+    table = fit.term_table(terms).rename(columns={"df": "nonzero"})
+    table["selected"] = np.where(table["selected"], "in", "out")
+    return [Table(caption, table, max_rows)] if len(terms) else []
 
 
-def _coefficients(fit: Estimate, limit: float, max_rows: int | None) -> Table:
+def _coefficients(fit: Estimate, limit: float, max_rows: int | None, merged: bool) -> list[Table]:
     predictor, values = fit.predictor, fit.predictor.params()[0].T
+    effects = np.append(np.full(int(predictor.intercept), np.nan), fit.effects[fit.structure.of_column])
     rows, caption = np.arange(len(values)), "Coefficients"
     if len(rows) > limit:
-        rows, caption = (
-            np.flatnonzero(values.any(axis=1) | (rows < predictor.intercept)),
-            "Nonzero coefficients",
-        )
+        rows, caption = np.flatnonzero(values.any(axis=1) | np.isnan(effects)), "Nonzero coefficients"
     if len(rows) > limit:
-        sizes = np.append(np.full(int(predictor.intercept), np.inf), fit.effects[fit.structure.of_column])
-        rows, caption = (
-            rows[np.argsort(-sizes[rows], kind="stable")],
-            f"{caption}, by the effect of their term",
+        rows = rows[np.argsort(-np.nan_to_num(effects[rows], nan=np.inf), kind="stable")]
+        caption += ", largest effect first"
+    if not len(rows):
+        return []
+    columns = rows - predictor.intercept
+    names = [predictor.spec.names[j] if j >= 0 else "Intercept" for j in columns.tolist()]
+    if predictor.outputs is not None:
+        return _by_output(
+            caption, pd.DataFrame(values[rows], names, list(map(str, predictor.outputs))), max_rows
         )
-    names = [
-        predictor.spec.names[j] if j >= 0 else "Intercept" for j in (rows - predictor.intercept).tolist()
-    ]
-    table = pd.DataFrame(
-        values[rows], index=names, columns=["coef"] if predictor.outputs is None else predictor.outputs
-    )
-    if fit.family.ratio_name:
+    table = pd.DataFrame({"coef": values[rows, 0]}, names)
+    meaningful = np.append(_has_unit(predictor.spec), False)[columns] & (values[rows, 0] != 0)
+    if fit.family.ratio_name and meaningful.any():
         with np.errstate(over="ignore"):
-            table[fit.family.ratio_name] = np.where(
-                rows >= predictor.intercept, np.exp(table["coef"]), np.nan
-            )
-    return Table(caption, table, max_rows)
+            table[fit.family.ratio_name] = np.where(meaningful, np.exp(values[rows, 0]), np.nan)
+    if merged and len(fit.structure):
+        table["effect"], caption = effects[rows], f"{_count(fit)}. {caption}"
+    return [Table(caption, table, max_rows)]
+
+
+def _by_output(caption: str, table: pd.DataFrame, max_rows: int | None) -> list[Table]:
+    """Split many classes or responses over several tables, each narrow enough to print."""
+    count = table.shape[1]
+    if count <= _OUTPUTS_PER_TABLE + 1:
+        return [Table(caption, table, max_rows)]
+    firsts = range(0, count if max_rows is None else min(count, _MAX_OUTPUTS), _OUTPUTS_PER_TABLE)
+    spans = [(first, min(first + _OUTPUTS_PER_TABLE, count)) for first in firsts]
+    return [
+        Table(f"{caption} ({a + 1} to {b} of {count:,} outputs)", table.iloc[:, a:b], max_rows)
+        for a, b in spans
+    ]
+
+
+def _has_unit(spec: Spec) -> Array:
+    """Whether each column's exponentiated slope is a ratio worth reading, which a spline basis's is not."""
+    if not isinstance(spec, Recipe):
+        return np.ones(len(spec.names), bool)
+    plain = [coding.matrix is None if coding.levels else len(coding.suffixes) == 1 for coding in spec.codings]
+    return np.array([*plain, True])[spec.members].all(axis=1)[spec.terms.of_column]
+
+
+def _notes(fit: Estimate) -> list[str]:
+    if not fit.in_model.any():
+        return ["No term is selected."] * bool(len(fit.structure))
+    notes = ["Effect: the SD of the term's part of the linear predictor.", *_references(fit)]
+    if fit.family.symmetric:
+        notes.append("No class is the reference: the difference of two columns is a log odds ratio.")
+    if fit.lam > 0:
+        notes.append(
+            "Ordinary standard errors and p-values do not hold after penalization and selection; "
+            "inference() gives valid ones."
+        )
+    return notes
+
+
+def _references(fit: Estimate) -> list[str]:
+    spec = fit.predictor.spec
+    if not isinstance(spec, Recipe):
+        return []
+    pieces = spec.layout.pieces[np.unique(spec.terms.of_column[fit.predictor.coefs.columns])]
+    found = []
+    for v in np.unique(pieces[(pieces >= 0) & (pieces % 2 == 0)]) // 2:  # the variables coded by contrasts
+        coding = spec.codings[v]
+        if coding.levels and coding.matrix is None:
+            found.append(abridge(f"{spec.variables[v].label} = {coding.levels[coding.reference]}", 60))
+    more = f" and {len(found) - _MAX_REFERENCES:,} more" * (len(found) > _MAX_REFERENCES)
+    return [f"Reference levels: {'; '.join(found[:_MAX_REFERENCES])}{more}."] if found else []
+
+
+def fit_warnings(fit: Estimate) -> list[str]:
+    """Return what a reader must know before trusting a fit."""
+    if fit.status.separated:
+        return ["Warning: the outcomes are separated, so some coefficients have no finite optimum."]
+    notes = [] if fit.converged else ["Warning: this fit, or one made to choose lam, did not converge."]
+    selection = fit.selection
+    if selection and len(selection.lam) > 1 and 0 < selection.chosen == selection.lam[-1]:
+        notes.append("The chosen lam is the smallest that was tried; a smaller one might score better.")
+    return notes
+
+
+def lam_origin(fit: Estimate) -> str:
+    return f"chosen by {fit.selection.description}" if fit.selection else "as given"
+
+
+def measures(fit: Estimate) -> dict[str, float]:
+    """Return the measures of fit on the training rows, under the names that suit the family."""
+    numbers, quadratic = fit.statistics, fit.family.quadratic
+    found = {"R-squared" if quadratic else "Deviance explained": fit.rsquared}
+    if numbers.concordance is not None:
+        found |= {"Concordance": numbers.concordance, "Log partial likelihood": numbers.llf}
+    else:
+        found["Residual sum of squares" if quadratic else "Deviance"] = numbers.deviance
+        if fit.family.free_scale:
+            found["Residual SD" if quadratic else "Dispersion"] = numbers.scale ** (0.5 if quadratic else 1)
+        found["Log-likelihood"] = numbers.llf
+    return found | {"AIC": numbers.aic, "BIC": numbers.bic}
 
 
 def _facts(fit: Estimate) -> list[tuple[str, object]]:
-    spec, family, numbers, labels = fit.predictor.spec, fit.family, fit.statistics, fit.predictor.labels
-    formula = " ".join((spec.formula or "").split())
-    facts: list[tuple[str, object]] = [
-        ("Formula", formula if len(formula) <= 300 else formula[:296] + " ...")
-    ] * bool(formula)
-    response = str(spec.response_name)
-    if labels and fit.predictor.outputs is None:
-        response += f" (models {labels[1]!r} against {labels[0]!r})"
-    facts += [("Response", response), ("Family", family.title + ", weighted" * fit.status.weighted)]
-    facts += [
-        ("Penalty", fit.penalty.title + ", chosen from the model's terms" * fit.status.automatic_penalty)
-    ]
-    facts += [
-        (
-            "lam",
-            f"{show(fit.lam)}, "
-            + (f"chosen by {fit.selection.description}" if fit.selection else "as given"),
+    spec, numbers, selection = fit.predictor.spec, fit.statistics, fit.selection
+    facts: dict[str, object] = {
+        "Formula": abridge(" ".join((spec.formula or "").split()), 300) or None,
+        "Response": _response(fit),
+        "Family": fit.family.title
+        + ", weighted" * fit.status.weighted
+        + ", with an offset" * fit.predictor.has_offset,
+        "Penalty": fit.penalty.title + ", chosen from the model's terms" * fit.status.automatic_penalty,
+        "lam": f"{show(fit.lam)}, {lam_origin(fit)}",
+    }
+    if selection and selection.se is not None:
+        facts["Held out"] = (
+            f"{selection.name} {show(selection.score)} (SE {selection.se[selection.index]:.2g})"
         )
-    ]
-    facts += [("Rows used", numbers.nobs), ("Rows dropped (missing)", numbers.n_dropped)]
-    if numbers.n_unweighted:
-        facts += [("Rows of zero weight", numbers.n_unweighted)]
-    if numbers.n_events is not None:
-        facts += [("Events", numbers.n_events), ("Concordance", numbers.concordance)]
-    facts += [("Df model", numbers.df_model), ("Df residual", numbers.df_resid)]
-    facts += [("R-squared" if family.quadratic else "Deviance explained", fit.rsquared)]
-    facts += [("Residual sum of squares" if family.quadratic else "Deviance", numbers.deviance)]
-    facts += [("Scale", numbers.scale)] * family.free_scale
-    facts += [
-        ("Log-likelihood", numbers.llf),
-        ("AIC", numbers.aic),
-        ("BIC", numbers.bic),
-        ("EBIC", numbers.ebic),
-    ]
-    return [*facts, ("GCV", numbers.gcv), ("Converged", fit.converged)]
+    facts |= {
+        "Rows used": numbers.nobs,
+        "Rows dropped (missing)": numbers.n_dropped,
+        "Rows of zero weight": numbers.n_unweighted or None,
+        "Events": numbers.n_events,
+        "Strata": len(spec.strata_levels or ()) or None,
+        "Df model": numbers.df_model,
+        "Df residual": numbers.df_resid if numbers.n_events is None else None,
+        "Converged": fit.converged,
+        **measures(fit),
+        "EBIC": numbers.ebic if numbers.ebic != numbers.bic else None,
+        "GCV": numbers.gcv if fit.family.quadratic else None,
+    }
+    return [(label, value) for label, value in facts.items() if value is not None]
+
+
+def _response(fit: Estimate) -> str:
+    name, labels = abridge(str(fit.predictor.spec.response_name), 100), fit.predictor.labels
+    if fit.predictor.outputs is not None:
+        return f"{name} ({len(labels):,} {'classes' if fit.family.symmetric else 'responses'})"
+    if not labels:
+        return name
+    if name.startswith("cbind("):
+        return f"{name} (successes, failures)"
+    return f"{name} (models {labels[1]!r} against {labels[0]!r})"

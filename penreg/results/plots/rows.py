@@ -45,7 +45,7 @@ def plot_residuals(fit: Results, ax: Axes | None, kind: str) -> Axes:
         legend(ax, ax.plot(*means.T, ".-", color=colour(3)), ["mean of each bin"], loc="upper right")
     if (drawn := sum(map(len, rows))) < y.size:
         remark(ax, f"{drawn:,} of {y.size:,} points, the most extreme among them", corner=True)
-    ax.set(xlabel="linear predictor" if cox else "fitted mean", ylabel=f"{kind} residual")
+    ax.set(xlabel="linear predictor" if cox else "fitted mean", ylabel=f"{kind.capitalize()} residual")
     return ax
 
 

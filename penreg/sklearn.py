@@ -1,0 +1,278 @@
+"""Estimators for scikit-learn's pipelines and searches."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from penreg.arrays import Array
+from penreg.errors import ArgumentError, DataError
+from penreg.families import as_family
+from penreg.formula import as_frame
+from penreg.model import Model, changed_penalty
+from penreg.penalties import as_penalty
+from penreg.selection import CV, Rule, as_rule
+
+__all__ = ["PenalizedClassifier", "PenalizedRegressor"]
+
+_PARAMETERS = """
+    Parameters
+    ----------
+    penalty : str or Penalty
+        As in `penreg.Model`. A search can set its parameters, as in ``penalty__l1_ratio``.
+    formula : str, optional
+        The right side of a formula, such as ``"~ C(region) + ns(age, 4)"``. An array's columns are x1, x2, ...
+    lam : float or array_like, optional
+        The strength, or a grid to choose it from. By default the grid is made from the data.
+    select : str or Rule
+        How to choose lam; see `penreg.selection`.
+    cv : int, splitter or list of (train, test)
+        The folds of "cv" and "cv1se". A count gives shuffled folds, the same each time, that balance classes.
+    n_lam, lam_min_ratio
+        The length of the default grid, and its last lam over its first.
+    fit_intercept, standardize : bool
+    penalty_factor, groups, bounds
+        As in `penreg.Model`.
+    unseen : {{"raise", "reference"}}
+        What prediction does with a level that the training rows lacked.
+    {own}
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        On the original scale of the design's columns, which `coef_names_` names.
+    lam_ : float
+    results_ : penreg.Results
+        For summaries, plots and saving.
+    """
+
+
+class _Splits:
+    """Given splits, renumbered for the rows of positive weight, which are all that a model sees."""
+
+    def __init__(self, pairs: Any, used: Array) -> None:
+        places = np.cumsum(used) - 1
+        renumbered = [[places[rows][used[rows]] for rows in pair] for pair in pairs]
+        self.pairs = [pair for pair in renumbered if all(map(len, pair))]
+
+    def get_n_splits(self) -> int:
+        return len(self.pairs)
+
+    def split(self, *_: Any) -> Iterator[list[Array]]:
+        return iter(self.pairs)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class _Penalized(BaseEstimator):
+    """What both estimators share. As a dataclass, it has the plain ``__init__`` that scikit-learn requires."""
+
+    penalty: Any = "auto"
+    _: dataclasses.KW_ONLY
+    formula: str | None = None
+    lam: Any = None
+    select: Any = "cv"
+    cv: Any = 10
+    n_lam: int = 100
+    lam_min_ratio: float | None = 1e-3
+    fit_intercept: bool = True
+    standardize: bool = True
+    penalty_factor: Any = None
+    groups: Any = None
+    bounds: Any = None
+    unseen: str = "raise"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.formula is None
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters; ``penalty__gamma`` and the like replace the penalty, which is immutable."""
+        nested = [name for name in params if name.startswith("penalty__")]
+        setting = {name.removeprefix("penalty__"): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if setting:
+            self.penalty = changed_penalty(as_penalty(self.penalty), setting)
+        return self
+
+    def _read(self, X: Any, reset: bool) -> Any:
+        """Check X. A table stays one, so that its names and its factors survive."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            X = as_frame(X)
+        else:
+            X = validate_data(self, X, reset=reset, accept_sparse=["csc", "csr"], dtype=np.float64)
+        if reset:
+            self._columns = list(X.columns) if isinstance(X, pd.DataFrame) else None
+        if self.formula is None and self._columns is None:
+            return X
+        if scipy.sparse.issparse(X):
+            raise DataError("A formula or named columns need a table or a dense array, and X is sparse.")
+        # scikit-learn goes by position.
+        names = self._columns or [f"x{j + 1}" for j in range(X.shape[1])]
+        return pd.DataFrame(X).set_axis(names, axis=1).reset_index(drop=True)
+
+    def _target(self, y: Any, dtype: Any) -> Array:
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
+
+    def _fit(self, X: Any, y: Any, weights: Array, family: Any) -> tuple[Array, Array]:
+        """Fit, and return the slopes and the intercepts, each with a row for each output."""
+        options = {name: getattr(self, name) for name in ("penalty", "penalty_factor", "groups", "bounds")}
+        options |= {"family": family, "standardize": self.standardize, "missing": "raise"}
+        options["weights"] = None if (weights == 1).all() else weights
+        if self.formula is None:
+            model = Model.from_arrays(y, X, intercept=self.fit_intercept, **options)
+        else:
+            model = Model(*self._with_response(X, y), **options)
+        if self.lam is not None and np.ndim(self.lam) == 0:
+            self.results_ = model.fit(self.lam)
+        else:
+            rule = self._rule(X, y, weights > 0)
+            self.results_ = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio).select(
+                rule
+            )
+        predictor = self.results_.predictor
+        self.lam_, self.coef_names_ = self.results_.lam, np.array(list(predictor.spec.names), dtype=object)
+        return predictor.coefs.full(len(self.coef_names_))[0], predictor.coefs.intercepts[0].copy()
+
+    def _with_response(self, X: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
+        if not isinstance(self.formula, str) or self.formula.strip().find("~") > 0:
+            raise ArgumentError(
+                f'formula takes a right side only, as in "~ a + b", since y goes to fit; got {self.formula!r}.'
+            )
+        right, stem = self.formula.strip().removeprefix("~"), "target"
+        while stem in right or any(str(name).startswith(stem) for name in X.columns):
+            stem += "_"
+        columns = {stem: y} if y.ndim == 1 else {f"{stem}{k + 1}": column for k, column in enumerate(y.T)}
+        response = stem if y.ndim == 1 else f"cbind({', '.join(columns)})"
+        return f"{response} ~ {right}" + " - 1" * (not self.fit_intercept), X.assign(**columns)
+
+    def _rule(self, X: Any, y: Any, used: Array) -> Rule:
+        rule, count = as_rule(self.select), int(used.sum())
+        if count < 2:
+            raise DataError("lam cannot be chosen from 1 sample. Pass lam=.")
+        if not isinstance(self.select, str) or not isinstance(rule, CV):
+            return rule
+        if isinstance(self.cv, numbers.Integral):
+            return dataclasses.replace(rule, folds=min(int(self.cv), count))
+        labels = np.asarray(y)
+        pairs = check_cv(self.cv, labels, classifier=is_classifier(self)).split(X, labels)
+        return dataclasses.replace(rule, folds=_Splits(pairs, used))
+
+    def _predict(self, X: Any, which: str) -> Array:
+        check_is_fitted(self, "results_")
+        values = self.results_.predict(self._read(X, reset=False), which, unseen=self.unseen).to_numpy(
+            copy=True
+        )
+        if len(gaps := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))):
+            raise DataError(f"X gives NaN in {len(gaps):,} row(s), first at position {gaps[0]}. Impute them.")
+        return values
+
+
+def _read_weights(sample_weight: Any, X: Any, y: Array) -> Array:
+    check_consistent_length(X, y)
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    if weights.shape not in ((), (len(y),)):
+        raise DataError(f"sample_weight has the shape {weights.shape}, and there are {len(y):,} rows.")
+    if not weights.any():
+        raise DataError("Every sample weight is zero.")
+    return weights * np.ones(len(y))
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PenalizedRegressor(RegressorMixin, _Penalized):
+    __doc__ = "Penalized regression of one response, or several Gaussian ones.\n" + _PARAMETERS.format(
+        own='family : str or family\n        "gaussian", "poisson", "gamma", or any other with one mean for a row.'
+    )
+
+    family: Any = "gaussian"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.family == "gaussian"
+        tags.target_tags.positive_only = self.family in ("poisson", "gamma", "negative_binomial", "tweedie")
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, and choose lam unless it is given."""
+        family = as_family(self.family)
+        if family.symmetric or not family.has_intercept:
+            raise ArgumentError(
+                f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model."
+            )
+        X, y = self._read(X, reset=True), self._target(y, np.float64)
+        if not family.quadratic:
+            y = column_or_1d(y, warn=True)
+        slopes, intercepts = self._fit(X, y, _read_weights(sample_weight, X, y), family)
+        self.coef_, self.intercept_ = (
+            (slopes[0], float(intercepts[0])) if y.ndim == 1 else (slopes, intercepts)
+        )
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the fitted means."""
+        return self._predict(X, "mean").reshape(-1, *np.shape(self.intercept_))
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PenalizedClassifier(ClassifierMixin, _Penalized):
+    __doc__ = "Penalized logistic regression, multinomial for more than two classes.\n" + _PARAMETERS.format(
+        own='class_weight : dict or "balanced", optional\n        Multiplies the weights of each class\'s rows.'
+    )
+
+    class_weight: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, and choose lam unless it is given."""
+        X, y = self._read(X, reset=True), column_or_1d(self._target(y, None), warn=True)
+        check_classification_targets(y)
+        weights, (self.classes_, codes) = (
+            _read_weights(sample_weight, X, y),
+            np.unique(y, return_inverse=True),
+        )
+        if len(self.classes_) < 2:
+            raise DataError(
+                f"y has only one class, {self.classes_.tolist()[0]!r}, and a classifier needs two."
+            )
+        shares = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+        family = "binomial" if len(self.classes_) == 2 else "multinomial"
+        labels = pd.Categorical.from_codes(codes, self.classes_.tolist())
+        self.coef_, self.intercept_ = self._fit(X, labels, weights * shares[codes], family)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the linear predictor: the log odds of the second class, or a column for each of several."""
+        return self._predict(X, "linear")
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, in the order of `classes_`."""
+        means = self._predict(X, "mean")
+        return np.column_stack([1 - means, means]) if means.ndim == 1 else means
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithms of `predict_proba`, finite even where that rounds to zero."""
+        return log_softmax(self._scores(X), axis=1)
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class."""
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _scores(self, X: Any) -> Array:
+        eta = self.decision_function(X)
+        return np.column_stack([np.zeros(len(eta)), eta]) if eta.ndim == 1 else eta
