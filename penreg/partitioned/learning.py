@@ -25,7 +25,7 @@ _TRIAL_ROWS = 101
 # The methods of a Series that summarize it, as NumPy's functions with pandas' defaults.
 _METHODS: dict[str, tuple[Any, dict[str, Any]]] = {
     **{function.__name__: (function, {}) for function in (np.mean, np.median, np.min, np.max, np.sum)},
-    **{"std": (np.std, {"ddof": 1}), "var": (np.var, {"ddof": 1}), "quantile": (np.quantile, {"q": 0.5})},
+    **{"std": (np.std, {"ddof": 1}), "var": (np.var, {"ddof": 1}), "quantile": (np.quantile, {})},
 }
 _WAY_OUT = "Use mean(), sd(), scale(), quantile() and the like, or compute it as a column of the data."
 

@@ -20,6 +20,7 @@ class PartitionedLoss(Loss):
     """One pass gives a batch of points their gradients along all coordinates, so checking them costs none."""
 
     sample: PartitionedSample
+    _hessian: Array | None = None
 
     def evaluate(self, coefs: Array) -> tuple[Array, Array, Sequence[Array]]:
         sample = self.sample
@@ -41,7 +42,8 @@ class PartitionedLoss(Loss):
         return float(curvature)
 
     def hessian(self, rows: Array | None = None) -> Array:
-        return self._hessian
+        # Until a point is fixed, the curvature is that of least squares.
+        return GramLoss.hessian(self) if self._hessian is None else self._hessian  # type: ignore[arg-type]
 
 
 def _evaluate(sample: Sample, coefs: Coefs) -> tuple[Array, Array]:

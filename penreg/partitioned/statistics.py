@@ -70,7 +70,7 @@ class ObservedInParts(Observed):
             variance = np.divide(self.squares(self.mean), extent.size - given.get("ddof", 0))
             return variance if name == "var" else np.sqrt(variance)
         if name in ("median", "quantile", "percentile"):
-            probs = np.asarray(0.5 if name == "median" else given["q"]) / (100 if name == "percentile" else 1)
+            probs = np.asarray(given.get("q", 0.5)) / (100 if name == "percentile" else 1)
             return self.quantiles(probs.ravel()).reshape(probs.shape)
         return {"mean": self.mean, "sum": extent.total, "min": extent.low, "max": extent.high}[name]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -70,10 +69,6 @@ class Dataset:
     @property
     def n_unweighted(self) -> int:
         return len(self.whole.weights) - len(self.outcome.weights)
-
-    def by_row(self, function: Callable[[ModelFrame], Any]) -> Any:
-        """Return a function's Series or DataFrame, which has a row for each complete row."""
-        return function(self.frame)
 
     def extra(self, role: str) -> Array | None:
         """Return the labels that came with the rows used, such as their folds."""

@@ -14,6 +14,7 @@ from penreg.families import Cox
 from penreg.families.risk_sets import concordance
 from penreg.formula import ModelFrame
 from penreg.problem.course import Course
+from penreg.problem.dataset import read_outcome
 from penreg.problem.scores import Scorecard
 from penreg.results import plots
 from penreg.results.canvas import Axes
@@ -140,11 +141,15 @@ class Results(Estimate):
             "response", "pearson", "deviance", "working" or "anscombe"; for Cox, "martingale" or "deviance".
             The default is the response less its fitted mean, or for Cox the martingale residual.
         """
-        dataset = self.model.dataset
-        with np.errstate(all="ignore"):
-            values = self.family.residuals(dataset.whole, self._eta, kind)
-            values /= np.sqrt(self.scale) if kind == "anscombe" else 1.0
-        return self.predictor.labelled(pd.DataFrame(values.T, index=dataset.frame.index))
+        predictor, unit = self.predictor, np.sqrt(self.scale) if kind == "anscombe" else 1.0
+
+        def compute(frame: ModelFrame) -> pd.Series | pd.DataFrame:
+            outcome = read_outcome(frame, predictor.family, predictor.labels)
+            with np.errstate(all="ignore"):
+                values = predictor.family.residuals(outcome, predictor.values(frame, "linear")[0], kind) / unit
+            return predictor.labelled(pd.DataFrame(values.T, index=frame.index))
+
+        return self.model.dataset.frame.map(compute)
 
     def plot_residuals(self, ax: Axes | None = None, *, kind: str | None = None) -> Axes:
         """Plot residuals against the fit: Pearson's by default, or for Cox the martingale residuals."""

@@ -159,9 +159,9 @@ class Sample:
 
     @cached_property
     def gram(self) -> Array:
-        """The Gram of the ones and the centred columns. Only a sample with `sums` has one."""
-        assert self.sums is not None
-        gram = self.sums.xx / self.total
+        """The Gram of the ones and the centred columns. Only a sample with `products` has one."""
+        assert self.products is not None
+        gram = self.products / self.total
         if self.centred:
             gram -= self.centre[:, None] * self.centre
             gram[0, 1:] = gram[1:, 0] = 0.0
