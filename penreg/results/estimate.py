@@ -16,6 +16,7 @@ from penreg.design import Terms
 from penreg.errors import ArgumentError, DataError
 from penreg.formula import ModelFrame
 from penreg.inference.stability import select_stably
+from penreg.partitioned import code_new
 from penreg.penalties import Penalty
 from penreg.penalties.structured import StructuredPenalty
 from penreg.results import plots
@@ -174,7 +175,7 @@ class Estimate:
     def _rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
         if new is None:
             raise ArgumentError("A loaded model holds no training rows; pass the data to predict for.")
-        return self.predictor.spec.apply(new, unseen=unseen, offset=offset)
+        return code_new(self.predictor.spec, new, unseen=unseen, offset=offset)
 
     def predict(
         self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
@@ -184,7 +185,7 @@ class Estimate:
         Parameters
         ----------
         new : table or array, optional
-            By default, the complete training rows.
+            By default, the complete training rows. A Dask DataFrame gives a lazy result.
         which : {"mean", "linear", "class"}
             "linear" includes the offset. For Cox it is not centred, and "mean" is its exponential.
         unseen : {"raise", "reference", "nan"}
@@ -192,8 +193,9 @@ class Estimate:
         offset : array_like, optional
             Needed if the model's offset was an array.
         """
-        return self.predictor.labelled(
-            self.predictor.table(self._rows(new, unseen, offset), which, new is not None)
+        predictor, every_row = self.predictor, new is not None
+        return self._rows(new, unseen, offset).map(
+            lambda frame: predictor.labelled(predictor.table(frame, which, every_row))
         )
 
     def checked_baseline(self) -> Baseline:
@@ -332,15 +334,20 @@ class Estimate:
         Parameters
         ----------
         term : str
-            A term's label, or a column's name.
+            A term's label, or the names of columns, as in "age" or "age:sex".
         which : {"linear", "mean"}
         at : mapping, optional
             A value to hold a column at, or several to vary it over.
         """
         return find_effect(self, term, which, at).table(self.predictor.outputs)
 
-    def plot(self, ax: Axes | None = None, *, standardize: bool = True, max_rows: int = 40) -> Axes:
-        """Plot the largest nonzero coefficients, each times its column's SD if `standardize`."""
+    def plot(self, ax: Axes | None = None, *, standardize: bool | None = None, max_rows: int = 40) -> Axes:
+        """Plot the largest nonzero coefficients, each times its column's SD if `standardize`.
+
+        That is the default unless the penalty fuses coefficients, which are equal only as they stand.
+        """
+        if standardize is None:
+            standardize = not isinstance(self.penalty, StructuredPenalty)
         return plots.plot_coefficients(self, ax, standardize, max_rows)
 
     def plot_effect(

@@ -12,6 +12,7 @@ from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, check
 from penreg.problem.course import Course
 from penreg.results.canvas import Axes
 from penreg.results.fit import Results
+from penreg.results.rules import compare_rules, path_df
 from penreg.results.selection import Selection
 from penreg.selection import AIC, BIC, EBIC, GCV, as_rule
 from penreg.selection.rule import Candidates, Choice, HeldOut, Rule
@@ -100,6 +101,23 @@ class Path:
         path = self.for_rule(rule)
         return path.chosen(path.choose(rule))
 
+    def compare(self, rules: Any = None) -> pd.DataFrame:
+        """Return what each rule would choose: its lam, df, share of deviance explained, and terms.
+
+        `rules` lists rules or their names, or maps labels to them; by default, all that have a name.
+        """
+        return compare_rules(self, rules)
+
+    def generalized_df(
+        self, select: Rule | str | None = None, *, n_draws: int = 100, seed: int = 0, n_jobs: int | None = None
+    ) -> pd.Series | float:
+        """Estimate Ye's df, ``sum(d fitted / d y)`` less the intercept's, from `n_draws` perturbed responses.
+
+        The result has a value for each lam. Given a rule to `select` by, it is one number, which counts the
+        choice of lam as well.
+        """
+        return path_df(self, select, n_draws, seed, n_jobs)
+
     def for_rule(self, rule: Rule) -> Path:
         """Return this path on a model that holds the rule's labels, which can change its rows or its '.'."""
         model = self.model.with_labels(rule.extras())
@@ -132,11 +150,11 @@ class Path:
         self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
     ) -> pd.DataFrame:
         """Predict as `Results.predict` does, with a column for each lam and, within it, each output."""
-        table = self.predictor.table(self.model.rows(new, unseen, offset), which, new is not None)
-        several = table.shape[1] > len(self)
-        return table.set_axis(
-            pd.MultiIndex.from_product([self._index, self.predictor.outputs]) if several else self._index,
-            axis=1,
+        predictor, every_row, columns = self.predictor, new is not None, self._index
+        if predictor.outputs is not None and which != "class":
+            columns = pd.MultiIndex.from_product([columns, predictor.outputs])
+        return self.model.rows(new, unseen, offset).map(
+            lambda frame: predictor.table(frame, which, every_row).set_axis(columns, axis=1)
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from penreg.errors import ArgumentError, check_choice
 from penreg.selection.criteria import AIC, BIC, EBIC, GCV, GIC, HBIC, MBIC, AICc, Auto, Cp
 from penreg.selection.holdout import CV, Validation
+from penreg.selection.perturbation import AdaptiveSelection
 from penreg.selection.rule import Rule
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "HBIC",
     "MBIC",
     "AICc",
+    "AdaptiveSelection",
     "Auto",
     "Cp",
     "Rule",
@@ -34,6 +36,7 @@ BY_NAME: dict[str, Rule] = {
     "gic": GIC(),
     "cp": Cp(),
     "gcv": GCV(),
+    "adaptive": AdaptiveSelection(),
     "cv": CV(),
     "cv1se": CV(rule="1se"),
 }

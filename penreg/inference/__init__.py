@@ -1,0 +1,1 @@
+"""Tests, intervals and selection frequencies that stay valid after selection, as plain arrays."""

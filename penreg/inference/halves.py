@@ -1,0 +1,71 @@
+"""Random halves of the rows, and the beginning of the path on each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.errors import DataError
+from penreg.inference.likelihood import effective_rows
+from penreg.penalties import Lasso
+from penreg.problem.course import Course
+from penreg.problem.problem import Problem
+from penreg.selection.folds import assign_folds
+from penreg.solvers.path import Fits
+from penreg.solvers.sample import Sample
+
+MAX_DRAWS = 10_000
+_MIN_ROWS = 8
+
+
+def check_divisible(sample: Sample) -> None:
+    """Raise unless each half of the rows can support a fit."""
+    rows = effective_rows(sample)
+    if rows < _MIN_ROWS:
+        unit = "rows" if rows == sample.n else "events, or rows outside the largest class"
+        raise DataError(f"Fitting halves of the data needs {_MIN_ROWS} {unit}, and there are {rows:g}.")
+
+
+def halves(sample: Sample, seed: int, draw: int) -> tuple[Array, Array]:
+    """Return the rows of two halves that share the classes or events evenly."""
+    stream = int(np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)[0])
+    folds = assign_folds(sample.n, 2, stream, sample.family.classes(sample.outcome))
+    return np.flatnonzero(folds == 0), np.flatnonzero(folds == 1)
+
+
+def is_heavy(sample: Sample) -> bool:
+    """Tell whether fits take long enough to gain from threads."""
+    return sample.n * sample.p > 200_000
+
+
+def optional_groups(problem: Problem) -> Array:
+    """Tell, for each group of terms, whether it is the penalty that decides if it is in the model."""
+    layout, solver = problem.layout, problem.solver
+    optional = (layout.factors > 0) & np.isfinite(layout.factors) & (layout.groups.columns.sizes > 0)
+    null = Course(solver, solver.null.fits, problem.sample.p).coefs.take([0])
+    optional[layout.groups.of_column[null.columns]] = False
+    return optional & solver.regularizer.selects
+
+
+def with_lasso(problem: Problem) -> Problem:
+    return Problem(problem.sample, problem.layout, Lasso())
+
+
+def used_columns(course: Course) -> tuple[Array, Array]:
+    """Return the columns that a path reaches, and for each fit whether it uses each."""
+    return course.coefs.columns, course.coefs.slopes.any(axis=1)
+
+
+def short_path(problem: Problem, count: int, sizes: Callable[[Course], Array], limit: int) -> Course:
+    """Solve the default path of `count` lams for as long as the `sizes` of its fits stay within a limit."""
+    solver, p = problem.solver, problem.sample.p
+
+    def stop(fits: Fits) -> tuple[int, str] | None:
+        beyond = sizes(Course(solver, fits, p)) > limit
+        return (
+            (max(int(beyond.argmax()), 1), "it is long enough") if beyond.any() else solver.saturation(fits)
+        )
+
+    return Course(solver, solver.path(solver.grid(count), stop=stop), p)

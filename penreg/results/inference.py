@@ -1,0 +1,269 @@
+"""Labelled intervals and p-values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Array
+from penreg.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    SeparationWarning,
+    check_choice,
+    check_count,
+    check_number,
+    warn,
+)
+from penreg.inference.debiased import debias
+from penreg.inference.likelihood import critical_values, free_outputs, wald_pvalues
+from penreg.inference.splitting import split_repeatedly
+from penreg.results.canvas import Axes
+from penreg.results.plots.uncertainty import plot_intervals
+from penreg.results.report import Summary, Table
+
+
+@dataclass(frozen=True, eq=False)
+class _Slopes:
+    """The labels of a model's slopes. Arrays of them have a row for each output."""
+
+    names: pd.Index
+    owners: Array
+    outputs: pd.Index | None
+    spreads: Array
+    ratio_name: str | None
+
+    @classmethod
+    def of(cls, model: Any) -> _Slopes:
+        sample, layout, outputs = model.dataset.sample, model.layout, None
+        if sample.n_outputs > 1:
+            labels = pd.Index(model.dataset.outcome.labels, name=model.dataset.frame.spec.response_name)
+            outputs = labels[free_outputs(sample)]
+        names, spreads = pd.Index(list(layout.names), dtype=object), np.sqrt(sample.variance)
+        return cls(names, layout.groups.of_column, outputs, spreads, model.family.ratio_name)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.names if self.outputs is None else pd.MultiIndex.from_product([self.outputs, self.names])
+
+    def spread_out(self, values: Array, columns: Array, others: float = np.nan) -> Array:
+        """Return the values of some columns among those of all."""
+        full = np.full((1 if self.outputs is None else len(self.outputs), len(self.names)), others)
+        full[:, columns] = values.reshape(len(full), len(columns))
+        return full
+
+    def labelled(self, values: Array) -> pd.Series | pd.DataFrame:
+        if self.outputs is None:
+            return pd.Series(values[0], self.names)
+        return pd.DataFrame(values.T, self.names, self.outputs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference:
+    """Estimates, intervals and p-values for the slopes of the full model, valid despite selection.
+
+    With several classes or responses, `params` and `bse` have a column for each; classes are compared with the
+    first. NaN marks a slope that cannot be estimated.
+
+    Attributes
+    ----------
+    method : {"debiased", "split"}
+    terms : DataFrame
+        A test of each term, or of each group of joined terms. ``p_adjusted`` controls the chance of any false
+        rejection among them.
+    """
+
+    method: str
+    terms: pd.DataFrame
+    _slopes: _Slopes
+    _values: Array
+    _errors: Array
+    _pvalues: Array
+    _limits: Callable[[float], tuple[Array, Array]]
+    _facts: list[tuple[str, object]]
+    _notes: list[str]
+
+    @property
+    def params(self) -> pd.Series | pd.DataFrame:
+        """The estimates on the original scale; for "split", the median of the halves that tested each."""
+        return self._slopes.labelled(self._values)
+
+    @property
+    def bse(self) -> pd.Series | pd.DataFrame:
+        """The standard errors; for "split", the median of the halves', which errs on the large side."""
+        return self._slopes.labelled(self._errors)
+
+    @property
+    def pvalues(self) -> pd.Series | pd.DataFrame:
+        """For "debiased", by coefficient and unadjusted. For "split", by term and adjusted for all terms."""
+        if self.method == "split":
+            return self.terms["p_adjusted"].rename(None)
+        return self._slopes.labelled(self._pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the lower and upper limits at level ``1 - alpha``, in columns 0 and 1 as statsmodels does."""
+        lower, upper = self._limits(check_number("alpha", alpha, 0, 1, ends="()"))
+        return pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._slopes.index)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a row for each slope. For "split", its p-value is that of its term."""
+        slopes, limits, outputs = self._slopes, self.conf_int(alpha).to_numpy(), len(self._values)
+        table = pd.DataFrame(
+            {
+                "term": np.tile(self.terms.index[slopes.owners], outputs),
+                "name": np.tile(slopes.names, outputs),
+                "estimate": self._values.ravel(),
+                "std_error": self._errors.ravel(),
+                "p_value": self._pvalues.ravel(),
+                "conf_low": limits[:, 0],
+                "conf_high": limits[:, 1],
+            }
+        )
+        if slopes.outputs is not None:
+            table.insert(0, "response", slopes.outputs.repeat(len(slopes.names)))
+        return table
+
+    def _leading(self, alpha: float, limit: int | None) -> pd.DataFrame:
+        """Return `tidy`, labelled; if it has over `limit` rows, with the strongest evidence first."""
+        table = self.tidy(alpha)
+        table["spread"] = np.tile(self._slopes.spreads, len(self._values))
+        table.index = pd.Index(table["name"].to_numpy(), dtype=object)
+        if "response" in table:
+            table.index = [f"{output}: {name}" for output, name in self._slopes.index]
+        if limit is None or len(table) <= limit:
+            return table
+        often = self.terms.get("frequency", pd.Series(0.0, self.terms.index)).to_numpy()[self._slopes.owners]
+        return table.iloc[np.lexsort((-np.tile(often, len(self._values)), table["p_value"]))]
+
+    def summary(self, alpha: float = 0.05, max_rows: int | None = 40) -> Summary:
+        """Return the report. A table of over `max_rows` rows shows those with the smallest p-values."""
+        limit = np.inf if max_rows is None else check_count("max_rows", max_rows)
+        rows, terms = self._leading(alpha, max_rows), self.terms
+        headers = {"estimate": "coef", "std_error": "std err", "p_value": "p-value"}
+        headers |= {"conf_low": f"[{alpha / 2:g}", "conf_high": f"{1 - alpha / 2:g}]"}
+        table = rows[list(headers)].rename(columns=headers)
+        if self._slopes.ratio_name:
+            with np.errstate(over="ignore"):
+                table[self._slopes.ratio_name] = np.exp(table["coef"])
+        if len(terms) > limit:
+            second = "frequency" if self.method == "split" else "p_value"
+            terms = terms.sort_values(["p_adjusted", second], ascending=[True, self.method != "split"])
+        tables = [
+            Table(caption + ", smallest p-value first" * (len(frame) > limit), frame, max_rows)
+            for caption, frame in (("Terms", terms), ("Coefficients", table))
+        ]
+        title = (
+            "Debiased Inference" if self.method == "debiased" else "Inference by Repeated Sample Splitting"
+        )
+        return Summary(title, self._facts, tables, self._notes)
+
+    def plot(
+        self, ax: Axes | None = None, *, alpha: float = 0.05, max_rows: int = 25, standardize: bool = False
+    ) -> Axes:
+        """Plot the coefficients with their intervals; of many, the `max_rows` with the smallest p-values.
+
+        With `standardize`, each is multiplied by its column's SD, so that different units can share an axis.
+        """
+        table = self._leading(alpha, check_count("max_rows", max_rows))
+        return plot_intervals(table, alpha, max_rows, standardize, ax)
+
+    def __repr__(self) -> str:
+        found = int((self.terms["p_adjusted"] <= 0.05).sum())
+        return f"<Inference: {self.method}, {found:,} of {len(self.terms):,} terms with adjusted p <= 0.05>"
+
+
+def infer(
+    model: Any, method: str, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
+) -> Inference:
+    """Run one of the methods on a model's rows."""
+    check_choice("method", method, ("debiased", "split"))
+    if not np.isfinite(model.layout.column_factors).any():
+        raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
+    if method == "debiased":
+        return _debiased(model, n_jobs)
+    return _split(model, n_splits, max_columns, seed, n_jobs)
+
+
+def model_facts(model: Any) -> list[tuple[str, object]]:
+    """Return the facts that open a report on a model's rows."""
+    response, labels = str(model.dataset.frame.spec.response_name), model.dataset.outcome.labels
+    if labels and not model.family.quadratic:
+        response += f" ({'each class' if model.family.symmetric else repr(labels[1])} against {labels[0]!r})"
+    return [("Response", response), ("Family", model.family.title), ("Rows used", model.dataset.sample.n)]
+
+
+def term_index(model: Any) -> pd.Index:
+    return pd.Index(list(model.layout.groups.labels), name="term", dtype=object)
+
+
+def _holm(pvalues: Array) -> Array:
+    order = np.argsort(pvalues)[: np.count_nonzero(~np.isnan(pvalues))]
+    adjusted = np.full(len(pvalues), np.nan)
+    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def _wald_limits(values: Array, errors: Array, df: float, alpha: float) -> tuple[Array, Array]:
+    reach = critical_values(alpha, df) * errors
+    return values - reach, values + reach
+
+
+def _debiased(model: Any, n_jobs: int | None) -> Inference:
+    slopes, groups = _Slopes.of(model), model.layout.groups
+    columns, found, pilot, separated = debias(model.problem, model.dataset, n_jobs)
+    values, errors = (slopes.spread_out(part, columns) for part in (found.values, found.errors))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pvalues = wald_pvalues((values / errors) ** 2, 1, found.df)
+    joint = found.joint_pvalues(np.tile(groups.of_column[columns], len(values)), len(groups))
+    terms = {"columns": groups.columns.sizes, "p_value": joint, "p_adjusted": _holm(joint)}
+    notes = [
+        "p_adjusted is Holm's, over all terms. The coefficients' p-values and intervals are not adjusted."
+    ]
+    if pilot is None:
+        how = "the unpenalized fit of all terms, as there are enough rows"
+    else:
+        how = f"one step from a refit of {len(pilot):,} columns, by the nodewise lasso"
+        notes.append("The method assumes that few of the coefficients are large.")
+    if separated:
+        message = (
+            "The predictors separate the outcomes, so some estimates and intervals are arbitrarily large."
+        )
+        warn(f"{message} Merge rare levels, or use stability().", SeparationWarning)
+        notes.append(f"Warning: {message}")
+    facts = [*model_facts(model), ("Coefficients", values.size), ("Estimates", how)]
+    facts += [("Distribution", "normal" if np.isinf(found.df) else f"t, {found.df:g} df")]
+    limits = partial(_wald_limits, values, errors, found.df)
+    table = pd.DataFrame(terms, term_index(model))
+    return Inference("debiased", table, slopes, values, errors, pvalues, limits, facts, notes)
+
+
+def _split_limits(slopes: _Slopes, splits: Any, alpha: float) -> tuple[Array, Array]:
+    lower, upper = splits.limits(alpha)
+    return slopes.spread_out(lower, splits.columns, -np.inf), slopes.spread_out(upper, splits.columns, np.inf)
+
+
+def _split(model: Any, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Inference:
+    slopes, groups = _Slopes.of(model), model.layout.groups
+    splits = split_repeatedly(model.problem, n_splits, max_columns, seed, n_jobs)
+    if not splits.converged:
+        warn("Some of the fits on halves of the data did not converge.", ConvergenceWarning)
+    values, errors = (
+        slopes.spread_out(pd.DataFrame(part.reshape(n_splits, -1)).median().to_numpy(), splits.columns)
+        for part in (splits.values, splits.errors)
+    )
+    pvalues = np.broadcast_to(splits.pvalues[groups.of_column], values.shape)
+    terms = {"columns": groups.columns.sizes, "frequency": splits.frequencies, "p_adjusted": splits.pvalues}
+    how = f"{splits.penalty}, by AIC, at most {splits.max_columns:,} columns"
+    facts = [*model_facts(model), ("Splits", n_splits), ("Selection", how)]
+    notes = [
+        "P-values are by term. They and the intervals are adjusted for all terms, and assume that a half of the "
+        "rows selects every term that matters. frequency: the share of splits that selected the term; one that "
+        "is rarely selected has no finite interval."
+    ]
+    limits, table = partial(_split_limits, slopes, splits), pd.DataFrame(terms, term_index(model))
+    return Inference("split", table, slopes, values, errors, pvalues, limits, facts, notes)
