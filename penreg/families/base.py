@@ -141,7 +141,7 @@ class Family(ABC):
 
     @abstractmethod
     def curvature(self, outcome: Outcome, eta: Array) -> Curvature:
-        """Return the Hessian, or its expectation, at one predictor of shape (outputs, n)."""
+        """Return the Hessian, made positive semidefinite, at one predictor of shape (outputs, n)."""
 
     @abstractmethod
     def mean(self, eta: Array) -> Array:

@@ -27,7 +27,7 @@ class GLM(Family):
 
     @abstractmethod
     def unit_curvature(self, y: Array, eta: Array) -> Array:
-        """Return the second derivative of the unit loss, or its expectation if that could be negative."""
+        """Return the second derivative of the unit loss, raised to above zero where it is not."""
 
     @abstractmethod
     def link(self, mean: Array) -> Array:

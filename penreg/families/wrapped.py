@@ -18,7 +18,7 @@ from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
 
 @dataclass(frozen=True)
 class Statsmodels(GLM):
-    """The deviance of a statsmodels family, minimized by Fisher scoring.
+    """The deviance of a statsmodels family, with its link.
 
     Parameters
     ----------
@@ -65,7 +65,14 @@ class Statsmodels(GLM):
         return losses, (mean - y) * self._sensitivity(eta) / self.variance(mean)
 
     def unit_curvature(self, y: Array, eta: Array) -> Array:
-        return self._sensitivity(eta) ** 2 / self.variance(self.mean(eta))
+        # Fisher's information alone can be under half the true curvature, and then the steps never settle.
+        mean, link = self.mean(eta), self.family.link
+        sensitivity, variance = self._sensitivity(eta), self.variance(mean)
+        bend = np.reshape(link.inverse_deriv2(eta.ravel()), eta.shape)
+        growth = np.reshape(self.family.variance.deriv(mean.ravel()), eta.shape)
+        expected = sensitivity**2 / variance
+        observed = expected + (mean - y) * (bend - expected * growth) / variance
+        return np.fmax(observed, 0.01 * expected)
 
     def _sensitivity(self, eta: Array) -> Array:
         return np.reshape(self.family.link.inverse_deriv(eta.ravel()), eta.shape)

@@ -476,7 +476,7 @@ def descend(
                     for j in range(first, last):
                         current[j] = base[j] + damping * _read(gram, rows, indices, state, j)
                     gap = _violation(blocks, b, theta, current, lam)
-                    if gap <= 0.3 * tolerance and not trapped:
+                    if gap <= 0.3 * tolerance and (gap == 0 or not trapped):
                         continue
                     if shapes.by_norm and curvature[first] > 0:
                         _propose_norm(blocks, b, theta, current, lam, damping * curvature[first], new)

@@ -6,12 +6,13 @@ import importlib
 from functools import cached_property
 
 from penreg.arrays import Array
-from penreg.penalties import Penalty
+from penreg.penalties import Adaptive, Penalty
 from penreg.penalties.base import BlockPenalty, Layout
 from penreg.problem.course import Course
 from penreg.solvers.binding import well_conditioned
 from penreg.solvers.path import PATH_TOL, Solver
 from penreg.solvers.regularizer import bind
+from penreg.solvers.rotation import rotated_solver, rotation_pays
 from penreg.solvers.sample import Sample
 
 # Each of these registers how to bind its penalties.
@@ -33,6 +34,10 @@ class Problem:
     def solver(self) -> Solver:
         sample = self.sample
         if isinstance(self.penalty, BlockPenalty):
+            if rotation_pays(sample, self.layout, self.penalty.form()) and not isinstance(
+                self.penalty, Adaptive
+            ):
+                return rotated_solver(sample, self.layout, self.penalty.form())
             sample = well_conditioned(sample, self.layout, self.penalty.form())
         return Solver(sample, bind(self.penalty, self.layout, sample))
 

@@ -24,9 +24,12 @@ from penreg.kernels.descent import (
 )
 from penreg.solvers.basis import Basis
 from penreg.solvers.hessians import GramHessian, Hessian
-from penreg.solvers.linalg import whitener
+from penreg.solvers.linalg import solve_aliased, whitener
 from penreg.solvers.piecewise import Piecewise, Smooth
 from penreg.solvers.regularizer import Probe, Quadratic
+from penreg.solvers.traces import ridge_trace
+
+_MAX_IDENTIFIED = 3000
 
 
 def free_blocks(starts: Array) -> Blocks:
@@ -51,7 +54,7 @@ class Blockwise(Piecewise):
 
     def __init__(self, blocks: Blocks, basis: Basis, orthonormal: bool = False) -> None:
         self.blocks, self.basis, self.orthonormal, self.starts = blocks, basis, orthonormal, blocks.starts
-        shapes = blocks.shapes
+        self._checked, shapes = blocks, blocks.shapes
         self.convex = shapes.outer == shapes.inner == LINEAR
         self.plain = self.convex and not shapes.by_norm and len(blocks.table) == len(blocks.coordinates)
 
@@ -80,10 +83,15 @@ class Blockwise(Piecewise):
 
     def restrict(self, blocks: Array, latents: Array) -> Blockwise:
         old = self.blocks
-        coordinates = old.coordinates[latents]
-        coordinates[:, CURVATURE] = np.inf  # within a working set, descent itself tries the jumps from zero
-        restricted = Blocks(starts_of(self._sizes[blocks]), old.table[blocks], coordinates, old.shapes)
-        return Blockwise(restricted, self.basis, self.orthonormal)
+        restricted = Blocks(
+            starts_of(self._sizes[blocks]), old.table[blocks], old.coordinates[latents], old.shapes
+        )
+        penalty = Blockwise(restricted, self.basis, self.orthonormal)
+        if POWER in (old.shapes.outer, old.shapes.inner):
+            # Zero is always a local minimum. Within a working set descent tries the jumps, and may refuse them.
+            penalty._checked = restricted._replace(coordinates=restricted.coordinates.copy())
+            penalty._checked.coordinates[:, CURVATURE] = np.inf
+        return penalty
 
     def origin(self) -> Array:
         return np.minimum(
@@ -98,7 +106,7 @@ class Blockwise(Piecewise):
 
     def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
         measure = descent.plain_violations if self.plain else descent.violations
-        return measure(self.blocks, kernel_ready(thetas), kernel_ready(gradients), kernel_ready(lams))
+        return measure(self._checked, kernel_ready(thetas), kernel_ready(gradients), kernel_ready(lams))
 
     def entry_levels(self, theta: Array, gradient: Array) -> Array:
         levels = descent.entry_levels(self.blocks, kernel_ready(gradient))
@@ -159,14 +167,11 @@ class Blockwise(Piecewise):
         bounded = np.isfinite(self.blocks.coordinates[:, [LOWER, UPPER]]).any()
         if lam > 0 and self.orthonormal and not bounded:
             return self._yuan_lin(theta, lam, probe)
-        hessian = probe.hessian_at(theta)
-        if lam > 0 and not self.selects and not bounded and isinstance(hessian, GramHessian):
-            return (
-                self._ridge_df(lam, hessian)
-                if probe.sample.family.quadratic
-                else self.stein_df(theta, lam, hessian)
-            )
-        return self.stein_df(theta, lam, hessian)
+        if lam > 0 and not self.selects and not bounded and probe.sample.family.quadratic:
+            hessian = probe.hessian_at(theta)
+            if isinstance(hessian, GramHessian):
+                return ridge_trace(hessian, self._by_latent(self.blocks.table[:, RIDGE]), lam)
+        return super().df(theta, lam, probe)
 
     def _count(self, theta: Array, probe: Probe) -> float:
         """Count the lasso's free coefficients; one class's is redundant where nothing is penalized."""
@@ -194,44 +199,25 @@ class Blockwise(Piecewise):
         total = sample.intercept_df + by_block[active[len(sample.intercepts) :]].sum()
         return min(float(total), sample.n * sample.n_outputs * share)
 
-    def _ridge_df(self, lam: float, hessian: GramHessian) -> float:
-        """Return the trace formula from one eigendecomposition, which serves every lam."""
-        if "spectrum" not in hessian.memo:
-            ridge = self._by_latent(self.blocks.table[:, RIDGE])
-            free, shrunk = np.flatnonzero(ridge == 0), np.flatnonzero(ridge)
-            factor, _ = whitener(hessian.block(free))
-            explained = hessian.matrix[np.ix_(shrunk, free)] @ factor.T
-            rest = (hessian.block(shrunk) - explained @ explained.T) / np.sqrt(
-                np.outer(ridge[shrunk], ridge[shrunk])
-            )
-            hessian.memo["spectrum"] = np.count_nonzero(factor.diagonal()), np.linalg.eigvalsh(rest).clip(0)
-        rank, eigenvalues = hessian.memo["spectrum"]
-        return float(rank + (eigenvalues / (eigenvalues + lam)).sum())
-
     def identify(self, theta: Array, lam: float, probe: Probe) -> Array:
         """Move the weight of each aliased column to those before it, wherever that costs no more."""
-        moving = np.flatnonzero((theta != 0) | ~self._by_latent(self._penalized))
-        if len(moving) < 2 or (lam > 0 and self.blocks.table[:, RIDGE].any()):
+        if not 1 < len(theta) <= _MAX_IDENTIFIED or (lam > 0 and self.blocks.table[:, RIDGE].any()):
             return theta
-        hessian = probe.hessian_at(self.origin())  # at the fit, separation would pass for aliasing
-        if not isinstance(hessian, GramHessian):
+        gram = probe.design_gram()
+        if solve_aliased(gram, theta)[1] == len(theta):
             return theta
-        moving = moving[np.argsort(self._by_latent(self._penalized)[moving], kind="stable")]
-        gram = hessian.block(moving)
         factor, _ = whitener(gram)
-        limits, lams = self.blocks.coordinates, np.full(2, lam)
-        for aliased in np.flatnonzero(factor.diagonal() == 0)[:100]:
-            shares = factor.T @ (factor @ gram[aliased])
-            merged = theta.copy()
-            merged[moving] += theta[moving[aliased]] * np.where(
-                np.abs(shares) > 1e-9 * np.abs(shares).max(), shares, 0
-            )
-            merged[moving[aliased]] = 0.0
+        aliased = np.flatnonzero((factor.diagonal() == 0) & (theta != 0))
+        shares = gram[aliased] @ factor.T @ factor
+        shares[np.abs(shares) < 1e-9 * np.abs(shares).max(axis=1, keepdims=True)] = 0.0
+        shares[np.arange(len(aliased)), aliased] = -1.0
+        moves, lams = theta[aliased, None] * shares, np.full(2, lam)
+        # A whole term may repeat another, so its latents move together.
+        owners = self._by_latent(np.arange(len(self._sizes)))[aliased]
+        lower, upper = self.blocks.coordinates[:, [LOWER, UPPER]].T
+        for block in np.unique(owners):
+            merged = theta + moves[owners == block].sum(axis=0)
             before, after = self.values(np.array([theta, merged]), lams)
-            if (
-                after <= before * (1 + 1e-11)
-                and (merged >= limits[:, LOWER]).all()
-                and (merged <= limits[:, UPPER]).all()
-            ):
+            if after <= before * (1 + 1e-11) and ((lower <= merged) & (merged <= upper)).all():
                 theta = merged
         return theta

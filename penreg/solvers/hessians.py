@@ -101,6 +101,14 @@ class RowHessian:
             result[:, own] = (moved @ self.columns.T - moved.sum(axis=1)[:, None] * self.centre)[:, own]
         return result
 
+    def root(self, latents: Array) -> Array:
+        """Return R, with a row for each latent, such that ``R @ R.T`` is their Hessian."""
+        columns, output = self.columns[latents], self.output[latents]
+        centred = (columns.toarray() if scipy.sparse.issparse(columns) else columns) - self.centre[
+            latents, None
+        ]
+        return np.hstack([centred * (output == k)[:, None] * np.sqrt(w) for k, w in enumerate(self.weights)])
+
     def for_kernel(self) -> tuple[Any, Any, Any, Array]:
         outputs, n = self.weights.shape
         if scipy.sparse.issparse(self.columns):

@@ -73,7 +73,7 @@ def settle(working: WorkingSet, points: Points, todo: Array, chained: bool) -> P
     damping, stalls = 1.0, 0
     for step in range(_MAX_STEPS):
         lams, before, starts = points.lams[todo], points.violations[todo], points.thetas[todo]
-        goals = 0.6 * points.tolerances[todo]
+        goals = 0.6 * points.tolerances[todo] / 4 ** min(step if exact_model else stalls, 3)
         if not exact_model:
             # The model is itself off by a part of the step, so early solves need not be tight.
             goals = np.maximum(goals, 0.02 * (before.min() if chained else before))

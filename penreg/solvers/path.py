@@ -259,10 +259,17 @@ class Solver:
         before[:, : rough.thetas.shape[1]] = rough.thetas
         separated = self.null.fits.separated or self._drifts(fits.blocks, before, fits.thetas)
 
-        fits = self.trimmed(fits)
+        fits = self.trimmed(fits, self._twins(self.trimmed(fits).blocks))
         probe = self.probe(fits)
         theta = probe.penalty.identify(fits.thetas[0], lam, probe)
-        return replace(fits, thetas=theta[None], converged=fits.kkt <= EXACT_TOL, separated=separated)
+        fits = replace(fits, thetas=theta[None], converged=fits.kkt <= EXACT_TOL, separated=separated)
+        return self.trimmed(fits)
+
+    def _twins(self, blocks: Array) -> Array:
+        """Return blocks that may repeat some of these, as they pull on the null model just as hard."""
+        pulls = np.abs(self.null.gradient[self.regularizer.starts[:-1]]) / self.unit
+        twins = np.flatnonzero(np.isin(pulls.round(10), pulls[blocks].round(10)) & (pulls > 1e-9))
+        return twins if len(twins) <= 2 * len(blocks) + 100 else blocks
 
     def _drifts(self, blocks: Array, before: Array, after: Array) -> bool:
         """Tell whether a tighter tolerance moved the linear predictor, as only a flat likelihood allows."""
@@ -273,13 +280,15 @@ class Solver:
             return False
         return self.sample.reach(self._coefs(blocks, after - before)) > 1
 
-    def trimmed(self, fits: Fits) -> Fits:
-        """Drop the blocks that are zero throughout, and put the others in order, the permanent ones first."""
+    def trimmed(self, fits: Fits, spare: Array | None = None) -> Fits:
+        """Drop the zero blocks other than `spare`, and put the rest in order, the permanent ones first."""
         starts, permanent = self.regularizer.starts, self.regularizer.permanent
         theta = np.zeros((len(fits.lams), starts[-1]))
         theta[:, self.latents(fits.blocks)] = fits.thetas
         used = np.searchsorted(starts, np.flatnonzero(theta.any(axis=0)), side="right") - 1
-        blocks = np.concatenate([permanent, np.setdiff1d(used, permanent)])
+        blocks = np.concatenate(
+            [permanent, np.setdiff1d(used if spare is None else np.append(used, spare), permanent)]
+        )
         return replace(fits, blocks=blocks, thetas=theta[:, self.latents(blocks)])
 
     def probe(self, fits: Fits) -> WorkingSet:

@@ -6,12 +6,12 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from penreg.arrays import Array
-from penreg.solvers.hessians import GramHessian, Hessian
-from penreg.solvers.linalg import ALIASED, solve_aliased, solve_definite, whitener
+from penreg.solvers.hessians import GramHessian
+from penreg.solvers.linalg import solve_aliased, solve_definite
 from penreg.solvers.regularizer import Probe, Quadratic, Regularizer
+from penreg.solvers.traces import stein_trace
 
 _MAX_ROUNDS = 200
 _MAX_NEWTON_STEPS = 30
@@ -92,23 +92,13 @@ class Piecewise(Regularizer):
                 break
         return helped
 
-    def stein_df(self, theta: Array, lam: float, hessian: Hessian) -> float:
-        """Return ``trace(H (H + P)^-1)`` on the free latents, P being the penalty's Hessian."""
-        smooth = self.smooth(theta, lam)
-        if not isinstance(hessian, GramHessian):
-            return _estimate_trace(hessian, smooth)
-        gram = hessian.block(smooth.free)
-        if smooth.hessian is None:
-            return solve_aliased(gram, np.zeros(len(gram)))[1]
-        factor, _ = whitener(gram + smooth.hessian.toarray(), ALIASED * gram.diagonal())
-        return float(np.count_nonzero(factor.diagonal()) - np.vdot(smooth.hessian @ factor.T, factor.T))
-
     def df(self, theta: Array, lam: float, probe: Probe) -> float:
-        return self.stein_df(theta, lam, probe.hessian_at(theta))
+        smooth = self.smooth(theta, lam)
+        return stein_trace(probe.hessian_at(theta), smooth.free, smooth.hessian)
 
 
 def _direction(hessian: GramHessian, damping: float, slope: Array, smooth: Smooth, lam: float) -> Array:
-    """Return Newton's direction, without the penalty's curvature if that makes the model nonconvex."""
+    """Return Newton's direction, with the penalty's curvature raised if it makes the model nonconvex."""
     gram = damping * hessian.block(smooth.free)
     if not len(gram):
         return slope
@@ -116,30 +106,9 @@ def _direction(hessian: GramHessian, damping: float, slope: Array, smooth: Smoot
         return -solve_aliased(gram, slope)[0]
     # On a singular face, a little ridge turns the step along the flat direction, to the first kink.
     gram.flat[:: len(gram) + 1] *= 1 + 2e3 * np.finfo(float).eps + 10 * np.finfo(hessian.matrix.dtype).eps
-    solved = None if smooth.hessian is None else solve_definite(gram + smooth.hessian.toarray(), slope)
-    return -(solved or solve_definite(gram, slope) or solve_aliased(gram, slope))[0]
-
-
-def _estimate_trace(hessian: Hessian, smooth: Smooth, probes: int = 24) -> float:
-    """Return Hutchinson's estimate of the df, by conjugate gradients from fixed random signs."""
-    if smooth.hessian is None:
-        return float(len(smooth.free))
-
-    def curve(vectors: Array) -> Array:
-        spread = np.zeros((probes, hessian.size))
-        spread[:, smooth.free] = vectors
-        return hessian.dot(spread)[:, smooth.free]
-
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(smooth.free)))
-    residual = curve(signs)
-    solution, direction, norms = np.zeros_like(signs), residual.copy(), (residual**2).sum(axis=1)
-    goal = 1e-10 * norms
-    for _ in range(300):
-        image = curve(direction) + direction @ scipy.sparse.csr_array(smooth.hessian)
-        length = (norms / (direction * image).sum(axis=1))[:, None]
-        solution, residual, before = solution + length * direction, residual - length * image, norms
-        norms = (residual**2).sum(axis=1)
-        if (norms <= goal).any():
-            break
-        direction = residual + (norms / before)[:, None] * direction
-    return float(np.vdot(signs, solution)) / probes
+    bend = 0.0 if smooth.hessian is None else smooth.hessian.toarray()
+    solved = solve_definite(gram + bend, slope)
+    if solved is None and smooth.hessian is not None:
+        gram += bend + np.diag((np.abs(bend).sum(axis=1) - np.abs(bend.diagonal()) - bend.diagonal()).clip(0))
+        solved = solve_definite(gram, slope)
+    return -(solved or solve_aliased(gram, slope))[0]

@@ -84,6 +84,14 @@ class WorkingSet:
     def curvature_at(self, theta: Array) -> float:
         return self.loss.linearize(self.basis.expand(theta[None])[0])
 
+    def design_gram(self) -> Array:
+        """Return the Gram of the latents' columns. No curvature may have been asked for yet."""
+        return self._sandwich(self.loss.hessian())
+
+    def _sandwich(self, matrix: Array) -> Array:
+        matrix = self.basis.contract(self.basis.contract(matrix).T)
+        return matrix if matrix.flags.c_contiguous else matrix.T
+
     def current_hessian(self, theta: Array) -> Hessian:
         """Return the last Hessian, wherever it was computed, unless members have joined since."""
         stale = self.hessian is None or self.hessian.size < len(self.latents)
@@ -107,8 +115,7 @@ class WorkingSet:
             old.extend(rows, self.regularizer.starts[-1])
             return old
         else:
-            matrix = self.basis.contract(self.basis.contract(self.loss.hessian()).T)
-            matrix = matrix if matrix.flags.c_contiguous else matrix.T
+            matrix = self._sandwich(self.loss.hessian())
             self.hessian = GramHessian(matrix.astype(np.float32 if self.single else float, copy=False))
         return self.hessian
 
