@@ -34,8 +34,14 @@ class Statsmodels(GLM):
         return type(self.family).__name__
 
     @property
+    def _steep(self) -> bool:
+        """Whether this is a Tweedie power above 2, where statsmodels' likelihood is NaN."""
+        return bool(getattr(self.family, "var_power", 0) > 2)
+
+    @property
     def title(self) -> str:
-        return f"{self._kind} ({type(self.family.link).__name__} link)"
+        quasi = ", extended quasi-likelihood" if self._steep or getattr(self.family, "eql", False) else ""
+        return f"{self._kind} ({type(self.family.link).__name__} link{quasi})"
 
     @property
     def free_scale(self) -> bool:
@@ -84,6 +90,8 @@ class Statsmodels(GLM):
         return self.family.link(mean)
 
     def saturated_loglike(self, outcome: Outcome, scale: float) -> float:
+        if self._steep:
+            return float(-np.log(2 * np.pi * scale * self.variance(outcome.y[0]) / outcome.weights).sum() / 2)
         return (Binomial() if self._kind == "Binomial" else super()).saturated_loglike(outcome, scale)
 
     def classes(self, outcome: Outcome) -> Array | None:
