@@ -34,7 +34,7 @@ _PARAMETERS = """
     penalty : str or Penalty
         As in `penreg.Model`. A search can set its parameters, as in ``penalty__l1_ratio``.
     formula : str, optional
-        The right side of a formula, such as ``"~ C(region) + ns(age, 4)"``. An array's columns are x1, x2, ...
+        The right side of a formula, as in ``"~ region + ns(age, 4)"``. An array's columns are x1, x2, ...
     lam : float or array_like, optional
         The strength, or a grid to choose it from. By default the grid is made from the data.
     select : str or Rule
@@ -77,7 +77,7 @@ class _Splits:
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Penalized(BaseEstimator):
-    """What both estimators share. As a dataclass, it has the plain ``__init__`` that scikit-learn requires."""
+    """What both estimators share. A dataclass has the plain ``__init__`` that scikit-learn requires."""
 
     penalty: Any = "auto"
     _: dataclasses.KW_ONLY
@@ -153,7 +153,7 @@ class _Penalized(BaseEstimator):
     def _with_response(self, X: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
         if not isinstance(self.formula, str) or self.formula.strip().find("~") > 0:
             raise ArgumentError(
-                f'formula takes a right side only, as in "~ a + b", since y goes to fit; got {self.formula!r}.'
+                f'formula takes a right side only, as in "~ a + b"; y goes to fit. Got {self.formula!r}.'
             )
         right, stem = self.formula.strip().removeprefix("~"), "target"
         while stem in right or any(str(name).startswith(stem) for name in X.columns):
@@ -197,7 +197,7 @@ def _read_weights(sample_weight: Any, X: Any, y: Array) -> Array:
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedRegressor(RegressorMixin, _Penalized):
     __doc__ = "Penalized regression of one response, or several Gaussian ones.\n" + _PARAMETERS.format(
-        own='family : str or family\n        "gaussian", "poisson", "gamma", or any other with one mean for a row.'
+        own="family : str or family\n        As in `penreg.Model`, but not multinomial or Cox."
     )
 
     family: Any = "gaussian"
@@ -219,9 +219,8 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         if not family.quadratic:
             y = column_or_1d(y, warn=True)
         slopes, intercepts = self._fit(X, y, _read_weights(sample_weight, X, y), family)
-        self.coef_, self.intercept_ = (
-            (slopes[0], float(intercepts[0])) if y.ndim == 1 else (slopes, intercepts)
-        )
+        fitted: tuple[Array, Any] = (slopes[0], float(intercepts[0])) if y.ndim == 1 else (slopes, intercepts)
+        self.coef_, self.intercept_ = fitted
         return self
 
     def predict(self, X: Any) -> Array:
@@ -232,7 +231,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedClassifier(ClassifierMixin, _Penalized):
     __doc__ = "Penalized logistic regression, multinomial for more than two classes.\n" + _PARAMETERS.format(
-        own='class_weight : dict or "balanced", optional\n        Multiplies the weights of each class\'s rows.'
+        own='class_weight : dict or "balanced", optional\n        Multiplies the weights, class by class.'
     )
 
     class_weight: Any = None

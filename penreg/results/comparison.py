@@ -90,7 +90,7 @@ def _coefficients(named: Mapping[str, Estimate], limit: float, max_rows: int | N
 
 def _notes(named: Mapping[str, Estimate]) -> list[str]:
     notes = ["0: the fit left the coefficient out. Blank: its model has no such column."]
-    aspects = {
+    aspects: dict[str, list[object]] = {
         "responses": [fit.predictor.spec.response_name for fit in named.values()],
         "rows or weights": [(fit.nobs, fit.status.weighted) for fit in named.values()],
     }

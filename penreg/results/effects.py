@@ -14,6 +14,7 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError, check_choice, suggest
 from penreg.formula import Input, ModelFrame
 from penreg.formula.recipe import Recipe
+from penreg.formula.values import listing, match
 
 if TYPE_CHECKING:
     from penreg.results.estimate import Estimate
@@ -89,12 +90,12 @@ def find_effect(fit: Estimate, term: str, which: str, at: Mapping[str, Any] | No
     check_choice("which", which, ("linear", "mean"))
     spec = recipe_of(fit, "Use plot(), or fit it to a DataFrame.")
     held = typical_inputs(spec)
-    if str(term) in held:
-        label, names = str(term), [str(term)]
-    else:
+    label = str(term)
+    names = [label] if label in held else list(dict.fromkeys(name.strip() for name in label.split(":")))
+    if not set(names) <= held.keys():
         position = spec.find_term(term)
         label, names = spec.terms.labels[position], spec.term_inputs(position)
-    given = _read_at(at, held)
+    given = _read_at(at, {name: spec.inputs[name] for name in held})
     held |= {name: values[0] for name, values in given.items() if len(values) == 1}
     names = sorted(names, key=lambda name: _axis_rank(spec.inputs[name], given.get(name)))
     names += [name for name, values in given.items() if len(values) > 1 and name not in names]
@@ -110,7 +111,7 @@ def find_effect(fit: Estimate, term: str, which: str, at: Mapping[str, Any] | No
     return Effect(label, grid, values, spec.inputs[names[0]].levels is None, others)
 
 
-def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Input]) -> dict[str, list[Any]]:
     if not isinstance(at, Mapping | None):
         raise ArgumentError("at must map columns to values, as in at={'age': [30, 60]}.")
     given = {}
@@ -122,6 +123,9 @@ def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Any]) -> dict[str
         given[str(name)] = list(values) if pd.api.types.is_list_like(values) else [values]
         if not given[str(name)]:
             raise ArgumentError(f"at gives no value for {name!r}.")
+        levels = known[str(name)].levels
+        if levels and (match(given[str(name)], levels) < 0).any():
+            raise ArgumentError(f"at gives {values!r} for {name!r}, whose levels are {listing(levels)}.")
     return given
 
 

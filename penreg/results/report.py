@@ -122,7 +122,7 @@ class Summary:
             kind = "longtable" if len(rows) > _PAGE_ROWS else "tabular"
             if headed:
                 rows.insert(1, r"\midrule" + r"\endhead" * (kind == "longtable"))
-            columns = "l" + "r" * (len(grid[0]) - 1) if headed else r"lp{0.62\linewidth}"
+            columns = "l" + "r" * (len(grid[0]) - 1) if headed else r"lp{0.58\linewidth}"
             parts += [r"\begin{center}", rf"\textbf{{{_latex(caption)}}}\par\smallskip"]
             parts += [rf"\begin{{{kind}}}{{{columns}}}", r"\toprule", *rows, r"\bottomrule"]
             parts += [rf"\end{{{kind}}}", r"\end{center}"]
@@ -177,7 +177,7 @@ def _grid_lines(grid: list[list[str]], width: int) -> list[str]:
 
 
 def _fact_lines(facts: list[list[str]], phrases: int, width: int) -> list[str]:
-    """Give a line each to the leading phrases and as far as the last long fact; set the rest in two columns."""
+    """Give a line each to the leading phrases, and as far as the last long fact; pair up the rest."""
     half = width // 2 - 2
     count = max([phrases, *(i + 1 for i, fact in enumerate(facts) if len("".join(fact)) >= half)])
     long, short = facts[:count], [label + value.rjust(half - len(label)) for label, value in facts[count:]]

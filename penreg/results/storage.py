@@ -99,8 +99,8 @@ def read_family(stored: Mapping[str, Any]) -> Family:
     return Statsmodels(kind(link=link, check_link=False, **stored["family"]["parameters"]))
 
 
-def _parameters(item: Any, known: Mapping[str, type], role: str) -> dict[str, Any]:
-    if known.get(getattr(item, "name", "")) is not type(item):
+def _parameters(item: Any, known: Mapping[str, Any], role: str) -> dict[str, Any]:
+    if type(item) not in list(known.values()):
         raise _foreign(f"{role} {type(item).__name__}")
     return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
 

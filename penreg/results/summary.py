@@ -22,7 +22,7 @@ _MAX_REFERENCES = 8
 
 
 def summarize(fit: Estimate, max_rows: int | None) -> Summary:
-    """Return the facts, terms and coefficients. If those are many, show the selected, largest effect first."""
+    """Return the facts, terms and coefficients. If those are many, show the largest selected."""
     limit = np.inf if max_rows is None else check_count("max_rows", max_rows)
     spec, outputs = fit.predictor.spec, fit.predictor.outputs
     # With one coefficient for each term, a table of terms would only repeat that of the coefficients.
@@ -103,7 +103,7 @@ def _has_unit(spec: Spec) -> Array:
     if not isinstance(spec, Recipe):
         return np.ones(len(spec.names), bool)
     plain = [coding.matrix is None if coding.levels else len(coding.suffixes) == 1 for coding in spec.codings]
-    return np.array([*plain, True])[spec.members].all(axis=1)[spec.terms.of_column]
+    return np.take(np.array([*plain, True])[spec.members].all(axis=1), spec.terms.of_column)
 
 
 def _notes(fit: Estimate) -> list[str]:

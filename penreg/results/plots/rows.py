@@ -36,9 +36,9 @@ def plot_residuals(fit: Results, ax: Axes | None, kind: str) -> Axes:
     style = {"s": float(np.clip(500 / np.sqrt(y.size), 3, 20)), "alpha": 0.5, "linewidths": 0}
     for k, kept in enumerate(rows):
         keys.append(ax.scatter(x[k, kept], y[k, kept], color=colour(k), rasterized=len(kept) > 2000, **style))
-    if outputs is not None:
-        legend(ax, keys[:_MAX_NAMED], list(outputs[:_MAX_NAMED]), outputs.name or "", loc="upper right")
-    elif y.size >= 30 and (kind != "deviance" or fit.family.quadratic):
+    if outputs is not None and len(outputs) <= _MAX_NAMED:
+        legend(ax, keys, list(outputs), outputs.name or "", loc="upper right")
+    elif outputs is None and y.size >= 30 and (kind != "deviance" or fit.family.quadratic):
         # Deviance residuals of discrete outcomes do not average zero, so their means would suggest a flaw.
         bins = np.array_split(np.argsort(x[0]), min(int(np.sqrt(y.size) / 2), 20))
         means = np.array([(x[0, own].mean(), y[0, own].mean()) for own in bins])

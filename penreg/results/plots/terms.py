@@ -49,8 +49,8 @@ def plot_coefficients(fit: Estimate, ax: Axes | None, standardize: bool, max_row
         ax.hlines(rows + shift, 0, own, colors=tint, linewidth=1)
         keys.append(ax.scatter(gaps, rows + shift, c=tint, s=20, zorder=3))
     ax.set_ylim(len(shown) - 0.4, -0.6)
-    if outputs is not None:
-        _side_legend(ax, keys[:MAX_SERIES], list(outputs[:MAX_SERIES]), outputs.name or "")
+    if outputs is not None and len(outputs) <= MAX_SERIES:  # beyond these the colours repeat
+        _side_legend(ax, keys, list(outputs), outputs.name or "")
     if len(shown) < len(used):
         ax.set_title(f"The largest {len(shown):,} of {len(used):,} nonzero coefficients", fontsize="medium")
     return ax
@@ -71,7 +71,7 @@ def plot_effect(fit: Estimate, term: str, ax: Axes | None, which: str, at: Mappi
     if np.isnan(shown).all():
         remark(ax, "The model is undefined at these values. Choose others with at=.")
     elif len(shown) < len(series):
-        remark(ax, f"the first {len(shown)} of {len(series):,} series; choose others with at=", corner=True)
+        remark(ax, f"the first {len(shown)} of {len(series):,} series; effect() gives all", corner=True)
     ax.set(xlabel=literal(name), ylabel=_scale_name(fit, which))
     ax.set_title(literal(effect.label, 60) + _held(effect), fontsize="medium")
     return ax
@@ -111,7 +111,7 @@ def _value(value: object) -> str:
 
 def _held(effect: Effect) -> str:
     if len(effect.held) > _MAX_HELD:
-        return "\nother inputs at their medians or reference levels, or as given"
+        return "\nother inputs at typical or given values"
     pairs = ", ".join(f"{name} = {_value(value)}" for name, value in effect.held.items())
     return f"\nat {literal(pairs, 70)}" if pairs else ""
 
