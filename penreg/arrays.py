@@ -11,9 +11,9 @@ Array = NDArray[Any]
 
 
 def kernel_ready(values: Any, dtype: type = np.float64) -> Array:
-    """Return a C-ordered, writable array: each other layout or flag would be another compilation."""
+    """Return a C-ordered, aligned, writable array: each other layout or flag would be another compilation."""
     array: Array = np.ascontiguousarray(values, dtype=dtype)
-    return array if array.flags.writeable else array.copy()
+    return array if array.flags.behaved else array.copy()
 
 
 def starts_of(sizes: Array) -> Array:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.problem.scores import Scorecard
 from penreg.solvers.basis import Basis
 from penreg.solvers.coefs import Coefs

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from functools import cached_property
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.penalties import Adaptive, Penalty
 from penreg.penalties.base import BlockPenalty, Layout
 from penreg.problem.course import Course

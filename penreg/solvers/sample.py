@@ -9,12 +9,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.design import Design
 from penreg.errors import DataError
 from penreg.families import Family, Outcome
