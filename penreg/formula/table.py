@@ -77,7 +77,7 @@ class Table:
             name for name in wanted if name in self.positions and plain[self.positions[name]]
         ]
         columns = self.frame.take([self.positions[name] for name in self._block_names], axis=1)
-        self._block = np.ascontiguousarray(columns.to_numpy(dtype=np.float64).T)
+        self._block = np.require(columns.to_numpy(dtype=np.float64).T, requirements=["C", "A"])
         with np.errstate(all="ignore"):
             finite = np.isfinite(self._block @ np.ones(self.n_rows))
         for name, row, is_finite in zip(self._block_names, self._block, finite.tolist(), strict=True):

@@ -5,13 +5,11 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import Any
 
-import pandas as pd
-
 from penreg.families import Family
 from penreg.formula import is_dask
 from penreg.partitioned.frame import PartitionedFrame, code_new
-from penreg.partitioned.passes import Place, unavailable
-from penreg.partitioned.rows import Census, Rows, read_chunk
+from penreg.partitioned.passes import join_found, unavailable
+from penreg.partitioned.rows import Census, Chunk, Rows, scan
 from penreg.partitioned.sample import PartitionedSample
 from penreg.problem.dataset import Dataset, check_outcome, read_outcome
 
@@ -26,9 +24,9 @@ class PartitionedDataset(Dataset):
     ) -> None:
         self.frame, self.family = frame, family  # type: ignore[assignment]
         self.labels = (labels or ()) if frame.example is None else read_outcome(frame.example, family).labels
-        self.rows = Rows(frame.partitions, partial(read_chunk, frame.code, family, self.labels))
-        found = frame.partitions.reduce(partial(_count, self.rows.read, family), _join_counts)
-        self._n_unweighted, self.census = found or (0, None)
+        self.rows = Rows(partial(scan, frame, family, self.labels))
+        found: Any = self.rows.source(partial(_count, family), _join_counts) or (0, None)
+        self._n_unweighted, self.census = found
         name = str(frame.spec.response_name)
         check_outcome(self.census and self.census.digest, family, name, training=labels is None)
 
@@ -47,10 +45,9 @@ class PartitionedDataset(Dataset):
         return PartitionedDataset(frame, self.family, self.labels)
 
 
-def _count(read: Any, family: Family, rows: pd.DataFrame, place: Place) -> tuple[int, Census | None]:
-    chunk = read(rows, place)
+def _count(family: Family, chunk: Chunk) -> tuple[int, Census | None]:
     return chunk.n_unweighted, Census.of(family, chunk) if chunk.design.shape[0] else None
 
 
 def _join_counts(first: tuple[int, Any], second: tuple[int, Any]) -> tuple[int, Census | None]:
-    return first[0] + second[0], first[1].join(second[1]) if first[1] and second[1] else first[1] or second[1]
+    return first[0] + second[0], join_found(Census.join, first[1], second[1])

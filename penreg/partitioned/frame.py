@@ -54,7 +54,7 @@ def check_extra(role: str, given: Any) -> None:
 
 def code_new(spec: Spec, new: Any, *, offset: Any = None, **options: Any) -> Any:
     """Return ``spec.apply`` of new data, as a `PartitionedFrame` if the data is Dask's."""
-    code = partial(spec.apply, offset=offset, **options)
+    code: Any = partial(spec.apply, offset=offset, **options)
     if not is_dask(new):
         return code(new)
     check_extra("offset", offset)

@@ -6,8 +6,9 @@ import functools
 import hashlib
 import numbers
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,9 @@ from penreg.errors import ArgumentError, SizeError
 from penreg.families import Family
 from penreg.formula.values import plain_level
 from penreg.partitioned.dataset import PartitionedDataset
+from penreg.partitioned.lockstep import in_lockstep
 from penreg.partitioned.passes import add, by_key, refuse
-from penreg.partitioned.rows import Census, Chunk, Rows
+from penreg.partitioned.rows import Census, Chunk, Rows, Source
 from penreg.partitioned.sample import PartitionedSample
 from penreg.problem.problem import Problem
 from penreg.selection.folds import assign_folds, splits_of
@@ -29,11 +31,12 @@ from penreg.solvers.coefs import Coefs
 from penreg.solvers.sample import cross_sums
 
 MAX_FOLDS = 100
-# One pass returns the cross products of as many folds as fit in this many numbers.
+# One pass serves as many folds as have cross products or Hessians of this many numbers in all.
 _MAX_CELLS = 1 << 22
 
 
-class _Folds(NamedTuple):
+@dataclass(frozen=True)
+class _Folds:
     """One division of the rows: by a column if `count` is None, else by the label of a group or at random."""
 
     family: Family
@@ -130,26 +133,41 @@ def _score_folds(
         )
     splits_of(list(censuses))  # which refuses a single fold
     paths, converged = {}, {}
-    for fold, sample in _training_samples(dataset.sample, folds, censuses):
-        course = Problem(sample, problem.layout, problem.penalty).path(lams, tol=tol)
-        paths[fold], converged[fold] = course.coefs, bool(course.fits.converged.all())
+    for samples in _training_samples(dataset.sample, folds, censuses):
+        tasks = [
+            partial(_fit, Problem(sample, problem.layout, problem.penalty), lams, tol)
+            for sample in samples.values()
+        ]
+        for fold, found in zip(samples, in_lockstep(dataset.rows.source, tasks), strict=True):
+            paths[fold], converged[fold] = found
     totals = folds.reduce(dataset.rows, lambda fold, chunk: _total(metric, family, paths[fold], chunk))
     weights = {fold: float(census.digest.weights[0]) for fold, census in censuses.items()}
     return [(totals[fold] / weights[fold], weights[fold], converged[fold]) for fold in sorted(censuses)]
 
 
+def _fit(problem: Problem, lams: Array, tol: float, source: Source) -> tuple[Coefs, bool]:
+    sample: Any = problem.sample
+    sample.rows = Rows(source, sample.rows.steps)
+    course = problem.path(lams, tol=tol)
+    return course.coefs, bool(course.fits.converged.all())
+
+
 def _training_samples(
     sample: PartitionedSample, folds: _Folds, censuses: dict[Any, Census]
-) -> Iterator[tuple[Any, PartitionedSample]]:
-    """Yield the sample without each fold. Its cross products are the whole's less the fold's, if that is small."""
-    labels, step = list(censuses), max(_MAX_CELLS // (sample.p + 1) ** 2, 1)
+) -> Iterator[dict[Any, PartitionedSample]]:
+    """Yield the sample without each fold, in batches. A small fold's cross products are subtracted."""
+    labels, step = list(censuses), max(_MAX_CELLS // sample.size**2, 1)
+
+    def others(fold: Any) -> Census:
+        return functools.reduce(Census.join, (censuses[other] for other in labels if other != fold))
+
     for start in range(0, len(labels), step):
         batch = labels[start : start + step]
         small = {fold for fold in batch if 2 * censuses[fold].n <= sample.n}
         sums = folds.reduce(sample.rows, partial(_sums, small))
-        for fold in batch:
-            rest = functools.reduce(Census.join, (censuses[other] for other in labels if other != fold))
-            yield fold, sample.part(partial(folds.without, fold), rest, sums.get(fold))
+        yield {
+            fold: sample.part(partial(folds.without, fold), others(fold), sums.get(fold)) for fold in batch
+        }
 
 
 def _sums(wanted: set[Any], fold: Any, chunk: Chunk) -> Any:

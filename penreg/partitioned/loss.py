@@ -36,7 +36,7 @@ class PartitionedLoss(Loss):
         if len(self.coordinates) > MAX_HESSIAN_SIZE:
             raise SizeError(
                 f"This fit needs {len(self.coordinates):,} coefficients in play at once, and the limit for a "
-                f"Dask DataFrame is {MAX_HESSIAN_SIZE:,}. Use a larger lam_min_ratio, or fewer columns or classes."
+                f"Dask DataFrame is {MAX_HESSIAN_SIZE:,}. Use a larger lam, or fewer columns or classes."
             )
         curvature, self._hessian = self.sample.reduce(_linearize, self.coordinates, coefs)
         return float(curvature)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, NoReturn
 
 import pandas as pd
@@ -14,6 +13,7 @@ from penreg.errors import ArgumentError, DataError
 #: A partition is coded this many rows at a time, which bounds what a task adds to the partition's own size.
 CHUNK_ROWS = 1 << 16
 _FAN_IN = 8
+_IN_MEMORY = "Fit to data.compute(), or to a part such as data.sample(frac=0.01).compute()."
 
 #: Where a chunk lies: its partition, and its first row within that.
 Place = tuple[int, int]
@@ -41,10 +41,6 @@ class Partitions:
         """The table without its rows."""
         return self.data._meta
 
-    @cached_property
-    def _parts(self) -> list[Any]:
-        return list(self.data.to_delayed())
-
     def reduce(self, function: Callable[[pd.DataFrame, Place], Any], join: Join) -> Any:
         """Make one pass, and return a function's results on all chunks, joined in order.
 
@@ -52,9 +48,10 @@ class Partitions:
         """
         import dask
 
-        job = dask.delayed(_Job(function, join), traverse=False)
-        start, merge = dask.delayed(_Job.start), dask.delayed(_Job.merge)
-        results = [start(job, part, number) for number, part in enumerate(self._parts)]
+        job, merge = dask.delayed(_Job(function, join), traverse=False), dask.delayed(_Job.merge)
+        # Dask fuses this with the reading of a partition, which therefore never leaves its worker.
+        mapped = self.data.map_partitions(_start, job, meta=(None, object), enforce_metadata=False)
+        results = mapped.to_delayed()
         while len(results) > 1:
             results = [merge(job, *results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         return results[0].compute()
@@ -72,8 +69,17 @@ def add(first: Any, second: Any) -> Any:
     return first + second
 
 
+def join_found(join: Join, first: Any, second: Any) -> Any:
+    """Join two results, of which either may be None."""
+    return second if first is None else first if second is None else join(first, second)
+
+
 def by_key(join: Join, first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Any]:
     return first | {key: join(first[key], value) if key in first else value for key, value in second.items()}
+
+
+def _start(part: pd.DataFrame, job: _Job, partition_info: Any = None) -> Any:
+    return job.start(part, partition_info["number"])
 
 
 class _Job:
@@ -90,15 +96,11 @@ class _Job:
         return self._joined(results)
 
     def _joined(self, results: Iterable[Any]) -> Any:
-        found = (result for result in results if result is not None)
-        return functools.reduce(self.join, found, next(found, None))
+        return functools.reduce(functools.partial(join_found, self.join), results, None)
 
 
-def refuse(what: str, way_out: str = "") -> NoReturn:
-    raise ArgumentError(
-        f"{what} needs all rows in memory, so it cannot work on a Dask DataFrame. {way_out}{' ' * bool(way_out)}"
-        "To fit in memory, pass data.compute(), or a part such as data.sample(frac=0.01).compute()."
-    )
+def refuse(what: str, way_out: str = _IN_MEMORY) -> NoReturn:
+    raise ArgumentError(f"{what} needs all rows in memory, so it cannot work on a Dask DataFrame. {way_out}")
 
 
 def unavailable() -> Any:

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design import Design
 from penreg.families import Family, Outcome
 from penreg.formula import ModelFrame
-from penreg.partitioned.passes import Join, Partitions, Place, add
+from penreg.partitioned.frame import PartitionedFrame
+from penreg.partitioned.passes import Join, Place, add
 from penreg.problem.dataset import read_outcome
 
 
@@ -33,34 +33,43 @@ class Chunk(NamedTuple):
         return Chunk(self.design.take(rows), self.outcome.take(rows), extras, self.place)
 
 
+#: Makes one pass, and returns the joined results of a function on every chunk.
+Source = Callable[[Callable[[Chunk], Any], Join], Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A stream of chunks, each put through some `steps`."""
 
-    partitions: Partitions
-    read: Callable[[pd.DataFrame, Place], Chunk]
+    source: Source
     steps: tuple[Callable[[Chunk], Chunk], ...] = ()
 
     def then(self, step: Callable[[Chunk], Chunk]) -> Rows:
-        return Rows(self.partitions, self.read, (*self.steps, step))
+        return Rows(self.source, (*self.steps, step))
 
     def reduce(self, function: Callable[[Chunk], Any], join: Join = add) -> Any:
         """Make one pass, and return the joined results of a function on the chunks that have rows."""
-        return self.partitions.reduce(partial(_measure, self.read, self.steps, function), join)
+        return self.source(partial(_measure, self.steps, function), join)
 
 
-def _measure(read: Any, steps: Any, function: Any, rows: pd.DataFrame, place: Place) -> Any:
-    chunk = read(rows, place)
+def _measure(steps: Any, function: Callable[[Chunk], Any], chunk: Chunk) -> Any:
     for step in steps:
         chunk = step(chunk) if chunk.design.shape[0] else chunk
     with np.errstate(all="ignore"):  # a step too far gives an infinite loss, and is refused
         return function(chunk) if chunk.design.shape[0] else None
 
 
-def read_chunk(
-    code: Callable[[pd.DataFrame], ModelFrame], family: Family, labels: Any, rows: pd.DataFrame, place: Place
-) -> Chunk:
-    frame = code(rows)
+def scan(
+    frame: PartitionedFrame, family: Family, labels: Any, function: Callable[[Chunk], Any], join: Join
+) -> Any:
+    """The `Source` of a frame's chunks, once its first three arguments are bound."""
+    code = frame.code
+    return frame.partitions.reduce(
+        lambda rows, place: function(_chunk(code(rows), family, labels, place)), join
+    )
+
+
+def _chunk(frame: ModelFrame, family: Family, labels: Any, place: Place) -> Chunk:
     chunk = Chunk(frame.design, read_outcome(frame, family, labels), frame.extras, place)
     if chunk.outcome.weights.all():
         return chunk
@@ -95,7 +104,7 @@ class Census(NamedTuple):
         return cls(n, _condensed(family, outcome), separable, chunk.design.recentred()[1], n, family)
 
     def join(self, other: Census) -> Census:
-        both = {
+        both: dict[str, Any] = {
             name: np.concatenate([getattr(self.digest, name), getattr(other.digest, name)], axis=-1)
             for name in ("y", "weights", "offset")
             if getattr(self.digest, name) is not None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.design import Dense, Design, Sparse, Stacked
 from penreg.families import Family, Outcome
 from penreg.partitioned.passes import CHUNK_ROWS, Join, add, unavailable
@@ -59,8 +60,9 @@ class PartitionedSample(Sample):
 
     def changed(self, design: Design, shift: Array, restore: Callable[[Coefs], Coefs]) -> Self:
         """`design` holds only stand-in rows, so chunks derive their columns from the mixing."""
+        other = super().changed(design, shift, restore)
         assert isinstance(restore, Unmix)
-        other, mixing = super().changed(design, shift, restore), restore.mixing
+        mixing = restore.mixing
         replaced = np.flatnonzero(abs(mixing - scipy.sparse.eye_array(self.p)).sum(axis=1))
         sources = np.unique(mixing[replaced].indices)
         step = _Replacement(replaced, sources, self.mean[sources], mixing[replaced][:, sources])
@@ -149,7 +151,8 @@ class _Whole(NamedTuple):
         return sample
 
 
-class _Replacement(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Replacement:
     """Puts ``(X[:, sources] - origin) @ mixing.T`` in place of some columns."""
 
     columns: Array
@@ -176,6 +179,6 @@ def _levelled(level: Array, chunk: Chunk) -> Chunk:
     )
 
 
-def _triangle(sample: Sample, columns: Array) -> Array:
+def _triangle(sample: Sample, columns: Array) -> Any:
     centred = sample.design.select(columns).toarray() - sample.centre[columns + 1]
     return np.linalg.qr(np.column_stack([np.ones(sample.n), centred]) * np.sqrt(sample.weights)[:, None], "r")

@@ -105,7 +105,7 @@ class ObservedInParts(Observed):
 def _histograms(intervals: Array, values: Array) -> tuple[Array, Array, Array]:
     """Return the count, least and greatest value in each bin of each interval, whose top is a bin too."""
     values = np.append(np.sort(values), np.inf)
-    edges = np.linspace(*intervals.T, max(_BINS // len(intervals), 64), axis=1)
+    edges = np.linspace(intervals[:, 0], intervals[:, 1], max(_BINS // len(intervals), 64), axis=1)
     starts = np.searchsorted(values, np.minimum(edges, intervals[:, 1:]))
     stops = np.hstack([starts[:, 1:], np.searchsorted(values, intervals[:, 1:], side="right")])
     filled = stops > starts

@@ -38,18 +38,18 @@ class Range(NamedTuple):
 class Survey(NamedTuple):
     """`examples` are complete rows that hold every level of every factor, and the classes of the response."""
 
-    n_rows: int = 0
-    n_complete: int = 0
-    gaps: Counter[str] = Counter()
-    undefined: Counter[str] = Counter()
-    ranges: dict[str, Range] = {}  # noqa: RUF012
+    n_rows: int
+    n_complete: int
+    gaps: Counter[str]
+    undefined: Counter[str]
+    ranges: dict[str, Range]
     examples: pd.DataFrame | None = None
 
 
 def survey(partitions: Partitions, reader: Reader, classes: int) -> Survey:
     """Survey a table; the examples show up to `classes` of a numeric response's values, and its extremes."""
     surveyor = _Surveyor(reader, classes)
-    return partitions.reduce(surveyor.start, surveyor.join) or Survey()
+    return partitions.reduce(surveyor.start, surveyor.join) or Survey(0, 0, Counter(), Counter(), {})
 
 
 class _Surveyor(NamedTuple):
@@ -59,7 +59,7 @@ class _Surveyor(NamedTuple):
     def start(self, chunk: pd.DataFrame, _: Place) -> Survey:
         reading = self.reader.read(chunk)
         count = len(chunk) if reading.rows is None else len(reading.rows)
-        found = Survey(len(chunk), count, reading.gaps, reading.undefined)
+        found = Survey(len(chunk), count, reading.gaps, reading.undefined, {})
         if not count:
             return found
         ranges = {

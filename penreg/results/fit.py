@@ -146,8 +146,8 @@ class Results(Estimate):
         def compute(frame: ModelFrame) -> pd.Series | pd.DataFrame:
             outcome = read_outcome(frame, predictor.family, predictor.labels)
             with np.errstate(all="ignore"):
-                values = predictor.family.residuals(outcome, predictor.values(frame, "linear")[0], kind) / unit
-            return predictor.labelled(pd.DataFrame(values.T, index=frame.index))
+                values = predictor.family.residuals(outcome, predictor.values(frame, "linear")[0], kind)
+            return predictor.labelled(pd.DataFrame(values.T / unit, index=frame.index))
 
         return self.model.dataset.frame.map(compute)
 

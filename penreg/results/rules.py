@@ -10,6 +10,7 @@ import pandas as pd
 
 from penreg.errors import ArgumentError, ConvergenceWarning, warn
 from penreg.families import Cox
+from penreg.partitioned import PartitionedDataset
 from penreg.selection import BY_NAME, CV, Rule, as_rule
 from penreg.selection.criteria import reference_scale
 from penreg.selection.perturbation import chosen_by, every_fit, generalized_df
@@ -19,7 +20,8 @@ from penreg.selection.rule import Candidates
 def compare_rules(path: Any, rules: Any) -> pd.DataFrame:
     """Return a row for each rule, about the exact fit that it chooses."""
     if rules is None:
-        rules = [name for name in BY_NAME if name != "adaptive" or not isinstance(path.model.family, Cox)]
+        fixed = isinstance(path.model.family, Cox) or isinstance(path.model.dataset, PartitionedDataset)
+        rules = [name for name in BY_NAME if name != "adaptive" or not fixed]  # it perturbs the response
     if isinstance(rules, str | Rule):
         rules = [rules]
     if not pd.api.types.is_list_like(rules) or not len(rules := _named(rules)):

@@ -84,7 +84,7 @@ class Selection:
         """
         if self._held_out is None:
             raise ArgumentError(
-                "Held-out predictions come from cross-validation, on a fit that has its data."
+                "Held-out predictions come from cross-validation, on a fit that has its data in memory."
             )
         return self._held_out(self.chosen if lam is None else lam, which)
 

@@ -1,6 +1,7 @@
 """A Dask DataFrame gives the fit that the same rows give in memory."""
 
 import pickle
+import threading
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,18 @@ import penreg
 from penreg.partitioned import passes
 from penreg.selection import CV, Validation
 
-STATISTICS = "lam nobs n_dropped df_model llf aic bic deviance null_deviance scale".split()
+STATISTICS = [
+    "lam",
+    "nobs",
+    "n_dropped",
+    "df_model",
+    "llf",
+    "aic",
+    "bic",
+    "deviance",
+    "null_deviance",
+    "scale",
+]
 
 
 def assert_same(ours, theirs):
@@ -25,8 +37,20 @@ def assert_same(ours, theirs):
 
 @pytest.mark.parametrize(
     "penalty",
-    "auto lasso ridge elastic_net scad group_lasso sparse_group_lasso group_bridge adaptive_lasso shim "
-    "fused_lasso fused_levels".split(),
+    [
+        "auto",
+        "lasso",
+        "ridge",
+        "elastic_net",
+        "scad",
+        "group_lasso",
+        "sparse_group_lasso",
+        "group_bridge",
+        "adaptive_lasso",
+        "shim",
+        "fused_lasso",
+        "fused_levels",
+    ],
 )
 def test_gaussian_default_selection(table, split, penalty):
     options = {"penalty": penalty, "weights": "w", "offset": "o"}
@@ -75,7 +99,8 @@ def test_glm_default_selection_and_table(table, split):
 @pytest.mark.parametrize("select", ["aic", "cp", "gcv", CV("fold"), CV("g", rule="1se", metric="mae")])
 def test_rules(table, split, select):
     ours, theirs = (
-        penreg.fit("y ~ x*z + C(k)", data, weights="w", offset="o", select=select) for data in (split(table), table)
+        penreg.fit("y ~ x*z + C(k)", data, weights="w", offset="o", select=select)
+        for data in (split(table), table)
     )
     assert_same(ours, theirs)
     np.testing.assert_allclose(ours.selection.scores, theirs.selection.scores, rtol=1e-6)
@@ -85,6 +110,27 @@ def test_glm_cross_validation(table, split):
     options = {"family": "poisson", "offset": "o", "lam": [0.2, 0.1], "select": CV("fold")}
     ours, theirs = (penreg.fit("count ~ x + z", data, **options) for data in (split(table), table))
     np.testing.assert_allclose(ours.selection.table(), theirs.selection.table(), rtol=1e-6)
+
+
+def test_folds_share_their_passes_and_a_failed_pass_ends_them(table, split, monkeypatch):
+    path = penreg.Model("count ~ x + z", split(table, (0,)), family="poisson").path([0.2, 0.1])
+    reduce, counts, threads = passes.Partitions.reduce, [], threading.active_count()
+
+    def counted(self, function, join):
+        counts[-1] += 1
+        if len(counts) == 3 and counts[-1] == 5:
+            raise KeyboardInterrupt
+        return reduce(self, function, join)
+
+    monkeypatch.setattr(passes.Partitions, "reduce", counted)
+    for folds in (2, 8):
+        counts.append(0)
+        path.choose(CV(folds))
+    assert counts[1] < 1.5 * counts[0]
+    counts.append(0)
+    with pytest.raises(KeyboardInterrupt):
+        path.choose(CV(8))
+    assert threading.active_count() <= threads
 
 
 def test_drawn_folds_repeat_and_estimate_the_error(table, split):

@@ -137,7 +137,10 @@ def test_undefined_rows_are_counted_over_all_partitions(table, split):
         (lambda data: penreg.fit("y ~ x", data, select=CV(KFold())), "splitter.*Dask"),
         (lambda data: penreg.fit("y ~ x", data, select=CV("z")), "100 folds"),
         (lambda data: penreg.fit("y ~ x", data, select=CV(5, groups="k")), "too few groups"),
-        (lambda data: penreg.fit("yes ~ x", data, family="binomial", lam=[1], select=CV(metric="auc")), "AUC"),
+        (
+            lambda data: penreg.fit("yes ~ x", data, family="binomial", lam=[1], select=CV(metric="auc")),
+            "AUC",
+        ),
         (lambda data: penreg.fit("y ~ x", data, select="adaptive"), "Dask"),
         (lambda data: penreg.fit("y ~ x + KNOTS", data), "not a column"),
         (lambda data: penreg.fit("y ~ x.rank()", data), "depends on other rows"),
@@ -166,5 +169,6 @@ def test_a_factor_with_too_many_levels_is_refused(split):
 
 
 def test_dask_is_not_imported_for_data_in_memory():
-    code = "import sys, penreg; penreg.Model('y ~ x', {'y': [1, 2], 'x': [3, 5]}); sys.exit('dask' in sys.modules)"
+    model = "penreg.Model('y ~ x', {'y': [1, 2], 'x': [3, 5]})"
+    code = f"import sys, penreg; {model}; sys.exit('dask' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
