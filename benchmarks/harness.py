@@ -14,6 +14,8 @@ import numpy as np
 REPEATS = 3
 # A peer that takes longer than this many seconds is timed once.
 PATIENCE = 8.0
+# One that takes less than this is timed more often, as the clock's noise matters.
+BRIEF, BRIEF_REPEATS = 0.01, 30
 
 WORKLOADS = {}
 
@@ -24,12 +26,14 @@ class Case:
 
     `ours` is the public call that is timed, and `answer` turns its result into a dict of arrays. Each peer
     returns its seconds and a dict with the same keys. `error` scores such a dict: smaller is more accurate.
+    Where a peer costs little more than one X'X, `floor` computes that product, and is timed too.
     """
 
     ours: Callable
     answer: Callable
     error: Callable
     peers: dict = field(default_factory=dict)
+    floor: Callable | None = None
 
 
 def workload(name):
@@ -45,11 +49,11 @@ def workload(name):
 def best_time(call):
     """Return the best of REPEATS timings, and the call's result."""
     best = np.inf
-    for _ in range(REPEATS):
+    for attempt in range(BRIEF_REPEATS):
         start = time.perf_counter()
         result = call()
         best = min(best, time.perf_counter() - start)
-        if best > PATIENCE:
+        if best > PATIENCE or (attempt + 1 >= REPEATS and best > BRIEF):
             break
     return best, result
 
@@ -76,11 +80,11 @@ def run_r(environment, *, setup, call, outputs, inputs):
         lines.append(f"""
             suppressMessages({{ {setup} }})
             best <- Inf
-            for (i in 1:{REPEATS}) {{
+            for (attempt in 1:{BRIEF_REPEATS}) {{
                 start <- Sys.time()
                 fit <- {{ {call} }}
                 best <- min(best, as.numeric(Sys.time() - start, units = "secs"))
-                if (best > {PATIENCE}) break
+                if (best > {PATIENCE} || (attempt >= {REPEATS} && best > {BRIEF})) break
             }}
             shapes <- list()""")
         for key, expression in outputs.items():

@@ -98,7 +98,7 @@ class Conditions:
                 inside = np.where(
                     own < gamma * root, root * own - own**2 / (2 * gamma), gamma * root**2 / 2
                 ).sum()
-                outer = (root - inside / (own.size * gamma * root / 2)).clip(0)
+                outer = (root - inside / (max(own[self.live[columns]].size, 1) * gamma * root / 2)).clip(0)
                 slope[columns] = outer * (root - own / gamma).clip(0)
             elif isinstance(penalty, grouped):
                 slope[columns] = shape_slope(getattr(penalty, "outer", penalty), own.sum(), strength)

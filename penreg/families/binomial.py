@@ -57,17 +57,15 @@ class Binomial(GLM):
             )
 
     def unit_loss(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        tail = np.abs(eta)
-        np.exp(np.negative(tail, out=tail), out=tail)
-        tail += 1
-        slopes = np.reciprocal(tail)
-        slopes -= 0.5
-        np.copysign(slopes, eta, out=slopes)
-        slopes += 0.5 - y
-        losses = np.log(tail, out=tail)
-        losses += np.maximum(eta, 0)
-        eta *= y
-        losses -= eta
+        # In terms of the less likely class, so that a tiny probability keeps its digits.
+        size = np.abs(eta)
+        tail = np.exp(-size)
+        total = tail + 1
+        losses = np.log(total) if eta.dtype == np.float32 else np.log1p(tail)
+        tail /= total
+        slopes = np.subtract(~np.signbit(eta), y, out=total)
+        losses += np.multiply(slopes, eta, out=size)
+        slopes -= np.copysign(tail, eta, out=tail)
         return losses, slopes
 
     def unit_constant(self, y: Array) -> Array:

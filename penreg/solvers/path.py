@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Array, runs
+from penreg.caching import cached_property
 from penreg.errors import DataError
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.newton import Points, settle
@@ -103,9 +103,10 @@ class Solver:
     @cached_property
     def pull(self) -> float:
         """The null model's largest gradient, which is the lasso's lam_max; zero if it is only rounding."""
-        pulls = np.abs(self.null.gradient)
-        largest = float(pulls.max(initial=0.0))
-        return largest if largest > 1e-12 * self.sample.gradient_scale * min(self._spread, 1.0) else 0.0
+        largest = float(np.abs(self.null.gradient).max(initial=0.0))
+        return (
+            largest if largest > 1e-12 * self.sample.gradient_scale * min(self._spread or 1.0, 1.0) else 0.0
+        )
 
     @cached_property
     def _spread(self) -> float:

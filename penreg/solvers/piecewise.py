@@ -67,6 +67,7 @@ class Piecewise(Regularizer):
                 done, rounds = done + 1, 0
         return thetas
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is refused
     def _newton(self, hessian: Any, damping: float, theta: Array, gradient: Array, lam: float) -> bool:
         """Step, in place, to the minimum on the current face or a smaller one; return whether that helped."""
         helped, lengths = False, np.array([1.0, 0.5, 0.2, 0.05, 0.01])

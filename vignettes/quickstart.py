@@ -1,0 +1,15 @@
+# %% [markdown]
+# # Quickstart
+#
+# Who voted for Dole in 1996? The American National Election Study asked 944 voters to place themselves and
+# both candidates on a scale from left to right. The formula has interactions, so penreg keeps each one out
+# unless its parents are in, and it keeps the levels of education together.
+
+# %%
+import statsmodels.api as sm
+
+import penreg
+
+voters = sm.datasets.anes96.load_pandas().data
+res = penreg.fit("vote ~ C(educ) + age + income + selfLR*ClinLR + selfLR*DoleLR", voters, family="binomial")
+print(res.summary())
