@@ -1,7 +1,7 @@
 """Fits Parquet files that are three times the size of all workers' memory, and counts passes and bytes.
 
     python benchmarks/out_of_core.py passes   each kind of fit's passes, bytes and distance from pandas'
-    python benchmarks/out_of_core.py large    2.5 GB of Parquet on two workers of 400 MB
+    python benchmarks/out_of_core.py large    2.8 GB of Parquet on two workers of 450 MB
 
 The files go in a temporary folder, which is removed.
 """
@@ -24,7 +24,7 @@ import penreg
 from penreg.partitioned.passes import Partitions
 from penreg.selection import CV
 
-WORKERS, WORKER_BYTES = 2, 400_000_000
+WORKERS, WORKER_BYTES = 2, 450_000_000
 NUMERIC = [f"x{j}" for j in range(1, 21)]
 RIGHT = " + ".join([*NUMERIC, "region", "x1:x2"])
 TRUTH = {"x1": 0.5, "x2": -0.3, "x3": 0.1, "region[T.south]": 0.4, "x1:x2": 0.2}
@@ -119,9 +119,9 @@ def large(client):
                 f"{time.perf_counter() - start:.0f} s; selected {res.selected}; largest error {error:.4f}",
                 flush=True,
             )
-    assert set(client.nthreads()) == workers, "a worker ran out of memory and was restarted"
-    peak = max(client.run(peak_memory).values())
-    print(f"Peak memory: {peak / 1e6:.0f} MB in a worker, {peak_memory() / 1e6:.0f} MB in the client")
+            assert set(client.nthreads()) == workers, "a worker ran out of memory and was restarted"
+            peak = max(client.run(peak_memory).values())
+            print(f"Peak memory: worker {peak / 1e6:.0f} MB, client {peak_memory() / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
@@ -134,6 +134,7 @@ if __name__ == "__main__":
         n_workers=WORKERS,
         threads_per_worker=1,
         memory_limit=WORKER_BYTES,
+        env={"ARROW_DEFAULT_MEMORY_POOL": "system"},  # Arrow's own pool keeps what it has freed
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},

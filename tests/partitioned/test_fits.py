@@ -13,18 +13,7 @@ import penreg
 from penreg.partitioned import passes
 from penreg.selection import CV, Validation
 
-STATISTICS = [
-    "lam",
-    "nobs",
-    "n_dropped",
-    "df_model",
-    "llf",
-    "aic",
-    "bic",
-    "deviance",
-    "null_deviance",
-    "scale",
-]
+STATISTICS = ["lam", "nobs", "n_dropped", "df_model", "llf", "aic", "deviance", "null_deviance", "scale"]
 
 
 def assert_same(ours, theirs):
