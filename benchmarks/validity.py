@@ -31,7 +31,7 @@ def response(random, eta, family):
 
 
 def sparse_case(run, n, p, family, sizes, **correlation):
-    """Return a fit, at any lam, to data with slopes of the given sizes in random places, and all the slopes."""
+    """Return a fit to data with slopes of the given sizes in random places, and all the slopes."""
     random = np.random.default_rng(run)
     x, slopes = predictors(random, n, p, **correlation), np.zeros(p)
     slopes[random.choice(p, len(sizes), replace=False)] = sizes
@@ -123,7 +123,7 @@ def df():
         lams = [1.0, 0.1] if penalty == "ridge" else [0.2, 0.05]
         paths = [
             penreg.Model(formula, data.assign(y=mean + e), penalty=penalty, groups=joined).path(
-                lams, tol=1e-8
+                lams, tol=1e-6
             )
             for e in noise
         ]
@@ -246,16 +246,16 @@ def shim():
 
 
 def adaptive():
-    """Squared error of the fitted means, summed over rows, by rule; MCP, n = 100, p = 20, 50 runs."""
+    """Squared error of the fitted means, summed over rows, by rule; MCP, n = 100, p = 20, 30 runs."""
     table = {}
     for count, size in ((2, 1.0), (8, 0.5), (20, 0.3)):
         losses = []
-        for run in range(50):
+        for run in range(30):
             random = np.random.default_rng(run)
             x = predictors(random, 100, 20, 0.0)
             mean = size * x[:, :count].sum(axis=1)
             path = penreg.Model.from_arrays(response(random, mean, "gaussian"), x, penalty="mcp").path(
-                n_lam=40
+                n_lam=25, lam_min_ratio=0.01
             )
             fits = {rule: path.select(rule) for rule in ("aic", "bic", "adaptive")}
             losses.append({rule: np.sum((fit.fittedvalues - mean) ** 2) for rule, fit in fits.items()})

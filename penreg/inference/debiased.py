@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from penreg.arrays import Array
 from penreg.errors import SizeError
@@ -13,6 +14,7 @@ from penreg.families import Cox
 from penreg.inference.halves import with_lasso
 from penreg.inference.likelihood import (
     Estimates,
+    cox_sandwich,
     effective_rows,
     exact_inverse,
     expand,
@@ -60,19 +62,26 @@ def debias(problem: Problem, dataset: Dataset, n_jobs: int | None) -> Debiased:
     fitted = columns if pilot is None else pilot
     fit, rank = unpenalized(sample, fitted)
     at = expand(sample, fit, rank, columns)
+    cox = isinstance(sample.family, Cox)
     if pilot is None:
-        inverse = exact_inverse(at.information)
+        found = Estimates.of(at, exact_inverse(at.information))
     else:
         # Cox's information weighs rows by their outcomes, which the nodewise regressions must not see.
-        gram = sample.covariance(columns) if isinstance(sample.family, Cox) else at.information
+        gram = sample.covariance(columns) if cox else at.information
         free = np.tile(np.isin(columns, pilot), outputs)
         inverse = nodewise_inverse(at.information, gram, free, sample.n, n_jobs)
+        found = Estimates.of(at, inverse)
+        if cox:
+            # With few events either estimate of the error is often too small, so each slope takes the larger.
+            robust = Estimates.of(at._replace(variability=cox_sandwich(sample, fit, columns)), inverse)
+            growth = np.fmax(robust.errors / found.errors, 1.0)
+            found = found._replace(covariance=found.covariance * growth * growth[:, None])
     separated = False
     if not sample.family.quadratic:
         # Only a likelihood without a maximum lets a looser tolerance move the fit this far.
         moved = sample.linear(fit) - sample.linear(unpenalized(sample, fitted, 1e-5)[0])
         separated = bool(np.ptp(moved, axis=-1).max() > 1)
-    return Debiased(columns, Estimates.of(at, inverse), pilot, separated)
+    return Debiased(columns, found, pilot, separated)
 
 
 def _pilot_columns(problem: Problem, dataset: Dataset) -> Array:
@@ -114,13 +123,13 @@ def nodewise_inverse(information: Array, gram: Array, free: Array, n: int, n_job
 
 def _residuals(gram: Array, levels: Array, nodes: Array) -> Array:
     """Return the combinations of columns that are the residuals of some, each regressed on all others."""
-    own = np.arange(len(nodes)), nodes
-    spreads, slopes = np.ones(len(nodes)), None
-    for tol in (1e-3, 1e-3, 1e-6):  # each pass rescales lam by the residual SD of the last
-        scaled = spreads[:, None] * levels
-        scaled[own] = np.inf
-        slopes = gram_lasso(gram, gram[nodes], scaled, slopes, tol=tol)
-        residuals = -slopes
-        residuals[own] = 1.0
-        spreads = np.sqrt(np.einsum("ij,ij->i", residuals @ gram, residuals).clip(1e-4))
+    own, targets = (np.arange(len(nodes)), nodes), gram[nodes]
+    scaled = np.tile(levels, (len(nodes), 1))
+    scaled[own] = np.inf
+    # A first fit gives each residual's SD, which scales its lam. Validity needs neither fit to be exact.
+    slopes = gram_lasso(gram, targets, scaled, tol=1e-2)
+    variances = 1 + np.einsum("ij,ij->i", scipy.sparse.csr_array(slopes) @ gram - 2 * targets, slopes)
+    scaled *= np.sqrt(variances.clip(1e-4))[:, None]
+    residuals = -gram_lasso(gram, targets, scaled, slopes, tol=2e-3)
+    residuals[own] = 1.0
     return residuals

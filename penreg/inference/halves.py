@@ -55,7 +55,7 @@ def with_lasso(problem: Problem) -> Problem:
 
 def used_columns(course: Course) -> tuple[Array, Array]:
     """Return the columns that a path reaches, and for each fit whether it uses each."""
-    return course.coefs.columns, course.coefs.slopes.any(axis=1)
+    return course.coefs.columns, np.count_nonzero(course.coefs.slopes, axis=1) > 0
 
 
 def short_path(problem: Problem, count: int, sizes: Callable[[Course], Array], limit: int) -> Course:

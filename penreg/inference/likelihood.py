@@ -55,6 +55,9 @@ class Estimates(NamedTuple):
         covariance = inverse @ at.variability @ inverse.T
         return cls((at.slopes + inverse @ at.score) * known, covariance * known, at.df)
 
+    def take(self, places: Array) -> Estimates:
+        return Estimates(self.values[places], self.covariance[np.ix_(places, places)], self.df)
+
     @property
     def errors(self) -> Array:
         return np.sqrt(self.covariance.diagonal().clip(0))
@@ -65,7 +68,7 @@ class Estimates(NamedTuple):
         members = Ragged.from_labels(owners[known], count)
         ranks = members.sizes
         statistics = np.bincount(owners[known], (self.values[known] / self.errors[known]) ** 2, count)
-        for owner in np.flatnonzero(ranks > 1):
+        for owner in np.flatnonzero(ranks > 1).tolist():
             places = known[members.at(owner)]
             factor, _ = whitener(self.covariance[np.ix_(places, places)])
             statistics[owner] = np.sum((factor @ self.values[places]) ** 2)
@@ -89,7 +92,7 @@ def free_outputs(sample: Sample) -> Array:
 
 
 def effective_rows(sample: Sample) -> float:
-    """Return the count that limits a model's size: the rows, the events, or those outside the largest class."""
+    """Return what limits a model's size: the rows, the events, or the rows outside the largest class."""
     classes = sample.family.classes(sample.outcome)
     if classes is None:
         return sample.n
@@ -118,6 +121,21 @@ def expand(sample: Sample, fit: Coefs, rank: int, columns: Array) -> Expansion:
     dispersion = residuals @ residuals.T / max(df, 1)
     variability = np.kron(dispersion, information[: len(columns), : len(columns)])
     return Expansion(slopes, score, information, variability, df)
+
+
+def cox_sandwich(sample: Sample, fit: Coefs, columns: Array) -> Array:
+    """Return Lin and Wei's covariance of the score, which allows for surprisingly long survivors."""
+    assert isinstance(sample.family, Cox)
+    sets, eta = sample.family.risk_sets(sample.outcome), sample.linear(fit)[0]
+    x = np.ascontiguousarray(sample.design.select(columns).toarray().T - sample.mean[columns, None])
+    hazards = np.exp(eta - eta.max())
+    totals = sets.denominators(hazards)
+    means = sets.denominators(hazards * x) / totals
+    at_failure = np.pad(sets.by_time(sets.mass * means) / sets.deaths, ((0, 0), (0, 1)))[:, sets.index.exit]
+    with np.errstate(divide="ignore"):
+        while_at_risk = sets.expected(hazards, totals / means)
+    residuals = sample.outcome.y * (x - at_failure) - (sets.expected(hazards, totals) * x - while_at_risk)
+    return (residuals * sample.outcome.weights) @ residuals.T
 
 
 def exact_inverse(information: Array) -> Array:

@@ -31,11 +31,13 @@ from penreg.inference.likelihood import (
 )
 from penreg.problem.problem import Problem
 from penreg.selection.parallel import run_tasks
+from penreg.solvers.coefs import Coefs
 
 # The smallest quantile of the splits' p-values that may decide, and the price of searching those above it.
 _MIN_QUANTILE = 0.05
 _SEARCH_COST = 1 - math.log(_MIN_QUANTILE)
 _MAX_COLUMNS = 1000
+_RIVAL_CORRELATION = 0.7
 
 
 class _Split(NamedTuple):
@@ -119,7 +121,7 @@ def split_repeatedly(
     if max_columns is None:
         rows_per_column = 3 if sample.family.quadratic else 4 * outputs
         room = min(int(effective_rows(sample) / 2 / rows_per_column), _MAX_COLUMNS)
-        max_columns = max(room, np.count_nonzero(problem.layout.column_factors == 0) + 1)
+        max_columns = max(room, int((problem.layout.column_factors == 0).sum()) + 1)
     else:
         check_count("max_columns", max_columns, 1, sample.n // 2 - 2)
     task = partial(_split_once, problem, max_columns, seed)
@@ -141,18 +143,43 @@ def split_repeatedly(
     )
 
 
+def _rivals(problem: Problem, chosen: Coefs, limit: int) -> Array:
+    """Return columns that a half left out, though they resemble ones that it chose; the weightiest first.
+
+    The lasso often takes a variable's close correlate in its place. Tested without the variable, that
+    stand-in would be falsely significant. Interactions are no rivals: they resemble their parents by coding.
+    """
+    sample, layout, columns = problem.sample, problem.layout, chosen.columns
+    if sample.products is not None:
+        products = sample.products[columns + 1, 1:] / sample.total
+    else:
+        products = sample.design.tdot(sample.design.select(columns).toarray().T * sample.weights)
+    spreads = np.where(sample.variance > 0, np.sqrt(sample.variance), np.inf)
+    likeness = (
+        np.abs(products - np.outer(sample.mean[columns], sample.mean)) / spreads / spreads[columns, None]
+    )
+    effects = np.linalg.norm(chosen.slopes[0], axis=0) * np.sqrt(sample.variance[columns])
+    stakes = (np.where(likeness > _RIVAL_CORRELATION, likeness**2, 0.0) * effects[:, None]).max(axis=0)
+    stakes *= np.isfinite(layout.column_factors) & (layout.terms.ancestors.sizes[layout.terms.of_column] == 0)
+    stakes[columns] = 0.0
+    return np.argsort(-stakes, kind="stable")[: min(np.count_nonzero(stakes), limit)]
+
+
 def _split_once(problem: Problem, max_columns: int, seed: int, draw: int) -> _Split:
     first, second = halves(problem.sample, seed, draw)
     course = short_path(problem.without(second), 40, lambda c: used_columns(c)[1].sum(axis=1), max_columns)
     card, converged = course.scorecard(), bool(course.fits.converged.all())
-    columns = course.coefs.take([card.best(card.information(2.0))]).columns
-    sample = problem.sample.without(first)
-    shape = len(free_outputs(sample)), len(columns)
+    chosen, sample = course.coefs.take([card.best(card.information(2.0))]), problem.sample.without(first)
+    columns, outputs = chosen.columns, len(free_outputs(sample))
     if not len(columns):
-        return _Split(columns, np.zeros(shape), np.zeros(shape), np.inf, columns, np.zeros(0), converged)
-    at = expand(sample, *unpenalized(sample, columns), columns)
-    found = Estimates.of(at, exact_inverse(at.information))
+        nothing = np.zeros((outputs, 0))
+        return _Split(columns, nothing, nothing, np.inf, columns, np.zeros(0), converged)
+    room = max(min((max_columns + 1) // 2, (sample.n - len(columns)) // 3), 0)
+    fitted = np.concatenate([columns, _rivals(problem, chosen, room)])
+    at = expand(sample, *unpenalized(sample, fitted), fitted)
+    tested = (np.arange(outputs)[:, None] * len(fitted) + np.arange(len(columns))).ravel()
+    found = Estimates.of(at, exact_inverse(at.information)).take(tested)
     groups, owners = np.unique(problem.layout.groups.of_column[columns], return_inverse=True)
-    pvalues = found.joint_pvalues(np.tile(owners, shape[0]), len(groups))
-    values, errors = found.values.reshape(shape), found.errors.reshape(shape)
+    pvalues = found.joint_pvalues(np.tile(owners, outputs), len(groups))
+    values, errors = found.values.reshape(outputs, -1), found.errors.reshape(outputs, -1)
     return _Split(columns, values, errors, found.df, groups, pvalues, converged)

@@ -67,8 +67,8 @@ class _Slopes:
 class Inference:
     """Estimates, intervals and p-values for the slopes of the full model, valid despite selection.
 
-    With several classes or responses, `params` and `bse` have a column for each; classes are compared with the
-    first. NaN marks a slope that cannot be estimated.
+    With several classes or responses, `params` and `bse` have a column for each; classes are compared with
+    the first. NaN marks a slope that cannot be estimated.
 
     Attributes
     ----------
@@ -100,13 +100,13 @@ class Inference:
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
-        """For "debiased", by coefficient and unadjusted. For "split", by term and adjusted for all terms."""
+        """By coefficient and unadjusted for "debiased"; by term and adjusted for "split"."""
         if self.method == "split":
             return self.terms["p_adjusted"].rename(None)
         return self._slopes.labelled(self._pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the lower and upper limits at level ``1 - alpha``, in columns 0 and 1 as statsmodels does."""
+        """Return the limits at level ``1 - alpha``, in columns 0 and 1 as statsmodels does."""
         lower, upper = self._limits(check_number("alpha", alpha, 0, 1, ends="()"))
         return pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._slopes.index)
 
@@ -132,6 +132,7 @@ class Inference:
         """Return `tidy`, labelled; if it has over `limit` rows, with the strongest evidence first."""
         table = self.tidy(alpha)
         table["spread"] = np.tile(self._slopes.spreads, len(self._values))
+        table["p_adjusted"] = np.tile(self.terms["p_adjusted"].iloc[self._slopes.owners], len(self._values))
         table.index = pd.Index(table["name"].to_numpy(), dtype=object)
         if "response" in table:
             table.index = [f"{output}: {name}" for output, name in self._slopes.index]
@@ -261,9 +262,9 @@ def _split(model: Any, n_splits: int, max_columns: int | None, seed: int, n_jobs
     how = f"{splits.penalty}, by AIC, at most {splits.max_columns:,} columns"
     facts = [*model_facts(model), ("Splits", n_splits), ("Selection", how)]
     notes = [
-        "P-values are by term. They and the intervals are adjusted for all terms, and assume that a half of the "
-        "rows selects every term that matters. frequency: the share of splits that selected the term; one that "
-        "is rarely selected has no finite interval."
+        "P-values are by term. They and the intervals are adjusted for all terms, and assume that a half of "
+        "the rows selects every term that matters. frequency: the share of splits that selected the term; "
+        "one that is rarely selected has no finite interval."
     ]
     limits, table = partial(_split_limits, slopes, splits), pd.DataFrame(terms, term_index(model))
     return Inference("split", table, slopes, values, errors, pvalues, limits, facts, notes)

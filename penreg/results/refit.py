@@ -61,8 +61,8 @@ def _exog(fit: Any, whole_terms: bool) -> pd.DataFrame:
     sample, (rows, names) = dataset.sample, _directions(fit, whole_terms)
     if len(names) + sample.intercept >= sample.n:
         raise DataError(
-            f"The selected terms have {len(names):,} columns, too many for an unpenalized fit of {sample.n:,} "
-            "rows. Use a larger lam, a penalty that selects, or whole_terms=False."
+            f"The selected terms have {len(names):,} columns, too many for an unpenalized fit of "
+            f"{sample.n:,} rows. Use a larger lam, a penalty that selects, or whole_terms=False."
         )
     columns = np.unique(rows.indices)
     _check_cells(sample.n * len(columns))

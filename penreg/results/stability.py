@@ -61,6 +61,10 @@ class Stability:
         ]
         if np.count_nonzero(self.frequencies[self._optional] >= self.threshold) >= self.q:
             notes.append("All q places are taken, so more terms may matter. Raise q, and with it the bound.")
+        elif self.frequencies[self._optional].sum() < self.q / 2:
+            notes.append(
+                "Most halves have fewer than q terms, as several enter at once or none does. Try a larger q."
+            )
         table = Table(caption, self.tidy().set_index("term"), max_rows)
         return Summary("Stability Selection", facts, [table], notes)
 

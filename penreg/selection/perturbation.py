@@ -23,8 +23,6 @@ from penreg.selection.rule import Candidates, Choice, Rule
 from penreg.solvers.sample import Sample
 
 MAX_DRAWS = 10_000
-# The SD of a Gaussian perturbation over that of the noise, and the share of other responses that are redrawn.
-_SIZE, _SHARE = 0.5, 0.25
 
 #: Returns the fits, by position, that some procedures choose from a path.
 Procedures = Callable[[Candidates], Array]
@@ -33,14 +31,14 @@ Procedures = Callable[[Candidates], Array]
 class _Noise:
     """Draws responses near the observed ones.
 
-    A Gaussian response gets normal noise. For any other, some rows are redrawn from the default fit. That
-    stays in the family's range and, unlike a step toward such a draw, keeps the level of noise that decides
-    what a criterion selects.
+    A Gaussian response gets normal noise of `size` times the error SD. For any other, a share ``size / 2`` of
+    the rows is redrawn from the default fit. That stays in the family's range and, unlike a step toward such
+    a draw, keeps the level of noise that decides what a criterion selects.
     """
 
-    def __init__(self, candidates: Candidates, scale: float) -> None:
+    def __init__(self, candidates: Candidates, scale: float, size: float) -> None:
         course, _, dataset = candidates
-        self.family, self.outcome, self.scale = dataset.family, dataset.outcome, scale
+        self.family, self.outcome, self.size = dataset.family, dataset.outcome, size
         if self.family.quadratic:
             eta = self.outcome.y
         else:
@@ -67,11 +65,11 @@ class _Noise:
             drawn = random.binomial(trials, mean.clip(0, 1)) / trials
         elif self.unbounded:
             noise = random.standard_normal(y.shape) * np.sqrt(self.variance)
-            return y + _SIZE * noise, noise * self.gain / _SIZE
+            return y + self.size * noise, noise * self.gain / self.size
         else:
             drawn = np.maximum(random.gamma(mean**2 / self.variance, self.variance / mean), 1e-12 * mean)
-        redrawn = random.random(y.shape[1]) < _SHARE
-        return np.where(redrawn, drawn, y), redrawn * (drawn - mean) * self.gain / _SHARE
+        redrawn = random.random(y.shape[1]) < self.size / 2
+        return np.where(redrawn, drawn, y), redrawn * (drawn - mean) * self.gain / (self.size / 2)
 
 
 class Sensitivity(NamedTuple):
@@ -84,20 +82,28 @@ class Sensitivity(NamedTuple):
 def check_perturbable(candidates: Candidates) -> None:
     if isinstance(candidates.dataset.family, Cox):
         raise ArgumentError(
-            "Generalized df and adaptive selection perturb the response, which a Cox model's ranks of times do "
-            'not allow. Use a criterion such as "bic", or "cv".'
+            "Generalized df and adaptive selection perturb the response, which a Cox model's ranks of times "
+            'do not allow. Use a criterion such as "bic", or "cv".'
         )
 
 
 def generalized_df(
-    candidates: Candidates, procedures: Procedures, scale: float, n_draws: int, seed: int, n_jobs: int | None
+    candidates: Candidates,
+    procedures: Procedures,
+    scale: float,
+    n_draws: int,
+    seed: int,
+    n_jobs: int | None,
+    size: float = 0.5,
 ) -> Sensitivity:
     """Estimate ``sum(d fitted / d y)`` for each procedure, by rerunning it on perturbed responses."""
     check_count("n_draws", n_draws, 2, MAX_DRAWS)
     check_count("seed", seed, 0)
     check_perturbable(candidates)
     sample = candidates.problem.sample
-    task = partial(_respond, candidates, procedures, procedures(candidates), _Noise(candidates, scale), seed)
+    task = partial(
+        _respond, candidates, procedures, procedures(candidates), _Noise(candidates, scale, size), seed
+    )
     draws = run_tasks(task, range(n_draws), n_jobs, "perturbations", sample.n * sample.p > 100_000)
     df = np.mean([change for change, _ in draws], axis=0) - sample.intercept_df
     return Sensitivity(df, all(converged for _, converged in draws))
@@ -146,9 +152,9 @@ def _best_by_weight(weights: Array, scale: float, candidates: Candidates) -> Arr
 class AdaptiveSelection(Rule):
     """Shen and Ye's adaptive selection, which lets the data set the weight of a criterion.
 
-    Each weight makes a procedure: minimize ``deviance / scale + weight * df`` over the path. The weight taken is
-    the one with the least estimated loss, ``deviance + 2 scale gdf``, where the generalized df count the search
-    as well as the fit. The scale is that of `Cp`.
+    Each weight makes a procedure: minimize ``deviance / scale + weight * df`` over the path. The weight
+    taken is the one with the least estimated loss, ``deviance + 2 scale gdf``, where the generalized df count
+    the search as well as the fit. The scale is that of `Cp`.
 
     Parameters
     ----------
@@ -166,14 +172,21 @@ class AdaptiveSelection(Rule):
     def choose(self, candidates: Candidates) -> Choice:
         check_perturbable(candidates)
         whole, scale = candidates.course, reference_scale(candidates)
-        weights = np.geomspace(max(20.0, 4 * math.log(whole.p + 1)), 1.0, 40)
+        weights = np.geomspace(max(20.0, 4 * math.log(whole.p + 1)), 2.0, 40)
         procedures = partial(_best_by_weight, weights, scale)
         chosen = procedures(candidates)
         # Fits far beyond the half-saturated ones cost the most, and never compete.
         competing = ~np.isnan(whole.df(whole.sample.n * whole.sample.n_outputs / 2))
         course = Course(whole.solver, whole.fits.take(competing), whole.p)
+        # Small perturbations would give df as erratic as the choices, and the rule would act like AIC.
         found = generalized_df(
-            candidates._replace(course=course), procedures, scale, self.n_draws, self.seed, self.n_jobs
+            candidates._replace(course=course),
+            procedures,
+            scale,
+            self.n_draws,
+            self.seed,
+            self.n_jobs,
+            size=1.0,
         )
         losses = whole.fits.deviances[chosen] + 2 * scale * (found.df + whole.sample.intercept_df)
         scores = np.full(len(whole.lams), np.nan)
