@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from formulaic import transforms
 
 from penreg.arrays import Array
 from penreg.errors import DataError, check_count
@@ -42,27 +43,29 @@ def scale(learn: Learn, x: Any, center: Any = True, scale: Any = True, ddof: int
 
 
 def poly(learn: Learn, x: Any, degree: Any = 1, raw: bool = False) -> Block:
-    """Polynomials that are orthonormal on the training rows, by their three-term recurrence."""
+    """Polynomials that are orthonormal on the training rows."""
     degree, x = _count("degree", degree, 1, MAX_DEGREE), as_numbers(x)
     if raw:
         return Block.numbered(x[:, None] ** np.arange(1, degree + 1))
     shifts, norms = learn(x, lambda seen: _recurrence(seen, degree))
-    return Block.numbered(np.array(_polynomials(x, shifts, norms)[1:]).T)
+    return Block.numbered(_polynomials(x, shifts, norms))
 
 
-def _polynomials(x: Array, shifts: list[float], norms: list[float]) -> list[Array]:
-    columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
-    for k, shift in enumerate(shifts):
-        columns.append(((x - shift) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
-    return columns[1:]
+def _polynomials(x: Array, shifts: list[float], norms: list[float]) -> Array:
+    """Evaluate a recurrence, whose `norms` are ratios of consecutive ones, in units that cannot overflow."""
+    unit = 2.0 ** np.frexp(norms[1])[1]
+    squares = np.cumprod([norms[0], *np.divide(norms[1:], unit)]) ** 2
+    state = {"alpha": np.divide(shifts, unit), "norms2": squares}
+    return np.asarray(transforms.poly(x / unit, len(shifts), _state=state))
 
 
 def _last_moments(shifts: list[float], norms: list[float], x: Array) -> Array:
-    squares = _polynomials(x, shifts, norms)[-1] ** 2
+    squares = _polynomials(x, shifts, norms)[:, -1] ** 2
     return np.array([squares.sum(), x @ squares])
 
 
 def _recurrence(seen: Observed, degree: int) -> list[list[float]]:
+    # formulaic learns from one array in memory, and these rows may come in parts.
     if (distinct := seen.count_distinct(degree + 1)) <= degree:
         raise DataError(
             f"degree {degree} needs more than {degree} distinct values, and there are {distinct}."
@@ -77,6 +80,7 @@ def _recurrence(seen: Observed, degree: int) -> list[list[float]]:
 
 def _knots(seen: Observed, n_inner: int, inner: Any, low: Any, high: Any) -> list[float]:
     """Return the boundary knots with the inner ones between, at quantiles unless they are given."""
+    # formulaic neither sorts knots nor moves them off the boundary, and needs all rows in memory.
     extent = seen.extent
     low, high = float(extent.low if low is None else low), float(extent.high if high is None else high)
     if not low < high:
@@ -93,12 +97,8 @@ def _knots(seen: Observed, n_inner: int, inner: Any, low: Any, high: Any) -> lis
     return [low, *inner.tolist(), high]
 
 
-def _b_splines(knots: list[float], degree: int, intercept: bool) -> Any:
-    from scipy.interpolate import BSpline
-
-    padded = np.r_[[knots[0]] * degree, knots, [knots[-1]] * degree]
-    size = _count("the number of columns", len(padded) - degree - 1, 1, MAX_BASIS + 4)
-    return BSpline(padded, np.eye(size)[:, 0 if intercept else 1 :], degree)
+def _n_splines(knots: list[float], degree: int) -> int:
+    return _count("the number of columns", len(knots) + degree - 1, 1, MAX_BASIS + 4)
 
 
 def bs(
@@ -120,7 +120,13 @@ def bs(
     n_inner = 0 if df is None else _count("df", df, max(fewest, 1), MAX_BASIS) - fewest
     ends = (lower_bound, upper_bound) if boundary_knots is None else sorted(boundary_knots)
     placed = learn(x, lambda seen: _knots(seen, n_inner, knots, *ends))
-    return Block.numbered(_b_splines(placed, degree, intercept)(as_numbers(x)))
+    x, size = as_numbers(x), _n_splines(placed, degree)
+    columns = transforms.basis_spline(
+        x, None, placed[1:-1], degree, True, placed[0], placed[-1], extrapolation="extend"
+    )
+    basis = np.column_stack([columns[j] for j in range(size)])
+    basis[np.isnan(x)] = np.nan  # formulaic gives zeros at degree 0
+    return Block.numbered(basis[:, 0 if intercept else 1 :])
 
 
 def ns(
@@ -132,10 +138,14 @@ def ns(
     boundary_knots: Any = None,
 ) -> Block:
     """Natural cubic splines: the B-splines with no curvature at the boundary knots, and straight beyond."""
+    # formulaic's cr is another basis than R's ns, and its B-splines have no derivatives.
+    from scipy.interpolate import BSpline
+
     n_inner = 0 if df is None else _count("df", df, 1 + intercept, MAX_BASIS) - 1 - intercept
     ends = (None, None) if boundary_knots is None else sorted(boundary_knots)
     placed = learn(x, lambda seen: _knots(seen, n_inner, knots, *ends))
-    x, splines, boundary = as_numbers(x), _b_splines(placed, 3, intercept), [placed[0], placed[-1]]
+    x, boundary = as_numbers(x), [placed[0], placed[-1]]
+    splines = BSpline(np.pad(placed, 3, "edge"), np.eye(_n_splines(placed, 3))[:, 0 if intercept else 1 :], 3)
     inside = np.clip(x, *boundary)
     basis, beyond = splines(inside), np.flatnonzero(x != inside)
     basis[beyond] += (x - inside)[beyond, None] * splines(inside[beyond], nu=1)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from formulaic.transforms.contrasts import Contrasts, ContrastsRegistry
 
 from penreg.arrays import Array
 from penreg.errors import DataError, DataWarning, FormulaError, SizeError, suggest, warn
@@ -91,10 +92,20 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
         return _custom(contrast, levels, label)
     if contrast.name in ("treatment", "SAS") or len(levels) == 1:
         reference = len(levels) - 1 if contrast.name == "SAS" else _reference(contrast, levels, label)
-        return Coding(
-            tuple(f"[T.{level}]" for i, level in enumerate(levels) if i != reference), levels, reference
-        )
+        # No matrix: it would be quadratic in the number of levels.
+        scheme = ContrastsRegistry.treatment(levels[reference])
+        return Coding(_suffixes(scheme, levels, scheme.get_coding_column_names(levels)), levels, reference)
     return _named(contrast, levels, label)
+
+
+def _suffixes(scheme: Contrasts, levels: Sequence[Level], fields: Iterable[Any]) -> tuple[str, ...]:
+    pattern = scheme.get_factor_format(levels)
+    return tuple(pattern.format(name="", field=field) for field in fields)
+
+
+def _with_matrix(scheme: Contrasts, levels: tuple[Level, ...]) -> Coding:
+    table = scheme.get_coding_matrix(list(levels))
+    return Coding(_suffixes(scheme, levels, table.columns), levels, matrix=table.to_numpy(dtype=np.float64))
 
 
 def _reference(contrast: Contrast, levels: Sequence[Level], label: str) -> int:
@@ -112,8 +123,6 @@ def _reference(contrast: Contrast, levels: Sequence[Level], label: str) -> int:
 
 
 def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
-    from formulaic.transforms.contrasts import ContrastsRegistry
-
     limit = MAX_POLYNOMIAL_LEVELS if contrast.name == "poly" else MAX_CONTRAST_LEVELS
     if len(levels) > limit:
         raise SizeError(
@@ -123,11 +132,7 @@ def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
     if contrast.scores is not None and len(set(contrast.scores)) != len(levels):
         raise FormulaError(f"{label} needs a distinct score for each of its {len(levels)} levels.")
     options = {} if contrast.scores is None else {"scores": list(contrast.scores)}
-    scheme = getattr(ContrastsRegistry, contrast.name)(**options)
-    table = scheme.get_coding_matrix(list(levels))
-    pattern = scheme.get_factor_format(list(levels))
-    suffixes = tuple(pattern.format(name="", field=field) for field in table.columns)
-    return Coding(suffixes, levels, matrix=table.to_numpy(dtype=np.float64))
+    return _with_matrix(getattr(ContrastsRegistry, contrast.name)(**options), levels)
 
 
 def _custom(rows: Any, levels: tuple[Level, ...], label: str) -> Coding:
@@ -138,7 +143,7 @@ def _custom(rows: Any, levels: tuple[Level, ...], label: str) -> Coding:
         raise FormulaError(problem) from None
     if matrix.ndim != 2 or len(matrix) != len(levels) or not np.isfinite(matrix).all():
         raise FormulaError(problem)
-    return Coding(tuple(f"[{j + 1}]" for j in range(matrix.shape[1])), levels, matrix=matrix)
+    return _with_matrix(ContrastsRegistry.custom(matrix), levels)
 
 
 def conform(value: Value, coding: Coding, label: str, unseen: str = "raise") -> Value:

@@ -90,6 +90,7 @@ def joined(names: Sequence[str], rows: Array) -> list[str]:
 
 def _needs_all_levels(members: Array, is_factor: Array, intercept: bool) -> Array:
     """Mark the factors coded by all their levels: those without which the term is in no earlier term."""
+    # formulaic's materializer codes a:b without its margins unlike R, and expands every column in memory.
     full = np.zeros(members.shape, dtype=bool)
     crossed = np.flatnonzero(is_factor.any(axis=1) & ((members >= 0).sum(axis=1) > 1))
     if len(crossed):

@@ -11,7 +11,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import FormulaError
-from penreg.formula.algebra import Expansion, Parser, Term, check_size
+from penreg.formula.algebra import RightSide
 from penreg.formula.recipe import Variable, identity
 from penreg.formula.scope import Binder
 from penreg.formula.syntax import parse, quote, spell, split_sides, unquote
@@ -53,9 +53,9 @@ def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
     if left:
         text = quote(left[0].text) if len(left) == 1 and left[0].text in columns else spell(left)
         response = _variable(text, binder, ())
-    parser = Parser(right, columns)
-    calls = {text for text in parser.variables if text[0] != "`"}
-    written = {text: _variable(text, binder, calls) for text in parser.variables}
+    side = RightSide(right, columns)
+    calls = {text for text in side.variables if text[0] != "`"}
+    written = {text: _variable(text, binder, calls) for text in side.variables}
     apart = [written[text] for text in calls if _role(text)] + ([response] if response else [])
     excluded = {*reserved, *(name for variable in apart for name in variable.inputs)}
     dot = (
@@ -63,7 +63,6 @@ def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
         if any(token.text == "." for token in right)
         else []
     )
-    check_size(parser.tree, len(dot), len(dot) + len(written))
     dotted = {variable.text: variable for variable in (_column(name, calls) for name in dot)}
     numbers: dict[str, int] = {}
     variables: list[Variable] = []
@@ -74,8 +73,8 @@ def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
             variables.append(variable)
         return position
 
-    expansion = Expansion(parser.tree, number, list(dotted))
-    plan = _separate(variables, _padded(expansion.terms), expansion.intercept)._replace(response=response)
+    terms, intercept = side.expand(number, list(dotted))
+    plan = _separate(variables, _padded(terms), intercept)._replace(response=response)
     if response:
         _check_response(response, plan.variables)
     return plan
@@ -105,7 +104,7 @@ def _role(text: str) -> str:
     )
 
 
-def _padded(terms: Sequence[Term]) -> Array:
+def _padded(terms: Sequence[Sequence[int]]) -> Array:
     orders = np.fromiter(map(len, terms), np.int64, len(terms))
     members = np.full((len(terms), orders.max(initial=1)), -1)
     members[np.arange(members.shape[1]) < orders[:, None]] = np.fromiter(

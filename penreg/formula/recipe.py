@@ -14,7 +14,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.design.terms import Terms
 from penreg.errors import DataError, FormulaError, suggest
-from penreg.formula.algebra import Expansion, Parser, check_size
+from penreg.formula.algebra import RightSide
 from penreg.formula.ancestry import find_ancestors, root_of
 from penreg.formula.assemble import assemble
 from penreg.formula.coding import Coding, conform
@@ -130,10 +130,9 @@ class Recipe(Spec):
         texts = [quote(label)]
         try:
             if label not in self.inputs:
-                parser = Parser(tokenize(label), self.inputs)
-                texts = parser.variables
-                check_size(parser.tree, 0, len(texts))
-                if len(Expansion(parser.tree, texts.index, []).terms) != 1:
+                side = RightSide(tokenize(label), self.inputs)
+                texts = side.variables
+                if len(side.expand(texts.index, [])[0]) != 1:
                     return None
             wanted = {
                 self._spellings.get(identity(text), self._spellings.get(root_of(text), -2)) for text in texts

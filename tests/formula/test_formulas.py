@@ -116,6 +116,35 @@ def test_undefined_values_are_reported(df):
         assert build("y ~ log(x)", df, scope={}).n_dropped == (df.x < 0).sum()
 
 
+@pytest.mark.parametrize(
+    ("right", "labels", "intercept"),
+    [
+        ("(x + z + k)^2:(k + a)", "k x:k x:a z:k z:a k:a x:z:k x:z:a x:k:a z:k:a", True),
+        ("(1 + a):b", "a:b", True),
+        ("x*b %in% a", "x b:a x:b:a", True),
+        ("x - (z - 1) + 0", "x", False),
+        ("0 + x - (z - 1)", "x", True),
+    ],
+)
+def test_operators_give_the_terms_of_r(df, right, labels, intercept):
+    spec = spec_of("y ~ " + right, df)
+    assert (spec.terms.labels, spec.intercept) == (labels.split(), intercept)
+
+
+def test_long_sums_and_high_powers(df):
+    assert spec_of("y ~ " + " + ".join(["x + z - x"] * 1000), df).terms.labels == ["z"]
+    assert spec_of("y ~ (x + z:k + a)^99", df).terms.labels[-1] == "x:z:k:a"
+
+
+def test_polynomials_do_not_overflow(df):
+    assert_allclose(matrix("y ~ poly(x * 1e100, 4)", df), matrix("y ~ poly(x, 4)", df), atol=1e-12)
+
+
+def test_a_step_spline_is_missing_where_its_input_is(df):
+    df.loc[3, "x"] = np.nan
+    assert build("y ~ bs(x, df=3, degree=0)", df, scope={}).n_dropped == 1
+
+
 def test_nesting_is_one_term(df):
     assert spec_of("y ~ b %in% a", df).terms.labels == ["b:a"]
 
@@ -292,7 +321,7 @@ def test_find_term(df):
     assert spec.term_inputs(4) == ["a", "x"]
     with pytest.raises(ArgumentError, match=r"Did you mean 'poly\(z, degree=2\)'"):
         spec.find_term("poly(z, 2)")
-    for label in ("a + x", "x:z", "(", "", "1"):
+    for label in ("a + x", "x:z", "(", "", "1", "(x", "x)", "log(x"):
         with pytest.raises(ArgumentError):
             spec.find_term(label)
 
