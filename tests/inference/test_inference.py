@@ -9,6 +9,7 @@ import scipy.sparse
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
+from sklearn.linear_model import Lasso
 from statsmodels.stats.multitest import multipletests
 
 import penreg
@@ -81,8 +82,19 @@ def test_nodewise_rows_meet_the_lasso_conditions():
     products = inverse @ gram
     np.testing.assert_allclose(products.diagonal(), 1)
     np.testing.assert_allclose(products[:, :3], np.eye(100)[:, :3], atol=1e-10)
-    pulls = np.abs(products - np.eye(100)).max(axis=1) / np.sqrt((products * inverse).sum(axis=1))
-    np.testing.assert_allclose(pulls, 0.5 * np.sqrt(np.log(100) / 80), rtol=0.12)
+    # With no free column, a residual's largest product with the others is lam times a first fit's SD.
+    rows, z = (
+        nodewise_inverse(gram, gram, np.zeros(100, bool), 80, None),
+        (x - x.mean(axis=0)) / x.std(axis=0),
+    )
+    level = 0.5 * np.sqrt(np.log(100) / 80)
+    for j in range(0, 100, 20):
+        others = np.delete(z, j, axis=1)
+        spread = np.std(
+            z[:, j] - Lasso(level, tol=1e-8, max_iter=10_000).fit(others, z[:, j]).predict(others)
+        )
+        pull = np.abs(others.T @ z @ rows[j]).max() / 80 / rows[j, j]
+        assert pull == pytest.approx(level * spread, abs=2e-3)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "cox"])
