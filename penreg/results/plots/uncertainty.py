@@ -8,7 +8,7 @@ import pandas as pd
 from penreg.results.canvas import MUTED, Axes, axes, colour, legend, literal
 
 _GREY, _MAX_LABELS = "0.55", 15
-_DASHES = ("-", "--", "-.")  # a parent often shares its line with its interaction
+_DASHES = ("-", "--", "-.", ":", (0, (6, 3)))  # a parent often shares its line with its interaction
 
 
 def plot_intervals(
