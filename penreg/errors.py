@@ -10,6 +10,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+import numpy as np
+
 
 class PenregError(Exception):
     """Base of every error that penreg raises on purpose."""
@@ -78,6 +80,13 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise ArgumentError(f"{name} must be one of {listed}; got {value!r}.{suggest(value, choices)}")
     return value
+
+
+def check_flag(name: str, value: object) -> bool:
+    """Return `value` if it is true or false itself, unlike text such as "no", which would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
 
 
 def check_number(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, SizeError, check_count, check_number, suggest
+from penreg.errors import ArgumentError, SizeError, check_count, check_flag, check_number, suggest
 from penreg.families import as_family
 from penreg.formula import ModelFrame, build, build_arrays, caller_scope, is_dask
 from penreg.partitioned import PartitionedDataset, PartitionedFrame, build_partitioned, code_new
@@ -31,6 +32,12 @@ from penreg.solvers.path import PATH_TOL
 
 MAX_LAMS = 10_000
 MAX_EXOG_CELLS = 1_000_000_000
+
+# What users of other libraries try first.
+_BORROWED_OPTIONS = dict.fromkeys(
+    ("alpha", "lambda_", "l1_ratio", "L1_wt"),
+    " The strength is lam=, and the mix is penalty=ElasticNet(l1_ratio=...).",
+) | dict.fromkeys(("cv", "nfolds", "folds"), ' Use select="cv", or select=CV(folds=...).')
 
 
 class Model:
@@ -109,7 +116,9 @@ class Model:
         a number for each. For Cox, `endog` has the columns (time, event) or (start, stop, event).
         """
         model = cls.__new__(cls)
-        reader = partial(build_arrays, endog, exog, intercept=intercept, missing=missing)
+        reader = partial(
+            build_arrays, endog, exog, intercept=check_flag("intercept", intercept), missing=missing
+        )
         options = (groups, penalty_factor, bounds, standardize)
         model._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
         model._sparse = scipy.sparse.issparse(exog)
@@ -274,7 +283,8 @@ class Model:
             Values to try for the penalty's other parameters, such as ``{"l1_ratio": [0.2, 0.5, 1]}``.
         """
         rule = as_rule(select)
-        if lam is not None and np.ndim(lam) == 0 and grid is None and rule == as_rule("auto"):
+        single = lam is not None and not pd.api.types.is_list_like(lam)
+        if single and grid is None and rule == as_rule("auto"):
             return Results(self, self.problem.exact(float(read_lams(lam)[0])))
         model = self.with_labels(rule.extras())
         if grid is None:
@@ -315,7 +325,9 @@ def changed_penalty(penalty: Any, setting: dict[str, Any]) -> Penalty:
             f"The {penalty.label} penalty has no parameter {name!r}, only {known}.{suggest(name, known)}"
         )
     own = {name: value for name, value in setting.items() if name in known}
-    return dataclasses.replace(penalty, **own, **({"base": changed_penalty(penalty.base, others)} if others else {}))
+    return dataclasses.replace(
+        penalty, **own, **({"base": changed_penalty(penalty.base, others)} if others else {})
+    )
 
 
 def fit(
@@ -336,4 +348,9 @@ def fit(
     >>> res = penreg.fit("y ~ C(region) + x1*x2", df)  # doctest: +SKIP
     >>> print(res.summary())  # doctest: +SKIP
     """
+    known = [*inspect.signature(Model).parameters, "lam", "select", "grid"]
+    for name in model_options:
+        if name not in known:
+            hint = _BORROWED_OPTIONS.get(name) or suggest(name, known)
+            raise ArgumentError(f"fit has no option {name!r}.{hint}")
     return Model(formula, data, **model_options).fit(lam, select=select, grid=grid)

@@ -19,9 +19,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError
+from penreg.errors import ArgumentError, DataError, DataWarning, check_flag, warn
 from penreg.families import as_family
 from penreg.formula import as_frame
+from penreg.formula.columns import shared_index
+from penreg.formula.table import Table
 from penreg.model import Model, changed_penalty
 from penreg.penalties import as_penalty
 from penreg.selection import CV, Rule, as_rule
@@ -111,8 +113,9 @@ class _Penalized(BaseEstimator):
     def _read(self, X: Any, reset: bool) -> Any:
         """Check X. A table stays one, so that its names and its factors survive."""
         if hasattr(X, "columns"):
+            frame = Table(as_frame(X)).frame  # which refuses repeated names
             validate_data(self, X, reset=reset, skip_check_array=True)
-            X = as_frame(X)
+            X = frame
         else:
             X = validate_data(self, X, reset=reset, accept_sparse=["csc", "csr"], dtype=np.float64)
         if reset:
@@ -135,11 +138,12 @@ class _Penalized(BaseEstimator):
         options = {name: getattr(self, name) for name in ("penalty", "penalty_factor", "groups", "bounds")}
         options |= {"family": family, "standardize": self.standardize, "missing": "raise"}
         options["weights"] = None if (weights == 1).all() else weights
+        check_flag("fit_intercept", self.fit_intercept)
         if self.formula is None:
             model = Model.from_arrays(y, X, intercept=self.fit_intercept, **options)
         else:
             model = Model(*self._with_response(X, y), **options)
-        if self.lam is not None and np.ndim(self.lam) == 0:
+        if self.lam is not None and not pd.api.types.is_list_like(self.lam):
             self.results_ = model.fit(self.lam)
         else:
             rule = self._rule(X, y, weights > 0)
@@ -170,6 +174,8 @@ class _Penalized(BaseEstimator):
             return rule
         if isinstance(self.cv, numbers.Integral):
             return dataclasses.replace(rule, folds=min(int(self.cv), count))
+        if isinstance(self.cv, str | float):
+            raise ArgumentError(f"cv must be a count, a splitter or a list of splits; got {self.cv!r}.")
         labels = np.asarray(y)
         pairs = check_cv(self.cv, labels, classifier=is_classifier(self)).split(X, labels)
         return dataclasses.replace(rule, folds=_Splits(pairs, used))
@@ -184,9 +190,24 @@ class _Penalized(BaseEstimator):
         return values
 
 
+def _check_indexes(X: Any, **others: Any) -> None:
+    """Point out pandas objects whose labels disagree, since scikit-learn matches rows by position."""
+    index = shared_index({"X": X, **others})
+    for name, values in others.items():
+        if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(index):
+            warn(
+                f"The index of {name} differs from the data's, and rows are matched by position. Use "
+                ".reindex(X.index) to match them by label, or .to_numpy() if position is meant.",
+                DataWarning,
+            )
+
+
 def _read_weights(sample_weight: Any, X: Any, y: Array) -> Array:
     check_consistent_length(X, y)
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    try:
+        weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight must be a number for each row: {error}.") from None
     if weights.shape not in ((), (len(y),)):
         raise DataError(f"sample_weight has the shape {weights.shape}, and there are {len(y):,} rows.")
     if not weights.any():
@@ -215,6 +236,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
             raise ArgumentError(
                 f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model."
             )
+        _check_indexes(X, y=y, sample_weight=sample_weight)
         X, y = self._read(X, reset=True), self._target(y, np.float64)
         if not family.quadratic:
             y = column_or_1d(y, warn=True)
@@ -238,6 +260,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, and choose lam unless it is given."""
+        _check_indexes(X, y=y, sample_weight=sample_weight)
         X, y = self._read(X, reset=True), column_or_1d(self._target(y, None), warn=True)
         check_classification_targets(y)
         weights, (self.classes_, codes) = (

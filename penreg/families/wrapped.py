@@ -34,13 +34,13 @@ class Statsmodels(GLM):
         return type(self.family).__name__
 
     @property
-    def _steep(self) -> bool:
-        """Whether this is a Tweedie power above 2, where statsmodels' likelihood is NaN."""
-        return bool(getattr(self.family, "var_power", 0) > 2)
+    def _quasi(self) -> bool:
+        """Whether to use the extended quasi-likelihood: statsmodels' is NaN for powers outside 1 to 2."""
+        return self._kind == "Tweedie" and bool(self.family.eql or not 1 <= self.family.var_power <= 2)
 
     @property
     def title(self) -> str:
-        quasi = ", extended quasi-likelihood" if self._steep or getattr(self.family, "eql", False) else ""
+        quasi = ", extended quasi-likelihood" if self._quasi else ""
         return f"{self._kind} ({type(self.family.link).__name__} link{quasi})"
 
     @property
@@ -90,8 +90,10 @@ class Statsmodels(GLM):
         return self.family.link(mean)
 
     def saturated_loglike(self, outcome: Outcome, scale: float) -> float:
-        if self._steep:
-            return float(-np.log(2 * np.pi * scale * self.variance(outcome.y[0]) / outcome.weights).sum() / 2)
+        if self._quasi:
+            # A zero has no variance. What stands in for it adds the same constant to every fit.
+            variance = self.variance(np.where(outcome.y[0] == 0, 1 / 6, outcome.y[0]))
+            return float(-np.log(2 * np.pi * scale * variance / outcome.weights).sum() / 2)
         return (Binomial() if self._kind == "Binomial" else super()).saturated_loglike(outcome, scale)
 
     def classes(self, outcome: Outcome) -> Array | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from penreg.formula.values import Factor, Value, check_finite, listing, logical,
 
 FEW_LEVELS = 10
 NUMBER_LIKE = re.compile(r"\s*[<>]?[-+\u2212]?[$€£]?\s*[.,]?\d[\d.,' \xa0]*([eE][-+]?\d+)?\s*[%€]?\s*")
+CODE_LIKE = re.compile(r"[<>]?\d+\+?")
+DATE_LIKE = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([ T]\d\d?:\d\d.*)?\s*")
 NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 TIME_OBJECTS = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 
@@ -168,28 +171,64 @@ def check_levels(factor: Factor, name: str) -> None:
     """Refuse text that is unlikely to be meant as a factor, and report levels that are nearly the same."""
     words = [level for level in factor.used_levels() if isinstance(level, str)]
     as_is = f"write C({name if name.isidentifier() else f'`{name}`'}) or make it a category"
-    if factor.guessed and len(words) > FEW_LEVELS:
+    if factor.guessed:
+        _check_text(words, int(np.count_nonzero(factor.codes >= 0)), name, as_is)
+    for key, difference, remedy in _LOOKALIKES:
+        spellings = defaultdict(list)
+        for word in words:
+            spellings[key(word)].append(word)
+        if alike := [word for group in spellings.values() if len(group) > 1 for word in group]:
+            message = f"{name!r} has levels that differ only in {difference}: {listing(alike, 10)}. {remedy}"
+            if factor.guessed:
+                raise DataError(f"{message}; or, if they are distinct, {as_is}.")
+            warn(f"{message} unless they are distinct.", DataWarning)
+            return
+
+
+def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
+    """Refuse many levels that look like numbers, dates or identifiers, and point out a few doubtful ones."""
+    many, otherwise = len(words) > FEW_LEVELS, f"; or, if these are levels, {as_is}."
+    numbers = [word for word in words if NUMBER_LIKE.fullmatch(word)]
+    # A few plain codes, such as "1", "2" and "3+", are an ordinary way to write levels.
+    if len(numbers) > len(words) / 2 and (many or not all(map(CODE_LIKE.fullmatch, words))):
         strays = [word for word in words if not NUMBER_LIKE.fullmatch(word)]
-        if len(strays) < len(words) / 2:
-            culprits = f", but also {listing(strays)}" if strays else ""
-            raise DataError(
-                f"{name!r} is text that is mostly numbers, such as "
-                f"{listing([word for word in words if NUMBER_LIKE.fullmatch(word)][:3])}{culprits}. "
-                f"Convert it with pandas.to_numeric; or, if these are levels, {as_is}."
-            )
-        if len(words) > 0.9 * np.count_nonzero(factor.codes >= 0):
-            raise DataError(
-                f"{name!r} is text in which nearly all values are distinct, like an identifier: "
-                f"{listing(words)}. Leave it out; or, if these are levels, {as_is}."
-            )
-    spellings = defaultdict(list)
-    for word in words:
-        spellings[word.strip().casefold()].append(word)
-    if alike := [word for group in spellings.values() if len(group) > 1 for word in group]:
-        message = (
-            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike, 10)}. "
-            "Merge them with .str.strip().str.lower()"
+        culprits = f", but also {listing(strays)}" if strays else ""
+        found = f"{name!r} is text that is mostly numbers, such as {listing(numbers[:3])}{culprits}"
+        if many:
+            raise DataError(f"{found}. Convert it with pandas.to_numeric{otherwise}")
+        warn(f"{found}, and is used as a factor. Convert it with pandas.to_numeric{otherwise}", DataWarning)
+    elif many and sum(bool(DATE_LIKE.fullmatch(word)) for word in words) > len(words) / 2:
+        raise DataError(
+            f"{name!r} is text that holds dates, such as {listing(words[:3])}. Convert it to a number, "
+            f"such as days since a start{otherwise}"
         )
-        if factor.guessed:
-            raise DataError(f"{message}; or, if they are distinct, {as_is}.")
-        warn(f"{message} unless they are distinct.", DataWarning)
+    elif many and len(words) > 0.9 * n_rows:
+        raise DataError(
+            f"{name!r} is text in which nearly all values are distinct, like an identifier: "
+            f"{listing(words)}. Leave it out{otherwise}"
+        )
+    elif blanks := [word for word in words if not word.strip()]:
+        warn(
+            f"{name!r} has the blank level {listing(blanks)}. If it means missing, set it to NaN{otherwise}",
+            DataWarning,
+        )
+
+
+def _appearance(word: str) -> str:
+    """Return what a reader would take a label for."""
+    spaced = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+    return "".join(c for c in spaced if unicodedata.category(c) not in ("Cc", "Cf")).removesuffix(".")
+
+
+_LOOKALIKES: tuple[tuple[Callable[[str], str], str, str], ...] = (
+    (
+        lambda word: word.strip().casefold(),
+        "case or outer spaces",
+        "Merge them with .str.strip().str.lower()",
+    ),
+    (
+        _appearance,
+        "Unicode form, invisible characters, spacing or a final point",
+        'Merge them with .str.normalize("NFKC") or .replace()',
+    ),
+)

@@ -119,6 +119,8 @@ def build_arrays(
         reserved = set(extra_columns(extras).values())
         plan = plan_columns((name for name in table.positions if name not in reserved), bool(intercept))
         named = None if endog is None else read_endog(endog, table.frame.index, table.n_rows)
+        if named is not None and named[0] in table.positions.keys() - reserved:
+            _check_apart(*named, table)
         return train(plan, table, extras, missing, polynomial=polynomial, endog=named)
     check_choice("missing", missing, ("drop", "raise"))
     index = shared_index({"exog": exog, "endog": endog, **extras})
@@ -141,6 +143,14 @@ def build_arrays(
         n_columns=matrix.shape[1],
     )
     return spec.frame(_design(matrix, rows), rows, n_rows, index, outcome, given)
+
+
+def _check_apart(name: str, response: Any, table: Table) -> None:
+    """Refuse a design that still holds the response, which it would explain perfectly."""
+    column = clean_column(table.column(name), name, check_text=False)
+    one, other = (value.codes if isinstance(value, Factor) else value for value in (response, column))
+    if isinstance(one, np.ndarray) and np.array_equal(one, other, equal_nan=True):
+        raise DataError(f"The design holds the response {name!r} itself. Use .drop(columns={name!r}).")
 
 
 def _is_table(data: Any) -> bool:

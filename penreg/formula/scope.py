@@ -17,6 +17,7 @@ from penreg.errors import FormulaError, suggest
 from penreg.formula.functions import CONSTANTS, FUNCTION_NAMES
 from penreg.formula.syntax import parse, unquote
 from penreg.formula.table import Table
+from penreg.formula.values import listing
 
 DEFAULTS = {"np": np, "numpy": np, "pi": np.pi, "T": True, "F": False, "int": int, "float": float, "str": str}
 
@@ -59,9 +60,10 @@ def resolve(text: str, called: bool, columns: Collection[str], scope: Mapping[st
 
 
 def _not_a_column(name: str, columns: Collection[str]) -> FormulaError:
-    return FormulaError(
-        f"The formula uses {name!r}, which is not a column of the data.{suggest(name, columns)}"
-    )
+    hint = suggest(name, columns)
+    if not hint and columns:  # a wrong separator or header row shows at once in the names
+        hint = f" Its columns are {listing(list(columns))}."
+    return FormulaError(f"The formula uses {name!r}, which is not a column of the data.{hint}")
 
 
 def names_in(tree: ast.expr) -> Iterator[tuple[str, bool]]:

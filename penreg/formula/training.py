@@ -213,6 +213,12 @@ def _coding(
 ) -> Coding:
     if isinstance(value, Block) and value.kind == "surv":
         raise FormulaError(f"{variable.label} is a response, and belongs on the left of '~'.")
+    if variable.is_column and variable.inputs[0].startswith("Unnamed: "):
+        warn(
+            f"{variable.inputs[0]!r} is used as a predictor, but it had no header and may be a saved index. "
+            "Read the file with index_col=0, or drop or rename the column.",
+            DataWarning,
+        )
     if not isinstance(value, Factor):
         return learn_coding(value, variable.label)
     factor, preset = take(value, rows), _preset(variable, levels)

@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array, kernel_ready
-from penreg.errors import ArgumentError, DataError, DataWarning, FormulaError, SizeError, check_count, warn
+from penreg.errors import (
+    ArgumentError,
+    DataError,
+    DataWarning,
+    FormulaError,
+    SizeError,
+    check_count,
+    check_flag,
+    warn,
+)
 from penreg.formula import build, build_arrays
 from penreg.multivariate.covariance import Covariance, FullCovariance, WideCovariance, log_det, to_correlation
 
@@ -56,11 +65,7 @@ class Sample:
         """S, with divisor n."""
         if self.given is not None:
             return self.given
-        if self.size > MAX_SQUARE:
-            raise SizeError(
-                f"This method holds p x p matrices and takes at most {MAX_SQUARE:,} variables; "
-                f"got {self.size:,}. Screen the variables first."
-            )
+        _check_square(self.size)
         matrix = self.rows.T @ self.rows
         matrix /= len(self.rows)
         if self.standardized:
@@ -121,6 +126,14 @@ class Sample:
         return facts + [fact for fact in optional if fact[1]]
 
 
+def _check_square(size: int) -> None:
+    if size > MAX_SQUARE:
+        raise SizeError(
+            f"This method holds p x p matrices and takes at most {MAX_SQUARE:,} variables; "
+            f"got {size:,}. Screen the variables first."
+        )
+
+
 def read_sample(
     data: Any,
     formula: str | None,
@@ -131,8 +144,7 @@ def read_sample(
     nobs: int | None = None,
 ) -> Sample:
     """Read the arguments that all the multivariate methods share."""
-    if not isinstance(standardize, bool | np.bool_):
-        raise ArgumentError(f"standardize must be True or False; got {standardize!r}.")
+    check_flag("standardize", standardize)
     if (data is None) == (cov is None):
         raise ArgumentError(
             "Pass either the data, or a covariance matrix as cov= (with nobs=), and not both."
@@ -173,6 +185,8 @@ def _from_rows(frame: Any, names: pd.Index, standardize: bool) -> Sample:
     if n < 2:
         raise DataError(f"At least two complete rows are needed; got {n}.")
     raw = frame.design.toarray()
+    if n == len(names) > 2 and np.allclose(raw[0], raw[:, 0], atol=0) and np.allclose(raw, raw.T, atol=0):
+        warn("The data is a symmetric matrix, read as rows. A covariance matrix goes in cov=.", DataWarning)
     # Subtracting a row first makes a constant column exactly zero, and spares a huge mean's rounding.
     x = np.subtract(raw, raw[0], order="C")
     offset = x.mean(axis=0)
@@ -207,6 +221,7 @@ def _listed(names: pd.Index) -> str:
 
 def read_square(name: str, matrix: Any) -> tuple[Array, pd.Index | None]:
     """Return a copy of a symmetric numeric matrix, and its labels if it has any."""
+    _check_square(min(getattr(matrix, "shape", ()), default=0))
     labels = matrix.columns if isinstance(matrix, pd.DataFrame) else None
     if labels is not None:
         if labels.has_duplicates:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design import Terms
-from penreg.errors import ArgumentError
+from penreg.errors import ArgumentError, check_flag
 from penreg.formula import Spec
 from penreg.penalties import GroupLasso, Lasso, Penalty, StrongHeredity
 from penreg.penalties.base import Layout
@@ -19,8 +19,7 @@ from penreg.penalties.base import Layout
 
 def read_layout(spec: Spec, groups: Any, penalty_factor: Any, bounds: Any, standardize: bool) -> Layout:
     """Return the layout of a model's columns under the user's options."""
-    if not isinstance(standardize, bool | np.bool_):
-        raise ArgumentError(f"standardize must be True or False; got {standardize!r}.")
+    check_flag("standardize", standardize)
     terms, joined, group_of_term = spec.terms, spec.terms, np.arange(len(spec.terms))
     if groups is not None:
         labels, group_of_term = (_join if isinstance(groups, Mapping) else _label)(spec, groups)
@@ -72,20 +71,25 @@ def _join(spec: Spec, groups: Mapping[Any, Any]) -> tuple[list[str], Array]:
 
 def _label(spec: Spec, groups: Any) -> tuple[list[str], Array]:
     count = len(spec.terms)
-    if not pd.api.types.is_list_like(groups) or len(groups) != count or any(map(np.ndim, groups[:1])):
+    listed = list(groups) if pd.api.types.is_list_like(groups, allow_sets=False) else []
+    if len(listed) != count or not all(map(pd.api.types.is_scalar, listed)):
         raise ArgumentError(
             f"groups must give one label for each of the {count:,} columns, or map names to lists of terms."
         )
-    if isinstance(groups, pd.Series) and not pd.api.types.is_numeric_dtype(groups.index):
-        groups = groups.iloc[np.argsort([spec.find_term(label) for label in groups.index])]
-    codes, labels = pd.factorize(np.asarray(groups, dtype=object))
+    if _by_label(groups):
+        places = [spec.find_term(label) for label in groups.index]
+        if absent := set(range(count)) - set(places):
+            raise ArgumentError(f"groups has no label for {spec.terms.labels[min(absent)]!r}.")
+        listed = [listed[i] for i in np.argsort(places)]
+    codes, labels = pd.factorize(np.asarray(listed, dtype=object))
     if (codes < 0).any():
         raise ArgumentError(f"groups has no label for {spec.terms.labels[int(np.argmin(codes))]!r}.")
     return [str(label) for label in labels], codes
 
 
 def _by_label(option: Any) -> bool:
-    named = isinstance(option, pd.Series) and not pd.api.types.is_numeric_dtype(option.index)
+    """Whether an option names its terms. A Series does, unless its index only counts from zero."""
+    named = isinstance(option, pd.Series) and not option.index.equals(pd.RangeIndex(len(option)))
     return named or isinstance(option, Mapping)
 
 
@@ -103,6 +107,7 @@ def _factors(given: Any, spec: Spec, joined: Terms, group_of_term: Array, member
     elif len(values) == len(by_term):
         by_term = values
     elif len(values) == len(joined):
+        _check_group_order(list(joined.labels))
         return values
     else:
         raise ArgumentError(f"penalty_factor has {len(values):,} values, for {len(by_term):,} terms.")
@@ -114,20 +119,59 @@ def _factors(given: Any, spec: Spec, joined: Terms, group_of_term: Array, member
     return factors
 
 
+def _check_group_order(labels: list[str]) -> None:
+    """Refuse a bare list for groups whose order of appearance is not their sorted order, which R uses."""
+    keys: list[Any] = [int(label) for label in labels] if all(map(str.isdecimal, labels)) else labels
+    if keys != sorted(keys):
+        raise ArgumentError(
+            "penalty_factor lists a value for each group, but the groups do not appear in sorted order, so "
+            f"it could mean either. Map labels to values, as in {{{labels[0]!r}: 0}}."
+        )
+
+
+def _bound_pairs(given: Any, spec: Spec, members: Any) -> list[tuple[str, Array, Any]]:
+    """Return each pair of bounds, after its name in messages and its columns."""
+    every = np.arange(len(spec.names))
+    if _by_label(given):
+        return [
+            (f"bounds[{label!r}]", spec.terms.columns.take(members(label)).values, pair)
+            for label, pair in given.items()
+        ]
+    if isinstance(given, list) and len(given) == len(every) and all(isinstance(p, tuple) for p in given):
+        if len(given) == 2:
+            raise ArgumentError(
+                "With two columns, bounds could be a pair for each, or (lowers, uppers). Map terms to pairs."
+            )
+        return [(f"bounds[{j}]", every[j : j + 1], pair) for j, pair in enumerate(given)]
+    return [("bounds", every, given)]
+
+
+def _side(limit: Any, names: list[str], default: float) -> Array:
+    """Return one side of a pair of bounds as numbers; a labelled one goes by column name."""
+    if _by_label(limit):
+        named = {str(label): value for label, value in limit.items()}
+        if not named.keys() <= set(names):
+            raise ValueError
+        limit = [named.get(name) for name in names]
+    values = list(limit) if pd.api.types.is_list_like(limit, allow_sets=False) else [limit]
+    if any(isinstance(value, str) for value in values):
+        raise TypeError
+    return np.array([default if value is None else value for value in values], dtype=float)
+
+
 def _bounds(given: Any, spec: Spec, members: Any) -> Array:
     p = len(spec.names)
     limits = np.array([np.full(p, -np.inf), np.full(p, np.inf)])
-    for label, pair in given.items() if _by_label(given) else [(None, given)]:
-        columns = np.arange(p) if label is None else spec.terms.columns.take(members(label)).values
-        name = "bounds" if label is None else f"bounds[{label!r}]"
+    names = np.array(list(spec.names), dtype=object)
+    for name, columns, pair in _bound_pairs(given, spec, members):
         try:
-            for side, limit in zip(limits, pair, strict=True):
-                if isinstance(limit, str):
-                    raise TypeError
-                side[columns] = side[columns] if limit is None else limit
+            for side, limit, default in zip(limits, pair, (-np.inf, np.inf), strict=True):
+                if limit is not None:
+                    side[columns] = _side(limit, names[columns].tolist(), default)
         except (TypeError, ValueError):
             raise ArgumentError(
-                f"{name} must be a pair (lower, upper) of numbers or None; got {pair!r}."
+                f"{name} must be a pair (lower, upper) of numbers or None, each for all columns or one "
+                f"for each; got {pair!r}."
             ) from None
         lower, upper = limits[:, columns]
         if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.errors import DataError
 from penreg.solvers.sample import Sample
 
 
@@ -38,6 +39,16 @@ class Scorecard(NamedTuple):
         left = 1 - (self.df + self.fixed) / self.values
         return np.divide(self.deviance / self.values, left**2, out=np.full(len(left), np.inf), where=left > 0)
 
+    def check(self, scores: Array) -> None:
+        """Refuse undefined scores among the fits that compete, as the choice would then be arbitrary."""
+        competing = (self.df <= self.values / 2) & (self.df + self.fixed < self.values)
+        if np.isnan(scores[competing]).any():
+            raise DataError(
+                "The criterion is NaN, so it cannot choose lam: the family's likelihood is undefined for "
+                'this response. Use select="cv", or pass lam=.'
+            )
+
     def best(self, scores: Array) -> int:
         """Return the first fit with the lowest score among those with at most n / 2 df."""
+        self.check(scores)
         return int(np.argmin(np.where((self.df <= self.values / 2) & ~np.isnan(scores), scores, np.inf)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from penreg.errors import ArgumentError
 from penreg.results.report import abridge, show
 
 Axes = Any  # matplotlib is imported on use
@@ -23,6 +24,8 @@ def axes(ax: Axes | None, size: tuple[float, float] = (7.0, 4.5)) -> Axes:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(figsize=size, layout="constrained")
+    elif not hasattr(ax, "plot"):
+        raise ArgumentError(f"ax must be one matplotlib Axes, or None for a new figure; got {ax!r}.")
     return ax
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_number
+from penreg.errors import ArgumentError, check_flag, check_number
 from penreg.problem.course import Course
 from penreg.problem.scores import Scorecard
 from penreg.selection.refits import RefitSearch, face_key
@@ -57,7 +57,7 @@ class Criterion(Rule):
 
     def choose(self, candidates: Candidates) -> Choice:
         course = candidates.course
-        if not self.refit:
+        if not check_flag("refit", self.refit):
             card = course.scorecard()
             scores = self.score(card)
             best = card.best(scores)

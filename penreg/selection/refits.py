@@ -90,6 +90,7 @@ class RefitSearch:
         fit, llf = self._refits[key]
         aliased = _size(face, key, self.course) - fit.df
         bound = self._scores(fit, llf, (self.sizes[first:last] - aliased).clip(0)).min()
+        Scorecard.of(self.sample, self.course.p, llf, fit.deviance, fit.df).check(np.array([bound]))
         return np.inf if np.isnan(bound) else float(bound)
 
     def _refit(self, face: Array | Basis, row: int) -> Refit:
