@@ -27,6 +27,7 @@ _REASONS = {
         ("returnX", "The standardized design is never formed."),
         ("convex", "The locally convex part of the path is not computed."),
         ("cluster", "Folds run on threads; joblib.parallel_config chooses other workers."),
+        ("lambda lam", "Pass lambda_=."),
         ("x y", "A fit keeps its data, so exact=True needs nothing more."),
     ]
     for name in names.split()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Array, kernel_ready
+from penreg.arrays import Array
 from penreg.errors import DataError
 from penreg.kernels import descent
-from penreg.kernels.descent import RIDGE, STRETCH
-from penreg.penalties.base import Form
+from penreg.kernels.descent import LEVEL, RIDGE, STRETCH
+from penreg.penalties.base import Form, Layout
 from penreg.r.data import layout_of
 from penreg.r.paths import count_nonzero, from_null, log_grid
 from penreg.solvers.binding import bind_form, well_conditioned
@@ -19,7 +20,7 @@ from penreg.solvers.coefs import Coefs
 from penreg.solvers.path import Fits, Solver
 from penreg.solvers.sample import Sample
 
-_MAX_ROUNDS = 200
+_MAX_ROUNDS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,80 +53,98 @@ class Concave:
     """
 
     def __init__(self, sample: Sample, settings: Settings) -> None:
-        self.given, self.settings, form = sample, settings, settings.form
-        self.layout = layout = layout_of(settings.multipliers, settings.of_column)
+        self.given, self.settings, self.by_column = sample, settings, settings.form.unit == "column"
+        form, self.layout = self._penalty()
         self.varies = sample.variance > 0
-        self.sample = well_conditioned(sample, layout, form)
-        self.regularizer = bind_form(form, layout, self.sample)
+        self.sample = well_conditioned(sample, self.layout, form)
+        self.regularizer = bind_form(form, self.layout, self.sample)
         self.blocks, self.lead = self.regularizer.blocks, len(sample.intercepts)
-        #: The group of each block after the intercept's.
-        self.members = np.unique(settings.of_column[self.varies])
+        #: The layout's group of each block after the intercept's.
+        self.members = np.unique(self.layout.groups.of_column[self.varies])
         self.ranks = np.diff(self.blocks.starts)[self.lead :]
-        self._ridges = self.blocks.table[:, RIDGE].copy()
-        self.by_column = form.unit == "column"
-        self._rescale(0.25 if sample.family.name == "binomial" else 1.0)
+        self._table = self.blocks.table.copy()
+        self._h = np.full(len(self._table), 0.25 if sample.family.name == "binomial" else 1.0)
+        self._rescale()
         self.solver = Solver(self.sample, self.regularizer)
+
+    def _penalty(self) -> tuple[Form, Layout]:
+        """Return what the solver minimizes at a fixed h."""
+        return self.settings.form, layout_of(self.settings.multipliers, self.settings.of_column)
 
     @cached_property
     def multipliers(self) -> Array:
         """Each group's multiplier, with the root of its rank if that is part of it."""
-        sizes = np.zeros(len(self.settings.multipliers))
-        sizes[self.members] = self.ranks
-        return self.settings.multipliers * sizes**self.settings.form.size_power
+        if not self.settings.form.size_power:
+            return self.settings.multipliers
+        return (
+            self.settings.multipliers * np.bincount(self.members, self.ranks, len(self.layout.factors)) ** 0.5
+        )
 
-    def _rescale(self, h: Array | float, blocks: Array | slice = slice(None)) -> None:
-        form = self.settings.form
-        if self.by_column or form.extent == "spread":
-            self.blocks.table[blocks, STRETCH] = 1 / h
-        self.blocks.table[blocks, RIDGE] = self._ridges[blocks] * h
+    def _rescale(self) -> None:
+        # The bi-level penalties divide a group's sum by h, where the others multiply by it.
+        bilevel = self.settings.form.extent == "sum" and not self.by_column
+        self.blocks.table[:, STRETCH] = self._h if bilevel else 1 / self._h
+        self.blocks.table[:, RIDGE] = self._table[:, RIDGE] * self._h
 
-    @cached_property
+    @property
+    def _h_by_column(self) -> bool:
+        return self.by_column and not self.sample.family.quadratic
+
+    @property
     def _moves(self) -> bool:
-        """Whether the penalty depends on an h that depends on the fit."""
-        name, form = self.sample.family.name, self.settings.form
-        varying = name == "poisson" or (self.by_column and name != "gaussian")
-        return varying and (form.ridge > 0 or not form.convex)
+        """Whether the penalty that is minimized depends on the fit."""
+        form = self.settings.form
+        return (self._h_by_column or self.sample.family.name == "poisson") and (
+            form.ridge > 0 or not form.convex
+        )
 
-    def _curvatures(self, fit: Fits) -> tuple[Array | float, Array | slice]:
-        """Return h at one fit, and the blocks that it is for."""
+    def _adapt(self, fit: Fits) -> None:
+        """Set h from one fit: along each of its columns, or for all the largest Poisson mean."""
         sample, name = self.sample, self.sample.family.name
-        if not self.by_column and name != "poisson":
-            return 0.25 if name == "binomial" else 1.0, slice(None)
+        if not self._h_by_column and name != "poisson":
+            return
         coefs = self.solver.coefs(fit).take([0])
         by_row = sample.family.curvature(sample.outcome, sample.linear(coefs)[0]).diagonal[0]
-        if not self.by_column:
-            return float(by_row.max()), slice(None)
-        weights = np.maximum(by_row, 1e-4 * (name == "binomial")) / sample.n
-        design, mean = sample.design.select(coefs.columns), sample.mean[coefs.columns]
-        squares = design.squares(weights) - mean * (2 * design.tdot(weights[None])[0] - mean * weights.sum())
-        h = np.maximum(squares / sample.variance[coefs.columns], 1e-12)
-        return h, self.lead + np.searchsorted(self.members, coefs.columns)
+        if self._h_by_column:
+            weights = np.maximum(by_row, 1e-4 * (name == "binomial")) / sample.n
+            design, mean = sample.design.select(coefs.columns), sample.mean[coefs.columns]
+            squares = design.squares(weights) - mean * (
+                2 * design.tdot(weights[None])[0] - mean * weights.sum()
+            )
+            blocks = self.lead + np.searchsorted(self.members, coefs.columns)
+            self._h[blocks] = np.maximum(squares / sample.variance[coefs.columns], 1e-12)
+        else:
+            self._h[:] = by_row.max()
+        self._rescale()
 
-    def _slopes(self, fit: Fits) -> tuple[Array, Array]:
-        """Return every latent of one fit, and the penalty's gradient along those that are not zero."""
+    def _theta(self, fit: Fits) -> Array:
         theta = np.zeros(self.blocks.starts[-1])
         theta[self.solver.latents(fit.blocks)] = fit.thetas[0]
-        return theta, descent.derivatives(self.blocks, kernel_ready(theta), float(fit.lams[0]))[1]
+        return theta
+
+    def _slopes(self, fit: Fits) -> Array:
+        """Return the penalty's gradient at one fit, along the latents on which h has a bearing."""
+        return descent.derivatives(self.blocks, self._theta(fit), float(fit.lams[0]))[1]
 
     def _fixed_point(self, lam: float, fit: Fits) -> Fits:
-        tol, last, damped = self.settings.tol, np.inf, False
+        tol, last, share = self.settings.tol, np.zeros(self.blocks.starts[-1]), 1.0
         for _ in range(_MAX_ROUNDS):
             fit = self.solver.path(np.array([lam]), tol, start=self.solver.trimmed(fit))
-            before, table = self._slopes(fit)[1], self.blocks.table.copy()
-            self._rescale(*self._curvatures(fit))
-            change = np.abs(self._slopes(fit)[1] - before).max(initial=0.0)
-            if change <= tol * self.solver.unit:
+            before, table = self._slopes(fit), self.blocks.table.copy()
+            self._adapt(fit)
+            change = self._slopes(fit) - before
+            if np.abs(change).max(initial=0.0) <= tol * self.solver.unit:
                 return fit
-            damped, last = damped or change > 0.9 * last, change
-            if damped:  # h overshoots where a larger coefficient flattens the loss
-                self.blocks.table[:] = (self.blocks.table + table) / 2
+            # h overshoots where a larger coefficient flattens the loss.
+            share, last = share / 2 if change @ last < -0.5 * last @ last else min(1.2 * share, 1.0), change
+            self.blocks.table[:] = table + share * (self.blocks.table - table)
         return replace(fit, converged=np.zeros(1, bool))
 
     def _solve(self, lams: Array, stop: bool) -> Fits:
         if not self._moves:
             return self.solver.path(lams, self.settings.tol, self._stop if stop else None)
         fit, solved = self.solver.null.fits, []
-        self._rescale(*self._curvatures(fit))
+        self._adapt(fit)
         for lam in lams:
             fit = self._fixed_point(lam, fit)
             solved.append(fit)
@@ -138,9 +157,11 @@ class Concave:
         others = np.setdiff1d(np.concatenate([fit.blocks for fit in solved]), self.regularizer.permanent)
         blocks = np.concatenate([self.regularizer.permanent, others])
         latents = self.solver.latents(blocks)
-        thetas = np.array([self._slopes(fit)[0][latents] for fit in solved])
+        thetas = np.array([self._theta(fit)[latents] for fit in solved])
         names = ("lams", "deviances", "kkt", "converged")
-        parts = {name: np.concatenate([getattr(fit, name) for fit in solved]) for name in names}
+        parts: dict[str, Any] = {
+            name: np.concatenate([getattr(fit, name) for fit in solved]) for name in names
+        }
         return Fits(blocks=blocks, thetas=thetas, **parts)
 
     @cached_property
@@ -176,7 +197,7 @@ class Concave:
 
     def _grid(self) -> Array:
         settings, top, count = self.settings, self.solver.lam_max, self.settings.nlambda
-        if not settings.multipliers[self.members].any():
+        if not self.layout.factors[self.members].any():
             raise DataError("No penalized column varies, so there is no path.")
         if not settings.log_spaced:
             grid = np.linspace(top, top * (settings.ratio or 1e-3), count - (settings.ratio == 0))
@@ -219,18 +240,19 @@ class Concave:
         counts, starts = np.zeros(len(fits.lams)), self.blocks.starts
         if self.settings.form.extent != "spread":
             starts = np.arange(starts[-1] + 1)
+        free = np.repeat(self._table[:, LEVEL] == 0, np.diff(self.blocks.starts))[starts[:-1]]
         for i in range(len(counts)):
             fit = fits.take([i])
-            h = self._curvatures(fit)[0]
-            self._rescale(h)
-            theta, slopes = self._slopes(fit)
-            sizes, updates = (np.add.reduceat(v**2, starts[:-1]) for v in (theta, theta + slopes / h))
-            free = np.repeat(self.blocks.table[:, descent.LEVEL] == 0, np.diff(self.blocks.starts))[
-                starts[:-1]
-            ]
-            counts[i] = np.diff(starts) @ np.where(
-                free, 1.0, np.sqrt(sizes / np.where(sizes > 0, updates, 1.0))
+            self._adapt(fit)
+            theta, steps = (
+                self._theta(fit),
+                self._slopes(fit) / np.repeat(self._h, np.diff(self.blocks.starts)),
             )
+            sizes, updates = (np.add.reduceat(v**2, starts[:-1]) for v in (theta, theta + steps))
+            shares = np.sqrt(sizes / np.where(sizes > 0, updates, 1.0)) / (
+                self._h if self._h_by_column else 1
+            )
+            counts[i] = np.diff(starts) @ np.where(free, 1.0, shares)
         return counts
 
 

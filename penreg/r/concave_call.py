@@ -14,6 +14,7 @@ from penreg.errors import ArgumentError, DataError, check_choice, check_count, c
 from penreg.families import Cox, as_family
 from penreg.penalties.base import Form
 from penreg.r.arguments import MAX_LAMBDAS, one_each, strict, tolerance, user_grid
+from penreg.r.bilevel import concave_problem
 from penreg.r.concave import Concave, Settings
 from penreg.r.concave_fit import Grpreg, Ncvreg
 from penreg.r.data import Data
@@ -66,7 +67,7 @@ def grpreg(
     group_multiplier : array_like or mapping, optional
         In the order of the groups' sorted labels or categories, or by label. By default the root of the rank.
     tol : float, optional
-        The optimality conditions hold to this share of the largest gradient: by default 1e-4, or `eps` if less.
+        The optimality conditions hold to this share of the largest gradient: 1e-4, or `eps` if less.
     """
     data = _data(X, y, family)
     labels, of_column, free = _groups(group, data)
@@ -75,7 +76,7 @@ def grpreg(
     if group_multiplier is not None:
         if hasattr(group_multiplier, "keys"):
             group_multiplier = [group_multiplier.get(label, np.nan) for label in labels[~free]]
-        count, form = np.count_nonzero(~free), replace(form, size_power=0.0)
+        count, form = int((~free).sum()), replace(form, size_power=0.0)
         multipliers[~free] = one_each(
             "group_multiplier", group_multiplier, count, "penalized groups", 0, 1e90
         )
@@ -109,9 +110,10 @@ def ncvreg(
 ) -> Ncvreg:
     """Fit a path of "MCP", "SCAD" or "lasso" fits, as R's ncvreg does.
 
-    For least squares it minimizes ``RSS / (2 n) + sum(P(abs(t); lambda m alpha) + lambda m (1 - alpha) t^2 / 2)``,
-    where t is a coefficient times its column's SD and m its penalty factor. For other families, the penalty
-    is rescaled by the loss's curvature along each column. The data and `tol` are as in `grpreg`, the rest as in R.
+    For least squares it minimizes ``RSS / (2 n) + sum(P(abs(t); lambda m alpha) + lambda m (1 - alpha) t^2
+    / 2)``, where t is a coefficient times its column's SD and m its penalty factor. For other families, the
+    penalty is rescaled by the loss's curvature along each column. The data and `tol` are as in `grpreg`, and
+    the rest as in R.
     """
     data = _data(X, y, family)
     form = _form(_COLUMN_PENALTIES, penalty, alpha, gamma=gamma)
@@ -145,7 +147,7 @@ def _data(x: Any, y: Any, family: str) -> Data:
     extras = (outcome.offset, outcome.strata, outcome.start, outcome.trials)
     if len(outcome.y) > 1 or any(part is not None for part in extras) or not data.intercept:
         raise DataError(
-            "grpreg and ncvreg fit one response with an intercept, and take no offset, strata, start times or "
+            "grpreg and ncvreg fit one response with an intercept, and no offset, strata, start times or "
             "counts of trials. penreg.Model takes all of these."
         )
     if family == "binomial" and data.family.classes(outcome) is None:
@@ -203,4 +205,4 @@ def _problem(
         gmax,
         tolerance(tol, None if eps is None else check_number("eps", eps, 0, 1, ends="()")),
     )
-    return Concave(data.sample, settings)
+    return concave_problem(data.sample, settings)

@@ -12,11 +12,12 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_choice
 from penreg.r import measures, plots
 from penreg.r.arguments import strict
-from penreg.r.concave import Concave
+from penreg.r.bilevel import concave_problem
 from penreg.r.concave_call import cox_options, grpreg, ncvreg
 from penreg.r.concave_fit import Grpreg, Ncvreg
 from penreg.r.survival import event_losses
 from penreg.results.canvas import Axes
+from penreg.results.plots.curves import count_axis, draw_scores
 from penreg.selection.folds import splits_of
 from penreg.selection.parallel import run_tasks
 
@@ -38,7 +39,8 @@ def cv_grpreg(X: Any, y: Any = None, group: Any = None, **options: Any) -> CvFit
     nfolds : int
         By default 10. Random folds are balanced over a binomial response or the censoring.
     fold : array_like, optional
-        Each row's fold. Pass R's to get R's curve: no seed here draws R's folds.
+        Each row's fold. Pass R's to get R's curve: no seed here draws R's folds. As in R,
+        `cv_grpsurv` takes them for the rows in order of time, ``fit.order``.
     seed : int, optional
         Draws the folds; by default 0.
     returnY : bool
@@ -53,7 +55,7 @@ def cv_grpreg(X: Any, y: Any = None, group: Any = None, **options: Any) -> CvFit
 
 
 def cv_grpsurv(X: Any, y: Any = None, group: Any = None, **options: Any) -> CvFit:
-    """Cross-validate `grpsurv` by the partial likelihood of the pooled held-out predictions; see `cv_grpreg`."""
+    """Cross-validate `grpsurv` by the partial likelihood of the pooled predictions; see `cv_grpreg`."""
     return cv_grpreg(X, y, group, **cox_options(options))
 
 
@@ -75,11 +77,11 @@ def _split_off(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _held_out(fit: Ncvreg, rows: Array) -> Array:
-    """Return the linear predictors of some rows, from a path that keeps the full data's grid and multipliers."""
+    """Return the linear predictors of some rows, from a path with the full data's grid and multipliers."""
     whole = fit.problem.settings
     form = replace(whole.form, size_power=0.0)
     settings = replace(whole, form=form, multipliers=fit.problem.multipliers, grid=fit.lambda_)
-    problem = Concave(fit.data.without(rows), settings)
+    problem = concave_problem(fit.data.without(rows), settings)
     coefs = problem.coefs(problem.path())
     if fit.family == "cox" and isinstance(fit, Grpreg):
         # grpreg cuts its folds from centred columns, which matters when their predictions are pooled.
@@ -129,11 +131,11 @@ class CvFit:
         data, kind, y = fit.data, fit.family, fit.data.outcome.y
         if check_choice("se", se, ("quick", "bootstrap")) != "quick" and kind != "cox":
             raise ArgumentError("se is for the survival functions.")
-        self.fit, self.fold = (
-            fit,
-            data.folds("fold", fold, nfolds, seed, 2, data.family.classes(data.outcome)),
-        )
-        tests = [split.test for split in splits_of(self.fold)]
+        folds = data.folds("fold", fold, nfolds, seed, 2, data.family.classes(data.outcome))
+        # grpsurv's folds, given or returned, are for the rows in order of time.
+        order = fit.order if isinstance(fit, Grpreg) else np.arange(fit.n)
+        self.fit, self.fold = fit, folds[order] if fold is None else folds
+        tests = [np.sort(order[split.test]) for split in splits_of(self.fold)]
         parts = run_tasks(partial(_held_out, fit), tests, None, "folds", data.n * data.p > 50_000)
         reached = min(map(len, parts))
         eta = np.concatenate([part[:reached] for part in parts], axis=2)[
@@ -155,7 +157,7 @@ class CvFit:
         self.pe = (
             measures.score("class", kind, data.family, data.outcome, eta) if kind == "binomial" else None
         )
-        self.Y = (eta if kind == "cox" else data.family.mean(eta))[:, 0].T if returnY else None
+        self.Y = (eta if kind == "cox" else data.family.mean(eta))[:, 0, order].T if returnY else None
 
     def _bootstrap(self, eta: Array, seed: int) -> Array:
         outcome, random = self.fit.data.outcome, np.random.default_rng(seed)
@@ -235,10 +237,13 @@ class CvFit:
             if kind == "pred" and self.pe is not None:
                 mean, error = self.pe, np.sqrt(self.pe * (1 - self.pe) / self.fit.n)
             x, x_label = plots.falling_axis(panel, self.lambda_, log_l)
-            plots.draw_errors(panel, x, *(self._scaled(kind, mean + side * error) for side in (0, -1, 1)))
-            plots.finish_errors(panel, x_label, _TITLES[kind], [x[self.min]] * vertical_line)
+            middle, *ends = (self._scaled(kind, mean + side * error) for side in (0, -1, 1))
+            draw_scores(
+                panel, x, middle, np.abs(ends[1] - ends[0]) / 2, {"min": x[self.min]} if vertical_line else {}
+            )
+            panel.set(xlabel=x_label, ylabel=_TITLES[kind])
             if selected:
-                plots.count_axis(
-                    panel, x, self._counts("ngroups" if isinstance(self.fit, Grpreg) else "nvars")
-                )
+                grouped = isinstance(self.fit, Grpreg)
+                counts = self._counts("ngroups" if grouped else "nvars")
+                count_axis(panel, x, counts, f"{'Groups' if grouped else 'Variables'} selected")
         return panels if len(panels) > 1 else panels[0]

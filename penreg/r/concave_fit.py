@@ -16,6 +16,7 @@ from penreg.r.arguments import lambdas, positions, strict
 from penreg.r.concave import Concave, group_norms
 from penreg.r.data import Data
 from penreg.results.canvas import Axes, axes
+from penreg.results.plots.curves import MAX_LABELS, draw_paths
 from penreg.solvers.coefs import Coefs
 
 MODELS = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson", "cox": "Cox"}
@@ -64,6 +65,12 @@ class Ncvreg:
         return self.coef(drop=False)
 
     @property
+    def order(self) -> Array:
+        """The rows in order of time, for Cox."""
+        times = self.data.outcome.stop
+        return np.arange(self.n) if times is None else np.argsort(times, kind="stable")
+
+    @property
     def linear_predictors(self) -> Array:
         return paths.by_row(self._centred(self.coefs))
 
@@ -106,8 +113,9 @@ class Ncvreg:
         Parameters
         ----------
         type : str
-            "link", "response", "class", "coefficients", "vars" or "nvars"; with groups also "groups", "ngroups"
-            and "norm". For Cox also "median", and "survival" and "hazard", which give a table of rows by times.
+            "link", "response", "class", "coefficients", "vars" or "nvars"; with groups also "groups",
+            "ngroups" and "norm". For Cox also "median", and "survival" and "hazard", which give a table of
+            rows by times.
         """
         check_choice("type", type, self._types + survival.TYPES * (self.family == "cox"))
         if type == "coefficients":
@@ -165,27 +173,19 @@ class Ncvreg:
     def __repr__(self) -> str:
         return f"{self.title}, at {len(self.lambda_)} values of lambda"
 
-    def _curves(self, norm: bool) -> tuple[Array, list[str], Array | None]:
-        """Return the curves to draw, their names and the group that colours each."""
+    def _curves(self, norm: bool) -> tuple[Array, Array, list[str]]:
+        """Return the curves to draw, the position of each one's label, and the labels."""
         if norm:
             raise ArgumentError("norm draws the norms of groups, and this fit has none.")
-        return self.coefs.slopes[:, 0], [self.data.names[j] for j in self.coefs.columns], None
+        return self.coefs.slopes[:, 0], self.coefs.columns, self.data.names
 
     @strict
-    def plot(
-        self,
-        *,
-        log_l: bool = False,
-        label: bool = False,
-        norm: bool = False,
-        alpha: float = 1.0,
-        ax: Axes = None,
-    ) -> Axes:
-        """Draw the coefficients, or each group's `norm`, against decreasing lambda; `alpha` is the opacity."""
-        ax, (values, names, colours) = axes(ax), self._curves(norm)
+    def plot(self, *, log_l: bool = False, label: bool = False, norm: bool = False, ax: Axes = None) -> Axes:
+        """Draw the coefficients, or each group's `norm`, against decreasing lambda."""
+        ax = axes(ax)
         x, x_label = plots.falling_axis(ax, self.lambda_, log_l)
-        y_label = "Group norms" if norm else "Coefficients"
-        plots.draw_paths(ax, x, values, x_label, y_label, names if label else None, colours, alpha)
+        draw_paths(ax, x, *self._curves(norm), max_labels=MAX_LABELS * label)
+        ax.set(xlabel=x_label, ylabel="Group norms" if norm else "Coefficients")
         return ax
 
 
@@ -226,10 +226,11 @@ class Grpreg(Ncvreg):
             else [list(self._labels[u]) for u in norms > 0]
         )
 
-    def _curves(self, norm: bool) -> tuple[Array, list[str], Array | None]:
+    def _curves(self, norm: bool) -> tuple[Array, Array, list[str]]:
+        labels = list(map(str, self._labels))
         if norm:
-            return group_norms(self.coefs, self._of_column), list(map(str, self._labels)), None
-        return *super()._curves(norm)[:2], self._of_column[self.coefs.columns]
+            return group_norms(self.coefs, self._of_column), np.arange(len(labels)), labels
+        return self.coefs.slopes[:, 0], self._of_column[self.coefs.columns], labels
 
 
 @strict

@@ -11,15 +11,18 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, DataError
-from penreg.kernels.descent import LEVEL, RIDGE
+from penreg.kernels.descent import LEVEL, LOWER, RIDGE, UPPER
 from penreg.penalties.base import Form
 from penreg.r.data import layout_of
-from penreg.r.paths import count_nonzero, from_null, log_grid, mix, stack
+from penreg.r.paths import columns_used, count_nonzero, from_null, log_grid, mix, stack
 from penreg.solvers.binding import bind_form
 from penreg.solvers.blockwise import Blockwise
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.path import Fits, Solver
 from penreg.solvers.sample import Sample
+
+# R makes its first fit here, which leaves ridge coefficients tiny but not zero.
+_HUGE_LAMBDA = 9.9e35
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,13 @@ class Elastic:
         factors = (blocks.table[:, LEVEL] + blocks.table[:, RIDGE]) / (self.form.strength + self.form.ridge)
         if not factors.any():
             raise DataError("No penalized column varies and is left in the model, so there is no path.")
-        pulls = np.sqrt(np.add.reduceat(self.solver.null.gradient**2, blocks.starts[:-1]))
+        gradient = self.solver.null.gradient
+        updated = settings.kind == "GLM" or (settings.kind == "gaussian" and self.sample.p < 500)
+        if not (settings.alpha or updated or self.factors.all()):
+            # For ridge, most of R's algorithms take the gradient before they fit the unpenalized columns.
+            factors_left = np.where(np.isinf(self.factors), np.inf, 1.0)
+            gradient = Solver(self.sample, self._bind(self.form, factors_left, self.sample)).null.gradient
+        pulls = np.sqrt(np.add.reduceat(gradient**2, blocks.starts[:-1]))
         top = (pulls[factors > 0] / factors[factors > 0]).max() / max(settings.alpha, 1e-3)
         ratio = settings.ratio or (1e-2 if self.nobs < self.sample.p else 1e-4)
         return log_grid(top if self.solver.pull else 0.0, ratio, settings.nlambda)
@@ -155,7 +164,7 @@ class Elastic:
         if min(settings.dfmax, settings.pmax) < self.sample.p:
             coefs = self.solver.coefs(fits)
             done = count_nonzero(coefs) > settings.dfmax
-            ever = np.logical_or.accumulate(coefs.slopes.any(axis=1)).sum(axis=1)
+            ever = np.logical_or.accumulate(columns_used(coefs)).sum(axis=1)
             ends += [max(first, 1) for first in np.flatnonzero(ever > settings.pmax)[:1]]
         if automatic:
             explained = 1 - fits.deviances / self.null_deviance
@@ -171,6 +180,14 @@ class Elastic:
         if self.sample is not self.given:
             scaled = (coefs.slopes * self.y_scales[:, None], coefs.intercepts * self.y_scales)
             coefs = self.given.original(Coefs(coefs.columns, *scaled))
+        if self.sample.family.symmetric and self.settings.bounds is None:
+            # Only a penalty can tell the classes' coefficients from the same ones shifted.
+            free = ((fits.lams[:, None] == 0) | (solver is not self.solver)) | (
+                self.factors[coefs.columns] == 0
+            )
+            coefs = coefs._replace(
+                slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None]
+            )
         return Solution(fits.lams, coefs, 1 - fits.deviances / self.null_deviance, fits.converged)
 
     def path(self) -> Solution:
@@ -178,7 +195,16 @@ class Elastic:
         automatic = self.settings.grid is None
         grid = self._grid() if self.settings.grid is None else self.settings.grid
         fits = self.solver.path(grid, self.settings.tol, lambda fits: self._stop(fits, automatic))
-        return self._solution(self.solver, from_null(self.solver, fits) if automatic else fits)
+        if automatic:
+            fits = from_null(self.solver, fits, 0.0 if self.settings.alpha else self._trace(fits))
+        return self._solution(self.solver, fits)
+
+    def _trace(self, fits: Fits) -> Array:
+        """Return ridge's latents at a huge lambda. They count in df, and rank the rows for AUC and C."""
+        blocks = self.regularizer.blocks
+        ridges = np.repeat(blocks.table[:, RIDGE], np.diff(blocks.starts))
+        trace = -self.solver.null.gradient / np.where(ridges > 0, ridges * _HUGE_LAMBDA, np.inf)
+        return trace.clip(*blocks.coordinates[:, [LOWER, UPPER]].T)[self.solver.latents(fits.blocks)]
 
     def exact(self, lams: Array) -> Coefs:
         """Return the fits at any lambdas, in the order given."""
@@ -187,11 +213,11 @@ class Elastic:
         return self._solution(self.solver, fits).coefs.take(places)
 
     def relaxed(self, lams: Array, coefs: Coefs) -> Solution:
-        """Refit each set of columns with no penalty. A set of over `maxp` gets the last refit that was made."""
+        """Refit each set of columns with no penalty. A set of over `maxp` gets the last refit."""
         maxp = self.nobs - 3 if self.settings.maxp is None else self.settings.maxp
         known: dict[bytes, Solution] = {}
         refits: list[Solution] = []
-        for used in coefs.slopes.any(axis=1):
+        for used in columns_used(coefs):
             if used.sum() > maxp and refits:
                 refits.append(refits[-1])
                 continue

@@ -142,7 +142,8 @@ def big_glm(x: Any, y: Any = None, family: Any = "gaussian", **options: Any) -> 
     """Fit a model with no penalty and any of `glmnet`'s other arguments, such as limits, as ``bigGlm``."""
     if "lambda_" in options:
         raise ArgumentError("big_glm fits at lambda = 0. For other values, use glmnet.")
-    return glmnet(x, y, family, lambda_=0.0, **{"tol": 1e-9} | options)
+    options.setdefault("tol", 1e-9)
+    return glmnet(x, y, family, lambda_=0.0, **options)
 
 
 def _control(control: Mapping[str, Any] | None, **direct: Any) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from penreg.r.arguments import numbers, strict
 from penreg.r.elastic import Elastic, blend
 from penreg.r.glmnet_call import glmnet
 from penreg.r.glmnet_fit import Glmnet
-from penreg.results.canvas import Axes, axes
+from penreg.results.canvas import Axes, axes, colour, legend
+from penreg.results.plots.curves import count_axis, draw_scores
 from penreg.selection.folds import splits_of
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
@@ -189,7 +190,7 @@ class CvGlmnet:
     name : str
     glmnet_fit : Glmnet
     fit_preval : ndarray or None
-        With `keep`, each row's linear predictor from the fit that did not see it; with `relax`, a dict by gamma.
+        With `keep`, each row's linear predictor from the fit without it; with `relax`, a dict by gamma.
     relaxed : Choice or None
         With `relax`, the curves for each gamma and the choices among them.
     """
@@ -262,12 +263,16 @@ class CvGlmnet:
 
     @strict
     def plot(self, sign_lambda: int = -1, *, ax: Axes | None = None) -> Axes:
-        """Draw the error with its standard errors, for each gamma if relaxed, and mark the two choices."""
+        """Draw the error with its standard errors and the two choices; if relaxed, a line for each gamma."""
         ax, choice = axes(ax), self._choice
         x, x_label = plots.log_axis(self.lambda_, sign_lambda)
-        for gamma, cvm, cvsd in zip(choice.gamma, choice.cvm, choice.cvsd, strict=True):
-            label = f"\N{GREEK SMALL LETTER GAMMA} = {gamma:g}" if self.relaxed else None
-            plots.draw_errors(ax, x, cvm, cvm - cvsd, cvm + cvsd, label)
-        plots.finish_errors(ax, x_label, self.name, [x[i] for i, _ in choice.places.values()])
-        plots.count_axis(ax, x, self.nzero)
+        marks = {f"lambda.{rule}": x[i] for rule, (i, _) in choice.places.items()}
+        best = choice.places["min"][1]
+        draw_scores(ax, x, choice.cvm[best], choice.cvsd[best], marks)
+        if self.relaxed:
+            keys = [ax.plot(x, cvm, color=colour(g + 1), linewidth=1)[0] for g, cvm in enumerate(choice.cvm)]
+            ax.add_artist(ax.get_legend())
+            legend(ax, keys, [f"{gamma:g}" for gamma in choice.gamma], "gamma", loc="upper center")
+        ax.set(xlabel=x_label, ylabel=self.name)
+        count_axis(ax, x, self.nzero, "Nonzero coefficients")
         return ax

@@ -14,7 +14,8 @@ from penreg.r import paths, plots
 from penreg.r.arguments import lambdas, strict
 from penreg.r.data import Data
 from penreg.r.elastic import Elastic, Solution, blend
-from penreg.results.canvas import Axes
+from penreg.results.canvas import Axes, literal
+from penreg.results.plots.curves import MAX_LABELS, count_axis, draw_paths
 from penreg.solvers.coefs import Coefs
 
 
@@ -95,7 +96,7 @@ class Glmnet:
 
     @strict
     def coef(self, s: Any = None, *, exact: bool = False, gamma: float = 1.0) -> Any:
-        """Return a row for each coefficient and a column for each `s`; for several outputs, a dict of those."""
+        """Return a row for each coefficient and a column for each `s`; for several outputs, a dict."""
         lams, coefs = self.at(s, exact, gamma)
         return paths.coefficient_table(self.data, coefs, lams, self.data.family.has_intercept)
 
@@ -165,9 +166,9 @@ class Glmnet:
             curves = {"Coefficient 2Norms": np.linalg.norm(coefs.slopes, axis=1)}
         elif coefs.slopes.shape[1] > 1:
             curves = {f"Response {name}": coefs.slopes[:, k] for k, name in enumerate(self.classnames)}
-        names = [self.data.names[j] for j in coefs.columns] if label else None
         panels = plots.panels(ax, len(curves))
         for panel, (y_label, values) in zip(panels, curves.items(), strict=True):
-            plots.draw_paths(panel, x, values, x_label, y_label, names)
-            plots.count_axis(panel, x, self.df)
+            draw_paths(panel, x, values, coefs.columns, self.data.names, max_labels=MAX_LABELS * label)
+            panel.set(xlabel=x_label, ylabel=literal(y_label))
+            count_axis(panel, x, self.df, "Nonzero coefficients")
         return panels if len(panels) > 1 else panels[0]

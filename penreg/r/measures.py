@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import xlogy
 
@@ -59,6 +61,10 @@ def row_losses(measure: str, kind: str, family: Family, y: Array, eta: Array) ->
 def score(measure: str, kind: str, family: Family, outcome: Outcome, eta: Array) -> Array:
     """Return the weighted mean of a measure, for each lambda."""
     with np.errstate(all="ignore"):
+        if measure == "auc":
+            eta = family.mean(eta)  # R ranks probabilities, which tie at one
+        if measure == "C":
+            outcome = replace(outcome, strata=None)  # R compares rows across strata
         if measure in RANKING or kind == "cox":
             return METRICS[RANKING.get(measure, measure)].measure(family, outcome, eta.copy())
         return row_losses(measure, kind, family, outcome.y, eta) @ outcome.weights / outcome.weights.sum()

@@ -1,4 +1,4 @@
-"""What all of R's fitted paths share: interpolation along lambda, and labelled coefficients and predictions."""
+"""What R's fitted paths share: interpolation along lambda, and labelled coefficients and predictions."""
 
 from __future__ import annotations
 
@@ -58,15 +58,20 @@ def replaced(coefs: Coefs, which: Array, others: Coefs) -> Coefs:
     )
 
 
+def columns_used(coefs: Coefs) -> Array:
+    """Tell, for each fit, which of the listed columns have a nonzero slope."""
+    return np.asarray(coefs.slopes.any(axis=1))
+
+
 def count_nonzero(coefs: Coefs) -> Array:
     """Return the number of columns in each fit."""
-    return np.count_nonzero(coefs.slopes.any(axis=1), axis=1)
+    return np.count_nonzero(columns_used(coefs), axis=1)
 
 
-def from_null(solver: Solver, fits: Fits) -> Fits:
-    """Put the null model in place of the first fit, as R does on its own grids."""
+def from_null(solver: Solver, fits: Fits, trace: Array | float = 0.0) -> Fits:
+    """Put the null model in place of the first fit, as R does, with a `trace` of the other latents."""
     null, thetas, deviances = solver.null.fits, fits.thetas.copy(), fits.deviances.copy()
-    thetas[0], deviances[0] = 0.0, null.deviances[0]
+    thetas[0], deviances[0] = trace, null.deviances[0]
     thetas[0, : null.thetas.shape[1]] = null.thetas[0]
     return replace(fits, thetas=thetas, deviances=deviances)
 
@@ -85,7 +90,7 @@ def report_convergence(lams: Array, converged: Array) -> None:
 
 
 def coefficient_table(data: Data, coefs: Coefs, lams: Array, intercept: bool) -> Any:
-    """Return a row for each coefficient and a column for each lambda; for several outputs, a dict of those."""
+    """Return a row for each coefficient and a column for each lambda; for several outputs, a dict."""
     values = coefs.full(data.p) + 0.0
     if intercept:
         values = np.concatenate([coefs.intercepts[:, :, None], values], axis=2)
@@ -97,7 +102,7 @@ def coefficient_table(data: Data, coefs: Coefs, lams: Array, intercept: bool) ->
 def nonzero_columns(data: Data, coefs: Coefs) -> list[pd.Series]:
     """Return, for each fit, the positions of its columns under their names."""
     every = pd.Series(np.arange(data.p), data.names)
-    return [every.iloc[np.sort(coefs.columns[used])] for used in coefs.slopes.any(axis=1)]
+    return [every.iloc[np.sort(coefs.columns[used])] for used in columns_used(coefs)]
 
 
 def by_row(values: Array) -> Array:
