@@ -198,7 +198,8 @@ class Model:
             return scipy.sparse.hstack([scipy.sparse.csc_array(ones), design.explicit()], format="csc")
         if design.shape[0] * design.shape[1] > MAX_EXOG_CELLS:
             raise SizeError(
-                f"exog would be {design.shape[0]:,} x {design.shape[1]:,}; the limit is {MAX_EXOG_CELLS:,} cells."
+                f"exog would be {design.shape[0]:,} x {design.shape[1]:,}; "
+                f"the limit is {MAX_EXOG_CELLS:,} cells."
             )
         return np.hstack([ones, design.toarray()])
 
@@ -277,8 +278,8 @@ class Model:
         lam : float or array_like, optional
             The strength of the penalty, or a grid to choose it from. By default it is chosen from `path`.
         select : str or Rule
-            How to choose; see `penreg.selection`. "auto" is EBIC of unpenalized refits, which aims at the true
-            terms. To predict, use "cv".
+            How to choose; see `penreg.selection`. "auto" is EBIC of unpenalized refits, which aims at the
+            true terms. To predict, use "cv".
         grid : mapping, optional
             Values to try for the penalty's other parameters, such as ``{"l1_ratio": [0.2, 0.5, 1]}``.
         """

@@ -19,7 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError, DataWarning, check_flag, warn
+from penreg.errors import ArgumentError, DataError, DataWarning, check_choice, check_flag, warn
 from penreg.families import as_family
 from penreg.formula import as_frame
 from penreg.formula.columns import shared_index
@@ -271,6 +271,8 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
             raise DataError(
                 f"y has only one class, {self.classes_.tolist()[0]!r}, and a classifier needs two."
             )
+        if not isinstance(self.class_weight, dict | None):
+            check_choice("class_weight, unless a dict,", self.class_weight, ["balanced"])
         shares = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
         family = "binomial" if len(self.classes_) == 2 else "multinomial"
         labels = pd.Categorical.from_codes(codes, self.classes_.tolist())

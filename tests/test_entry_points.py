@@ -241,6 +241,7 @@ formula = partial(penreg.fit, "a ~ .", TABLE)
         (lambda: formula().plot("path"), "matplotlib Axes"),
         (lambda: PenalizedRegressor(fit_intercept="no").fit(TABLE, Y), "True or False"),
         (lambda: PenalizedRegressor(cv="loo").fit(TABLE, Y), "cv must be"),
+        (lambda: PenalizedClassifier(class_weight="balance").fit(TABLE, Y > 0), "Did you mean 'balanced'"),
     ],
 )
 def test_wrong_arguments_are_explained(call, message):
@@ -263,6 +264,11 @@ def test_the_quasi_likelihood_allows_zeros(power):
     family = sm.families.Tweedie(var_power=power, eql=power > 1)
     fit = Model.from_arrays(np.floor(POSITIVE), TABLE, family=family).fit()
     assert np.isfinite(fit.llf) and {"a", "c"} <= set(fit.selected)
+
+
+@pytest.mark.parametrize("family", ["gamma", "tweedie", sm.families.Gaussian(sm.families.links.Log())])
+def test_an_exact_relation_is_found_when_the_scale_is_estimated(family):
+    assert Model.from_arrays(np.exp(TABLE.b / 20), TABLE, family=family).fit().selected == ["b"]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def test_formula_matches_the_native_fit():
         formula="~ b*g + ns(target, 3) + offset(log(size))", family="poisson", lam=0.01
     )
     native = penreg.fit("count ~ b*g + ns(a, 3) + offset(log(size))", DATA, family="poisson", lam=0.01)
-    np.testing.assert_allclose(estimator.fit(table, DATA["count"]).predict(table), native.fittedvalues)
+    with pytest.warns(penreg.DataWarning, match="matched by position"):
+        estimator.fit(table, DATA["count"])
+    np.testing.assert_allclose(estimator.predict(table), native.fittedvalues)
     assert estimator.coef_names_[0] == "b"
     pd.testing.assert_frame_equal(table, before)
 

@@ -48,7 +48,7 @@ class Statsmodels(GLM):
         return self._kind not in ("Binomial", "Poisson", "NegativeBinomial")
 
     def read(self, response: Response, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
-        reader = Binomial() if self._kind == "Binomial" else super()
+        reader: Any = Binomial() if self._kind == "Binomial" else super()
         return reader.read(response, weights, labels)
 
     def check(self, y: Array, name: str) -> None:
@@ -94,7 +94,9 @@ class Statsmodels(GLM):
             # A zero has no variance. What stands in for it adds the same constant to every fit.
             variance = self.variance(np.where(outcome.y[0] == 0, 1 / 6, outcome.y[0]))
             return float(-np.log(2 * np.pi * scale * variance / outcome.weights).sum() / 2)
-        return (Binomial() if self._kind == "Binomial" else super()).saturated_loglike(outcome, scale)
+        if self._kind == "Binomial":
+            return Binomial().saturated_loglike(outcome, scale)
+        return super().saturated_loglike(outcome, scale)
 
     def classes(self, outcome: Outcome) -> Array | None:
         return Binomial().classes(outcome) if self._kind == "Binomial" else None

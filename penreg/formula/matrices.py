@@ -147,7 +147,7 @@ def build_arrays(
 
 def _check_apart(name: str, response: Any, table: Table) -> None:
     """Refuse a design that still holds the response, which it would explain perfectly."""
-    column = clean_column(table.column(name), name, check_text=False)
+    column: Any = clean_column(table.column(name), name, check_text=False)
     one, other = (value.codes if isinstance(value, Factor) else value for value in (response, column))
     if isinstance(one, np.ndarray) and np.array_equal(one, other, equal_nan=True):
         raise DataError(f"The design holds the response {name!r} itself. Use .drop(columns={name!r}).")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -64,12 +65,20 @@ class Course:
         """A deviance below this is rounding, and no better than any other such."""
         return 1e-13 * float(self.solver.null.fits.deviances[0]) or 1e-300
 
+    def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
+        """Return a fit's log-likelihood for a criterion, under which all exact fits tie."""
+        sample = self.sample
+        if deviance > self.rounding or not sample.family.free_scale:
+            return sample.loglike(deviance, df, coefs)
+        values = sample.n * sample.n_outputs  # Pearson's scale would be rounding too
+        return sample.saturated(self.rounding / values) - values / 2
+
     def scorecard(self, df: Array | None = None) -> Scorecard:
         """Return what criteria need; by default, only for the fits that can compete."""
         sample, deviances = self.sample, np.maximum(self.fits.deviances, self.rounding)
         df = self.df(sample.n * sample.n_outputs / 2) if df is None else df
         llf = [
-            sample.loglike(deviance, df[i], partial(self.prepared.take, [i]))
+            self.loglike(deviance, df[i], partial(self.prepared.take, [i]))
             for i, deviance in enumerate(deviances)
         ]
         return Scorecard.of(sample, self.p, llf, deviances, df)

@@ -173,7 +173,7 @@ class HBIC(Criterion):
 
 @dataclass(frozen=True)
 class GIC(Criterion):
-    """The generalized criterion ``-2 llf + weight * df``; by default Fan and Tang's, ``log(log n) log(p)``."""
+    """The criterion ``-2 llf + weight * df``; by default Fan and Tang's, ``log(log n) log(p)``."""
 
     weight: float | None = None
 
@@ -242,7 +242,7 @@ class Auto(Rule):
 
 
 def reference_scale(candidates: Candidates) -> float:
-    """Return the dispersion of the full model, or with fewer than two rows a column, of the default choice."""
+    """Return the full model's dispersion, or with fewer than two rows a column, the default choice's."""
     course, sample = candidates.course, candidates.course.sample
     if not sample.family.free_scale:
         return 1.0

@@ -85,7 +85,7 @@ class RefitSearch:
                 return -np.inf
             fit = self._refit(face, self.rows[last - 1])
             deviance = max(fit.deviance, self.course.rounding)
-            llf = self.sample.loglike(deviance, fit.df, lambda: fit.coefs(self.sample))
+            llf = self.course.loglike(deviance, fit.df, lambda: fit.coefs(self.sample))
             self._refits[key] = fit._replace(deviance=deviance), llf
         fit, llf = self._refits[key]
         aliased = _size(face, key, self.course) - fit.df
