@@ -17,6 +17,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MAX_LAMBDAS = 10_000
+# Up to this size more digits cost next to nothing, and they decide where R's rule ends a path.
+_FEW_CELLS = 20_000
 
 _REASONS = {
     name: reason
@@ -106,8 +108,9 @@ def positions(name: str, values: Any, count: int, labels: Callable[[], Sequence[
     return given.astype(np.int64)
 
 
-def tolerance(tol: float | None, implied: float | None) -> float:
+def tolerance(tol: float | None, implied: float | None, cells: int) -> float:
     """Return the solver's tolerance: `tol`, or the default unless R's own threshold implies a tighter one."""
     if tol is not None:
         return check_number("tol", tol, 0, 1, ends="()")
-    return PATH_TOL if implied is None else min(max(implied, 1e-11), PATH_TOL)
+    default = 1e-6 if cells <= _FEW_CELLS else PATH_TOL
+    return default if implied is None else min(max(implied, 1e-11), default)

@@ -67,7 +67,7 @@ def grpreg(
     group_multiplier : array_like or mapping, optional
         In the order of the groups' sorted labels or categories, or by label. By default the root of the rank.
     tol : float, optional
-        The optimality conditions hold to this share of the largest gradient: 1e-4, or `eps` if less.
+        As in `glmnet`, and no more than `eps` by default.
     """
     data = _data(X, y, family)
     labels, of_column, free = _groups(group, data)
@@ -203,6 +203,6 @@ def _problem(
         bool(log_spaced),
         dfmax,
         gmax,
-        tolerance(tol, None if eps is None else check_number("eps", eps, 0, 1, ends="()")),
+        tolerance(tol, None if eps is None else check_number("eps", eps, 0, 1, ends="()"), data.n * data.p),
     )
     return concave_problem(data.sample, settings)

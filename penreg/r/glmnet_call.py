@@ -87,8 +87,8 @@ def glmnet(
     control : mapping
         Any of fdev, devmax, mnlam, eps, thresh, dfmax and pmax.
     tol : float, optional
-        The optimality conditions hold to this share of the largest gradient: by default 1e-4, or the root of
-        `thresh` if that is less.
+        The optimality conditions hold to this share of the largest gradient: by default 1e-4, or 1e-6 for a
+        small x, or the root of `thresh` if that is less.
     """
     kind, found = read_family(family, cox_ties)
     data = Data(x, y, found, weights, offset, intercept, second_is_target=kind == "binomial")
@@ -124,7 +124,7 @@ def glmnet(
         standardize_response=bool(standardize_response),
         grouped=grouped or kind == "mgaussian",
         maxp=None if maxp is None else check_count("maxp", maxp, 0),
-        tol=tolerance(tol, options["thresh"] and options["thresh"] ** 0.5),
+        tol=tolerance(tol, options["thresh"] and options["thresh"] ** 0.5, data.n * data.p),
         fdev=0.0 if bounds is not None and not bounds.all() else options["fdev"],
         devmax=options["devmax"],
         mnlam=check_count("mnlam", options["mnlam"]),

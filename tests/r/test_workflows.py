@@ -134,17 +134,20 @@ def test_groups(grpreg):
     assert str(cv.summary()).splitlines() == list(grpreg["summary"])
 
 
-def test_groups_for_classes_and_survival(grpreg):
+def test_groups_for_classes(grpreg):
     x, group = grpreg["x"], grpreg["group"]
     cv = r.cv_grpreg(
         x, grpreg["low"], group, family="binomial", fold=np.arange(len(x)) % 5, nlambda=20, **TIGHT
     )
     assert str(cv.summary()).splitlines() == list(grpreg["low_summary"])
+    grpreg.match(low_response=cv.predict(x[:6], "response"), low_residuals=cv.fit.residuals(which=4)[:6])
+
+
+def test_groups_for_survival(grpreg):
+    x, group = grpreg["cox_x"], grpreg["cox_group"]
     # R's curves are right only for centred columns, which it was given. Ours need no such help.
     fit = r.grpsurv(x, grpreg["times"], group, **TIGHT)
     grpreg.match(
-        low_response=cv.predict(x[:6], "response"),
-        low_residuals=cv.fit.residuals(which=4)[:6],
         median=fit.predict(x[:6], "median", which=19),
         cox_residuals=fit.residuals(which=19)[:6],
         **{

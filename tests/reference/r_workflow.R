@@ -75,12 +75,14 @@ if (given[1] == "glmnet") {
   x <- cbind(x[, 1:5], outer(cut(x[, 6], c(-9, -0.5, 0.5, 9), labels = FALSE), 1:3, "==") + 0)
   y <- simulated$QuickStart / 3
   low <- simulated$Binomial
+  times <- simulated$Cox
+  centred <- scale(x, scale = FALSE)
+  out <- list(cox_x = x, cox_group = group, times = times)
   if (examples) {
     data(Birthwt)
     x <- Birthwt$X; y <- Birthwt$bwt; low <- Birthwt$low; group <- as.character(Birthwt$group)
   }
-  times <- cbind(rank(y + rnorm(length(y)) / 2, ties.method = "first"), rep(c(1, 1, 0), length.out = length(y)))
-  out <- list(x = x, y = y, low = low, times = times, group = group)
+  out <- c(out, list(x = x, y = y, low = low, group = group))
   folds <- rep(1:5, length.out = nrow(x))
   cv <- cv.grpreg(x, y, group, fold = folds, eps = 1e-11, max.iter = 1e6)
   fit <- cv$fit
@@ -97,8 +99,7 @@ if (given[1] == "glmnet") {
   out$low_summary <- capture.output(print(summary(cv)))
   out$low_response <- predict(cv, head(x), type = "response")
   out$low_residuals <- head(residuals(cv$fit, which = 5))
-  centred <- scale(x, scale = FALSE)
-  fit <- grpsurv(centred, times, group, eps = 1e-8, max.iter = 1e6)
+  fit <- grpsurv(centred, times, out$cox_group, eps = 1e-10, max.iter = 1e6)
   for (type in c("survival", "hazard")) out[[type]] <- predict(fit, centred[1, , drop = FALSE], type, which = 20)(c(10, 40))
   out$median <- predict(fit, head(centred), "median", which = 20)
   out$cox_residuals <- head(residuals(coxph(Surv(times[, 1], times[, 2]) ~ offset(predict(fit, centred, which = 20))), "deviance"))
