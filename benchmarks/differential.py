@@ -1,6 +1,6 @@
 """Compares penreg.r with the installed glmnet and grpreg on random problems.
 
-    PENREG_PEERS=DIR python benchmarks/differential.py [--glmnet 300] [--grpreg 100] [--store FILE]
+    PENREG_PEERS=DIR python benchmarks/differential.py [--glmnet 360] [--grpreg 140] [--store FILE]
 
 Both sides run with tight thresholds. An error is the largest difference over the spread of R's values. Each
 disagreement is printed with its case; one that is not explained makes the exit status 1. `--store` writes
@@ -39,12 +39,6 @@ def ask_r(package, cases):
 def explain_glmnet(case, result, answer, off):
     """Return the cause of a disagreement, if there is evidence of one."""
     args, theirs = case["args"], np.array(answer["coef"], float).reshape(len(result["coef"]), -1)
-    free = np.array(args.get("penalty_factor", [1])) == 0
-    if args["family"] == "multinomial" and free.any():
-        by_class = theirs.reshape(3, len(free) + 1, -1)
-        by_class[:, 1:][:, free] -= by_class[:, 1:][:, free].mean(axis=0)
-        if off == {"coef"} and error(result["coef"], theirs) <= ALLOWED:
-            return "a shift of all classes' unpenalized coefficients, which changes no probability"
     shared = min(theirs.shape[1], len(result["lambda"]))
     if error(np.asarray(result["coef"])[:, :shared], theirs[:, :shared]) > ALLOWED:
         return None
@@ -52,11 +46,8 @@ def explain_glmnet(case, result, answer, off):
         return "R centres y in nulldev but not in dev.ratio"
     if "exceeds pmax" in answer.get("warning", ""):
         return "R's pmax counts columns that enter only during its iterations"
-    if off <= {"cvm", "cvsd", "lambda_1se"} and args.get("type_measure") == "C":
-        if "offset" in args:
-            return "R leaves the offset out of the C-index"
-        if error(result["cvm"][1:], answer["cvm"][1:]) <= ALLOWED:
-            return "R ranks rows by rounding errors at the top of the grid"
+    if off <= {"cvm", "cvsd", "lambda_1se"} and args.get("type_measure") == "C" and "offset" in args:
+        return "R leaves the offset out of the C-index"
     if "onvergence" in answer.get("warning", ""):
         return "R runs out of iterations; the fits that it made agree"
     if case["object"] and np.count_nonzero(theirs[1:, 4:-1], axis=0).max(initial=0) > args.get(
@@ -125,8 +116,8 @@ def judge(case, answer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--glmnet", type=int, default=300)
-    parser.add_argument("--grpreg", type=int, default=100)
+    parser.add_argument("--glmnet", type=int, default=360)
+    parser.add_argument("--grpreg", type=int, default=140)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--store", type=Path)
     args = parser.parse_args()
