@@ -1,4 +1,8 @@
-"""Sums over the risk sets of a Cox model."""
+"""Sums over the risk sets of a Cox model.
+
+Running sums serve the rows that are at risk from the start. Taking a late entrant back out of one would cancel
+when hazards differ greatly, so those rows go through a segment tree over the times, which only adds.
+"""
 
 from typing import NamedTuple
 
@@ -24,18 +28,32 @@ class RiskIndex(NamedTuple):
 def risk_sums(index: RiskIndex, vectors: Array, weights: Array) -> Array:
     """Return, for each vector and time, its weighted sums over the rows at risk and over those that fail."""
     n_times = len(index.opens_stratum)
-    sums = np.zeros((len(vectors), 2, n_times + 1))
+    sums, tree = np.zeros((len(vectors), 2, n_times + 1)), np.zeros(2 * n_times)
     for v in range(len(vectors)):
-        at_risk, failing, vector = sums[v, 0], sums[v, 1], vectors[v]
+        at_risk, failing, vector, late = sums[v, 0], sums[v, 1], vectors[v], False
         for i in range(len(weights)):
             value = weights[i] * vector[i]
-            at_risk[index.exit[i]] += value
             failing[index.exit[i]] += value * index.event[i]
-            if index.entry[i] < n_times:
-                at_risk[index.entry[i]] -= value
+            if index.entry[i] == n_times:
+                at_risk[index.exit[i]] += value
+                continue
+            low, high, late = n_times + index.entry[i] + 1, n_times + index.exit[i] + 1, True
+            while low < high:
+                if low & 1:
+                    tree[low] += value
+                if high & 1:
+                    tree[high - 1] += value
+                low, high = (low + 1) >> 1, high >> 1
         for t in range(n_times - 1, 0, -1):
             if not index.opens_stratum[t]:
                 at_risk[t - 1] += at_risk[t]
+        for node in range(1, 2 * n_times if late else 0):
+            if node < n_times:
+                tree[2 * node] += tree[node]
+                tree[2 * node + 1] += tree[node]
+            else:
+                at_risk[node - n_times] += tree[node]
+            tree[node] = 0.0
     return sums[:, :, :n_times]
 
 
@@ -44,13 +62,21 @@ def exposures(index: RiskIndex, hazards: Array, relief: Array) -> Array:
     """Return each row's sum of `hazards` over its times at risk, less `relief` at the time when it fails."""
     n_times = len(index.opens_stratum)
     result, cumulative = np.empty((len(hazards), len(index.exit))), np.zeros(n_times + 1)
+    tree = np.empty(2 * n_times)
     for v in range(len(hazards)):
         for t in range(n_times):
             cumulative[t] = hazards[v, t] + (0.0 if index.opens_stratum[t] else cumulative[t - 1])
+            tree[n_times + t] = hazards[v, t]
+        for node in range(n_times - 1, 0, -1):
+            tree[node] = tree[2 * node] + tree[2 * node + 1]
         for i in range(len(index.exit)):
-            result[v, i] = cumulative[index.exit[i]] - cumulative[index.entry[i]]
-            if index.event[i] > 0:
-                result[v, i] -= relief[v, index.exit[i]]
+            total = cumulative[index.exit[i]]
+            if index.entry[i] < n_times:
+                low, high, total = n_times + index.entry[i] + 1, n_times + index.exit[i] + 1, 0.0
+                while low < high:
+                    total += (tree[low] if low & 1 else 0.0) + (tree[high - 1] if high & 1 else 0.0)
+                    low, high = (low + 1) >> 1, high >> 1
+            result[v, i] = total - (relief[v, index.exit[i]] if index.event[i] > 0 else 0.0)
     return result
 
 

@@ -259,6 +259,9 @@ class Solver:
         before = np.zeros_like(fits.thetas)
         before[:, : rough.thetas.shape[1]] = rough.thetas
         separated = self.null.fits.separated or self._drifts(fits.blocks, before, fits.thetas)
+        if fits.kkt[0] > EXACT_TOL and self.sample.separable:
+            # The drift may have run into the end of the floating-point range.
+            separated = separated or self.sample.reach(self.coefs(fits)) > 100
 
         fits = self.trimmed(fits, self._twins(self.trimmed(fits).blocks))
         probe = self.probe(fits)
@@ -268,7 +271,7 @@ class Solver:
 
     def _twins(self, blocks: Array) -> Array:
         """Return blocks that may repeat some of these, as they pull on the null model just as hard."""
-        pulls = np.abs(self.null.gradient[self.regularizer.starts[:-1]]) / self.unit
+        pulls = np.abs(np.append(self.null.gradient, 0.0)[self.regularizer.starts[:-1]]) / self.unit
         twins = np.flatnonzero(np.isin(pulls.round(10), pulls[blocks].round(10)) & (pulls > 1e-9))
         return twins if len(twins) <= 2 * len(blocks) + 100 else blocks
 

@@ -146,9 +146,12 @@ class Sample:
     def variance(self) -> Array:
         """Each column's variance; exactly zero if it is constant up to rounding."""
         mean, square = self._moments
-        if not np.isfinite(square).all():
-            column = int(np.argmin(np.isfinite(square))) + 1
-            raise DataError(f"Column {column} of the design is too large to square (over 1e150). Rescale it.")
+        extreme = ~np.isfinite(square) | ((square < 1e-280) & (mean != 0))
+        if extreme.any():
+            raise DataError(
+                f"Column {np.argmax(extreme) + 1} of the design is too large or too small to square: "
+                "beyond 1e150, or within 1e-140 of zero. Rescale it."
+            )
         variance = square - mean * mean
         return np.where(variance > 1e-12 * square + (2e-15 * self.shift) ** 2 + self._noise, variance, 0.0)
 
@@ -318,8 +321,9 @@ class Sample:
         """Return the log-likelihood as statsmodels does: for least squares, at the best variance."""
         values = self.n * self.n_outputs
         scale = deviance / values if self.family.quadratic else self.scale(deviance, df, coefs)
-        if not scale > 0:
-            return np.inf if scale == 0 else np.nan
+        # A perfect fit's deviance is all rounding, and may dwarf its scale.
+        if self.family.free_scale and not scale > 1e-8 * deviance / values:
+            return np.nan if np.isnan(scale) else np.inf
         saturated = self.saturated(scale) if self.family.free_scale else self._top
         return saturated - deviance / (2 * scale)
 
