@@ -25,11 +25,7 @@ def path_violation(x, y, family, lams, coefs, groups=None, mix=1.0, gamma=np.inf
     """
     n, p = x.shape
     mean = np.asarray(x.mean(axis=0)).ravel()
-    sd = (
-        np.sqrt(np.asarray((x * x).mean(axis=0)).ravel() - mean**2)
-        if scipy.sparse.issparse(x)
-        else x.std(axis=0)
-    )
+    sd = np.sqrt(np.asarray((x * x).mean(axis=0)).ravel() - mean**2) if scipy.sparse.issparse(x) else x.std(axis=0)
     sd = np.where(sd > 0, sd, 1.0)
     coefs = coefs.reshape(len(lams), p + 1, -1)
     eta = (x @ coefs[:, 1:].transpose(1, 0, 2).reshape(p, -1)).reshape(n, len(lams), -1) + coefs[:, 0]
@@ -55,8 +51,6 @@ def path_violation(x, y, family, lams, coefs, groups=None, mix=1.0, gamma=np.inf
             theta, gradient = root.T @ theta, np.linalg.solve(root, gradient)
         size = np.linalg.norm(theta, axis=0)
         pull = gradient + level * theta / np.where(size > 0, size, 1)
-        gaps = np.where(
-            theta != 0, np.abs(pull + l1 * lams * np.sign(theta)), (np.abs(pull) - l1 * lams).clip(0)
-        )
+        gaps = np.where(theta != 0, np.abs(pull + l1 * lams * np.sign(theta)), (np.abs(pull) - l1 * lams).clip(0))
         worst = max(worst, (np.linalg.norm(gaps, axis=0) - level * (size == 0)).max())
     return worst / lams[0]

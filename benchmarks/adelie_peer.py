@@ -35,6 +35,4 @@ def solve():
 seconds, (state, mean, whiten) = best_time(solve)
 latents = state.betas.toarray().reshape(len(state.intercepts), -1, size)
 slopes = np.einsum("kgi,gij->kgj", latents, whiten).reshape(-1, p)
-np.savez(
-    folder / "answer.npz", seconds=seconds, coef=np.column_stack([state.intercepts - slopes @ mean, slopes])
-)
+np.savez(folder / "answer.npz", seconds=seconds, coef=np.column_stack([state.intercepts - slopes @ mean, slopes]))

@@ -50,9 +50,7 @@ def explain_glmnet(case, result, answer, off):
         return "R leaves the offset out of the C-index"
     if "onvergence" in answer.get("warning", ""):
         return "R runs out of iterations; the fits that it made agree"
-    if case["object"] and np.count_nonzero(theirs[1:, 4:-1], axis=0).max(initial=0) > args.get(
-        "dfmax", np.inf
-    ):
+    if case["object"] and np.count_nonzero(theirs[1:, 4:-1], axis=0).max(initial=0) > args.get("dfmax", np.inf):
         return "R ignores dfmax for a family object"
     if (
         min(answer.get("note_shortest", np.inf), theirs.shape[1]) < args.get("nlambda", 100)
@@ -109,9 +107,7 @@ def judge(case, answer):
     if max(found.values()) <= ALLOWED:
         return "agrees", found
     explain = explain_glmnet if case["package"] == "glmnet" else explain_grpreg
-    return explain(
-        case, result, answer, {name for name in found if not found[name] <= ALLOWED}
-    ) or "unexplained", found
+    return explain(case, result, answer, {name for name in found if not found[name] <= ALLOWED}) or "unexplained", found
 
 
 def main():
@@ -137,9 +133,7 @@ def main():
                 for k, v in found.items()
                 if isinstance(v, str) or v > ALLOWED
             }
-            options = [
-                k if isinstance(v, list) else f"{k}={v}" for k, v in case["args"].items() if "fold" not in k
-            ]
+            options = [k if isinstance(v, list) else f"{k}={v}" for k, v in case["args"].items() if "fold" not in k]
             print(
                 package,
                 case["seed"],

@@ -97,6 +97,5 @@ def run_r(environment, *, setup, call, outputs, inputs):
         subprocess.run([peer_program(environment, "Rscript"), "run.R"], cwd=folder, check=True)
         report = json.loads(Path(folder, "report").read_text())
         return report["best"][0], {
-            key: np.fromfile(Path(folder, f"{key}.out")).reshape(report["shapes"][key], order="F")
-            for key in outputs
+            key: np.fromfile(Path(folder, f"{key}.out")).reshape(report["shapes"][key], order="F") for key in outputs
         }

@@ -88,12 +88,8 @@ def passes(_):
     with parquet(10_000, lambda files, _: files == 2) as (folder, _):
         for name, (formula, options) in FITS.items():
             res, sizes = measured_fit(formula, dd.read_parquet(folder), options)
-            gap = np.abs(res.params - penreg.fit(formula, pd.read_parquet(folder), **options).params).max(
-                axis=None
-            )
-            print(
-                f"| {name} | {len(sizes)} | {sum(sizes) / 1e3:,.0f} | {max(sizes) / 1e3:,.0f} | {gap:.0e} |"
-            )
+            gap = np.abs(res.params - penreg.fit(formula, pd.read_parquet(folder), **options).params).max(axis=None)
+            print(f"| {name} | {len(sizes)} | {sum(sizes) / 1e3:,.0f} | {max(sizes) / 1e3:,.0f} | {gap:.0e} |")
             assert gap < 1e-6
 
 
@@ -106,9 +102,7 @@ def large(client):
     limit, workers = WORKERS * WORKER_BYTES, set(client.nthreads())
     with parquet(50_000, lambda _, size: size >= 3.1 * limit) as (folder, size):
         data = dd.read_parquet(folder)
-        print(
-            f"{size / 1e9:.2f} GB in {data.npartitions} files: {size / limit:.1f} times the workers' memory"
-        )
+        print(f"{size / 1e9:.2f} GB in {data.npartitions} files: {size / limit:.1f} times the workers' memory")
         name = "Gaussian, default selection"
         formula, options = FITS[name]
         start = time.perf_counter()

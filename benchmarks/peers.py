@@ -40,9 +40,7 @@ def cv_glmnet(x, y, folds):
         "cv.glmnet(x, y, foldid = folds)",
         {"lam": "fit$lambda", "coef": "t(as.matrix(coef(fit$glmnet.fit)))"},
     )
-    return run_r(
-        "glmnet", setup="library(glmnet)", call=call, outputs=outputs, inputs={"x": x, "y": y, "folds": folds}
-    )
+    return run_r("glmnet", setup="library(glmnet)", call=call, outputs=outputs, inputs={"x": x, "y": y, "folds": folds})
 
 
 def grpreg(x, y, family, labels, penalty="grLasso"):

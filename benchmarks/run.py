@@ -58,9 +58,7 @@ def draw(gains, path):
 
     names = sorted(gains, key=gains.get)
     ax = Figure(figsize=(8, 0.8 + 0.2 * len(names)), layout="constrained").subplots()
-    ax.scatter(
-        [gains[name] for name in names], names, c=["C0" if gains[name] >= 2 else "C3" for name in names]
-    )
+    ax.scatter([gains[name] for name in names], names, c=["C0" if gains[name] >= 2 else "C3" for name in names])
     ax.set(xscale="log", xlabel="times as fast as the fastest peer, on one thread", ylim=(-1, len(names)))
     ax.set_xticks([1, 2, 4, 10, 30, 100], labels=[1, 2, 4, 10, 30, 100], minor=False)
     ax.tick_params(axis="y", labelsize=8)

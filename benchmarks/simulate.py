@@ -31,7 +31,5 @@ def response(x, family="gaussian", effects=20):
     if family == "cox":
         return np.column_stack([random.exponential(np.exp(-eta / 2)), random.random(n) < 0.7])
     if family == "multinomial":
-        return (np.column_stack([eta, signal(), signal(), signal()]) + random.gumbel(size=(n, 4))).argmax(
-            axis=1
-        )
+        return (np.column_stack([eta, signal(), signal(), signal()]) + random.gumbel(size=(n, 4))).argmax(axis=1)
     return eta + random.standard_normal(n)

@@ -53,9 +53,7 @@ CASES = {
 def over_cases(measure, runs):
     table = {}
     for name, (*case, correlation) in CASES.items():
-        table[name] = pd.DataFrame(
-            measure(*sparse_case(run, *case, **correlation)) for run in range(runs)
-        ).mean()
+        table[name] = pd.DataFrame(measure(*sparse_case(run, *case, **correlation)) for run in range(runs)).mean()
     return pd.DataFrame(table).T
 
 
@@ -122,9 +120,7 @@ def df():
     for penalty, (formula, joined) in cases.items():
         lams = [1.0, 0.1] if penalty == "ridge" else [0.2, 0.05]
         paths = [
-            penreg.Model(formula, data.assign(y=mean + e), penalty=penalty, groups=joined).path(
-                lams, tol=1e-6
-            )
+            penreg.Model(formula, data.assign(y=mean + e), penalty=penalty, groups=joined).path(lams, tol=1e-6)
             for e in noise
         ]
         fitted = np.array([path.predict().to_numpy() for path in paths])
@@ -156,11 +152,7 @@ def defaults():
         return set(fit.selected) == ({"x1", "x2", "x3", "g", "x1:x2"} if size else set())
 
     def wide_noise(random):
-        return (
-            not penreg.Model.from_arrays(random.normal(size=80), random.normal(size=(80, 1500)))
-            .fit()
-            .selected
-        )
+        return not penreg.Model.from_arrays(random.normal(size=80), random.normal(size=(80, 1500))).fit().selected
 
     cases = {
         "y ~ .^2, five true terms, n = 200": lambda random: interactions(random, 200, 1),
@@ -169,10 +161,7 @@ def defaults():
         "y ~ .^2, pure noise, n = 1000": lambda random: interactions(random, 1000, 0),
         "lasso, pure noise, n = 80, p = 1500": wide_noise,
     }
-    shares = {
-        name: np.mean([case(np.random.default_rng(run)) for run in range(100)])
-        for name, case in cases.items()
-    }
+    shares = {name: np.mean([case(np.random.default_rng(run)) for run in range(100)]) for name, case in cases.items()}
     return pd.DataFrame({"exactly right": shares})
 
 
@@ -218,9 +207,7 @@ def bilevel():
             random = np.random.default_rng(run)
             x = predictors(random, 200, 50, 0.3)
             y = response(random, x @ slopes, "gaussian")
-            chosen.append(
-                penreg.Model.from_arrays(y, x, groups=groups, penalty=penalty).fit().params.iloc[1:] != 0
-            )
+            chosen.append(penreg.Model.from_arrays(y, x, groups=groups, penalty=penalty).fit().params.iloc[1:] != 0)
         table[penalty] = {kind: np.array(chosen)[:, columns].mean() for kind, columns in kinds.items()}
     return pd.DataFrame(table).T
 

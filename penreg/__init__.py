@@ -22,8 +22,7 @@ from penreg.errors import (
 from penreg.model import Model, fit
 from penreg.results.fit import Results
 from penreg.results.path import Path
-
-__version__ = "0.1.0"
+from penreg.version import __version__
 
 # These are imported on first use, which keeps a small script quick.
 _MODULES = ("r", "sklearn")
@@ -56,6 +55,7 @@ __all__ = [
     "Results",
     "SeparationWarning",
     "SizeError",
+    "__version__",
     "families",
     "fit",
     "penalties",

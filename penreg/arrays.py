@@ -49,7 +49,7 @@ class Ragged(NamedTuple):
         """The list that each value belongs to."""
         return np.repeat(np.arange(len(self.starts) - 1), self.sizes)
 
-    def at(self, i: int) -> Array:
+    def at(self, i: int | np.integer) -> Array:
         return self.values[self.starts[i] : self.starts[i + 1]]
 
     def take(self, lists: Array) -> Ragged:

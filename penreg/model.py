@@ -116,9 +116,7 @@ class Model:
         a number for each. For Cox, `endog` has the columns (time, event) or (start, stop, event).
         """
         model = cls.__new__(cls)
-        reader = partial(
-            build_arrays, endog, exog, intercept=check_flag("intercept", intercept), missing=missing
-        )
+        reader = partial(build_arrays, endog, exog, intercept=check_flag("intercept", intercept), missing=missing)
         options = (groups, penalty_factor, bounds, standardize)
         model._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
         model._sparse = scipy.sparse.issparse(exog)
@@ -157,9 +155,7 @@ class Model:
         if all(self._extras.get(role) is given for role, given in labels.items()):
             return self
         if self._reader is None:
-            raise ArgumentError(
-                "An unpickled model cannot look up folds or groups in its data. Build it again."
-            )
+            raise ArgumentError("An unpickled model cannot look up folds or groups in its data. Build it again.")
         other, penalty = Model.__new__(Model), "auto" if self.automatic_penalty else self.penalty
         other._configure(self._reader, self._extras | dict(labels), self.family, penalty, self._options)
         other._sparse = self._sparse
@@ -181,9 +177,7 @@ class Model:
         """The response on the complete rows; classes are numbered from zero."""
         response, y = self.dataset.frame.response, self.dataset.whole.y
         assert response is not None
-        return (
-            response.values if response.values.ndim == 2 else y.argmax(axis=0) if len(y) > 1 else y[0]
-        ).copy()
+        return (response.values if response.values.ndim == 2 else y.argmax(axis=0) if len(y) > 1 else y[0]).copy()
 
     @property
     def exog_names(self) -> list[str]:
@@ -198,8 +192,7 @@ class Model:
             return scipy.sparse.hstack([scipy.sparse.csc_array(ones), design.explicit()], format="csc")
         if design.shape[0] * design.shape[1] > MAX_EXOG_CELLS:
             raise SizeError(
-                f"exog would be {design.shape[0]:,} x {design.shape[1]:,}; "
-                f"the limit is {MAX_EXOG_CELLS:,} cells."
+                f"exog would be {design.shape[0]:,} x {design.shape[1]:,}; the limit is {MAX_EXOG_CELLS:,} cells."
             )
         return np.hstack([ones, design.toarray()])
 
@@ -224,9 +217,7 @@ class Model:
         if new is None and offset is not None:
             raise ArgumentError("offset= goes with new data; the training rows have their own.")
         return (
-            self.dataset.frame
-            if new is None
-            else code_new(self.dataset.frame.spec, new, unseen=unseen, offset=offset)
+            self.dataset.frame if new is None else code_new(self.dataset.frame.spec, new, unseen=unseen, offset=offset)
         )
 
     def predictor(self, course: Course) -> Predictor:
@@ -235,9 +226,7 @@ class Model:
             # Only a penalty can tell classes' coefficients from the same ones shifted.
             free = (course.lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0)
             free &= self.layout.bounds is None
-            coefs = coefs._replace(
-                slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None]
-            )
+            coefs = coefs._replace(slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None])
         return Predictor(self.dataset.frame.spec, self.family, self.dataset.labels, coefs)
 
     def path(
@@ -262,15 +251,11 @@ class Model:
         """
         lams = None if lam is None else read_lams(lam)
         count = check_count("The number of lams", n_lam if lams is None else len(lams), 1, MAX_LAMS)
-        ratio = (
-            None if lam_min_ratio is None else check_number("lam_min_ratio", lam_min_ratio, 0, 1, ends="()")
-        )
+        ratio = None if lam_min_ratio is None else check_number("lam_min_ratio", lam_min_ratio, 0, 1, ends="()")
         accuracy = PATH_TOL if tol is None else check_number("tol", tol, 0, 1, ends="()")
         return Path(self, self.problem.path(lams, count, ratio, accuracy))
 
-    def fit(
-        self, lam: Any = None, *, select: Rule | str = "auto", grid: Mapping[str, Any] | None = None
-    ) -> Results:
+    def fit(self, lam: Any = None, *, select: Rule | str = "auto", grid: Mapping[str, Any] | None = None) -> Results:
         """Fit the model exactly at one lam.
 
         Parameters
@@ -309,9 +294,7 @@ def _settings(penalty: Penalty, grid: Mapping[str, Any]) -> list[tuple[dict[str,
     """Return every combination of a grid's values, with the penalty that has them."""
     lists = isinstance(grid, Mapping) and all(pd.api.types.is_list_like(v) and len(v) for v in grid.values())
     if not lists or not grid:
-        raise ArgumentError(
-            "grid must map the penalty's parameters to lists of values, as in {'l1_ratio': [0.5, 1]}."
-        )
+        raise ArgumentError("grid must map the penalty's parameters to lists of values, as in {'l1_ratio': [0.5, 1]}.")
     settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     return [(setting, changed_penalty(penalty, setting)) for setting in settings]
 
@@ -326,9 +309,7 @@ def changed_penalty(penalty: Any, setting: dict[str, Any]) -> Penalty:
             f"The {penalty.label} penalty has no parameter {name!r}, only {known}.{suggest(name, known)}"
         )
     own = {name: value for name, value in setting.items() if name in known}
-    return dataclasses.replace(
-        penalty, **own, **({"base": changed_penalty(penalty.base, others)} if others else {})
-    )
+    return dataclasses.replace(penalty, **own, **({"base": changed_penalty(penalty.base, others)} if others else {}))
 
 
 def fit(

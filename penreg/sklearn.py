@@ -147,9 +147,7 @@ class _Penalized(BaseEstimator):
             self.results_ = model.fit(self.lam)
         else:
             rule = self._rule(X, y, weights > 0)
-            self.results_ = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio).select(
-                rule
-            )
+            self.results_ = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio).select(rule)
         predictor = self.results_.predictor
         self.lam_, self.coef_names_ = self.results_.lam, np.array(list(predictor.spec.names), dtype=object)
         return predictor.coefs.full(len(self.coef_names_))[0], predictor.coefs.intercepts[0].copy()
@@ -182,9 +180,7 @@ class _Penalized(BaseEstimator):
 
     def _predict(self, X: Any, which: str) -> Array:
         check_is_fitted(self, "results_")
-        values = self.results_.predict(self._read(X, reset=False), which, unseen=self.unseen).to_numpy(
-            copy=True
-        )
+        values = self.results_.predict(self._read(X, reset=False), which, unseen=self.unseen).to_numpy(copy=True)
         if len(gaps := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))):
             raise DataError(f"X gives NaN in {len(gaps):,} row(s), first at position {gaps[0]}. Impute them.")
         return values
@@ -233,9 +229,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         """Fit the model, and choose lam unless it is given."""
         family = as_family(self.family)
         if family.symmetric or not family.has_intercept:
-            raise ArgumentError(
-                f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model."
-            )
+            raise ArgumentError(f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model.")
         _check_indexes(X, y=y, sample_weight=sample_weight)
         X, y = self._read(X, reset=True), self._target(y, np.float64)
         if not family.quadratic:
@@ -268,9 +262,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
             np.unique(y, return_inverse=True),
         )
         if len(self.classes_) < 2:
-            raise DataError(
-                f"y has only one class, {self.classes_.tolist()[0]!r}, and a classifier needs two."
-            )
+            raise DataError(f"y has only one class, {self.classes_.tolist()[0]!r}, and a classifier needs two.")
         if not isinstance(self.class_weight, dict | None):
             check_choice("class_weight, unless a dict,", self.class_weight, ["balanced"])
         shares = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)

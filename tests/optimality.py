@@ -41,9 +41,9 @@ class Conditions:
                 weights, y = weights * y.sum(axis=1), y[:, 0] / y.sum(axis=1)
             reference = family.statsmodels()
             mean = reference.link.inverse(eta[:, 0])
-            slopes = (
-                weights * (mean - y) / reference.variance(mean) * reference.link.inverse_deriv(eta[:, 0])
-            )[:, None]
+            slopes = (weights * (mean - y) / reference.variance(mean) * reference.link.inverse_deriv(eta[:, 0]))[
+                :, None
+            ]
         slopes, self.weights = slopes / weights.sum(), weights / weights.sum()
         lead = int(model.exog_names[:1] == ["Intercept"])
         self.intercept_gap = np.abs(slopes.sum(axis=0)).max() * lead
@@ -86,18 +86,14 @@ class Conditions:
 
     def _by_coefficient(self, penalty, lam):
         mix = getattr(penalty, "l1_ratio", 0.0 if isinstance(penalty, penalties.Ridge) else 1.0)
-        level = (
-            lam * self.factor_of_column * self._weight(np.abs(self.first * self.scale)) * np.ones_like(self.t)
-        )
+        level = lam * self.factor_of_column * self._weight(np.abs(self.first * self.scale)) * np.ones_like(self.t)
         size, slope = np.abs(self.t), np.zeros_like(self.t)
         grouped = penalties.GroupBridge | penalties.GroupExponential | penalties.Composite
         for columns in self.columns.values():
             own, strength = size[columns], mix * level[columns]
             if isinstance(penalty, penalties.CompositeMCP):
                 root, gamma = np.sqrt(strength), penalty.gamma
-                inside = np.where(
-                    own < gamma * root, root * own - own**2 / (2 * gamma), gamma * root**2 / 2
-                ).sum()
+                inside = np.where(own < gamma * root, root * own - own**2 / (2 * gamma), gamma * root**2 / 2).sum()
                 outer = (root - inside / (max(own[self.live[columns]].size, 1) * gamma * root / 2)).clip(0)
                 slope[columns] = outer * (root - own / gamma).clip(0)
             elif isinstance(penalty, grouped):
@@ -128,9 +124,7 @@ class Conditions:
         gaps, first = [0.0], np.abs(self.first * self.scale)
         for label, columns in self.columns.items():
             t, g, strength = self.t[columns], self.g[columns], lam * self.factors[label]
-            level = (
-                strength * (1 - mix) * np.sqrt(len(columns)) * self._weight(np.linalg.norm(first[columns]))
-            )
+            level = strength * (1 - mix) * np.sqrt(len(columns)) * self._weight(np.linalg.norm(first[columns]))
             slope = strength * mix * self._weight(first[columns])
             if t.any():
                 gaps.append(absolute_gap(t, g + level * t / np.linalg.norm(t), slope).max())
@@ -163,9 +157,7 @@ class Conditions:
     def _shim(self, ratio, lam):
         """Check both lasso problems: in the main effects with d fixed, and in d."""
         names = self.model.exog_names[-len(self.t) :]
-        pairs = {
-            j: [names.index(part) for part in name.split(":")] for j, name in enumerate(names) if ":" in name
-        }
+        pairs = {j: [names.index(part) for part in name.split(":")] for j, name in enumerate(names) if ":" in name}
         slopes, gaps = self.g.copy(), []
         for j, (first, second) in pairs.items():
             product = self.t[first] * self.t[second]

@@ -64,25 +64,19 @@ GLMS = [name for name in FAMILIES if name not in ("gaussian", "several", "multin
 def test_no_penalty_equals_statsmodels_glm(name, weighted):
     model = model_of(name, offset="shift", weights="w" if weighted else None)
     weights = DATA["w"].to_numpy() if weighted else None
-    glm = sm.GLM(
-        model.endog, model.exog, model.family.statsmodels(), DATA["shift"].to_numpy(), var_weights=weights
-    )
+    glm = sm.GLM(model.endog, model.exog, model.family.statsmodels(), DATA["shift"].to_numpy(), var_weights=weights)
     ours, theirs = model.fit(0), glm.fit(tol=1e-14, tol_criterion="params")
     assert ours.bic == pytest.approx(theirs.bic_llf, rel=1e-9)
     statistics = ["params", "llf", "aic", "deviance", "df_model", "df_resid", "scale", "fittedvalues"]
     kinds = ["response", "pearson", "deviance", "anscombe", "working"]
     # statsmodels multiplies the working residuals of counts by the squared trials; R and penreg do not.
     for statistic in statistics + [f"resid_{kind}" for kind in kinds[: 4 if name == "counts" else 5]]:
-        assert_allclose(
-            getattr(ours, statistic), getattr(theirs, statistic), rtol=1e-7, atol=1e-9, err_msg=statistic
-        )
+        assert_allclose(getattr(ours, statistic), getattr(theirs, statistic), rtol=1e-7, atol=1e-9, err_msg=statistic)
     null = sm.GLM(model.endog, model.exog[:, :1], model.family.statsmodels(), glm.offset, var_weights=weights)
     assert ours.null_deviance == pytest.approx(null.fit().deviance, rel=1e-7)
 
 
-@pytest.mark.parametrize(
-    "penalty", ["lasso", "ridge", "group_lasso", "strong_heredity", "mcp", "shim", "bridge"]
-)
+@pytest.mark.parametrize("penalty", ["lasso", "ridge", "group_lasso", "strong_heredity", "mcp", "shim", "bridge"])
 @pytest.mark.parametrize("formula", ["y ~ a*g + b", "y ~ 0 + a + b"])
 def test_no_penalty_equals_least_squares(formula, penalty):
     model = penreg.Model(formula, DATA, weights="w", penalty=penalty)
@@ -136,9 +130,7 @@ def test_cox_ignores_row_order_and_the_origin_of_columns():
 
 
 def test_two_levels_model_the_second():
-    data = DATA.assign(
-        label=np.where(DATA["event"], "yes", "no"), coded=DATA["event"] + 1, flag=DATA["event"] > 0
-    )
+    data = DATA.assign(label=np.where(DATA["event"], "yes", "no"), coded=DATA["event"] + 1, flag=DATA["event"] > 0)
     expected = model_of("binomial").fit(0.02)
     for left, levels in [("label", ["no", "yes"]), ("coded", [1, 2]), ("flag", [False, True])]:
         result = penreg.fit(f"{left} ~ {RIGHT}", data, family="binomial", lam=0.02)

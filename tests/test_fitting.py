@@ -52,9 +52,7 @@ def test_screened_paths_reach_their_accuracy(family, n, p, correlation, penalty)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
-@pytest.mark.parametrize(
-    "penalty", ["ridge", penreg.penalties.ElasticNet(0.01), penreg.penalties.GroupLasso(0.01)]
-)
+@pytest.mark.parametrize("penalty", ["ridge", penreg.penalties.ElasticNet(0.01), penreg.penalties.GroupLasso(0.01)])
 def test_working_sets_too_large_for_a_gram(family, penalty):
     x, eta, rng = arrays(40, 3000, correlation=0.1)
     model = Model.from_arrays(
@@ -89,9 +87,7 @@ def test_storage_and_order_do_not_matter(family, penalty):
     )
 
     def slopes(y, x, groups, **options):
-        params = (
-            Model.from_arrays(y, x, family=family, penalty=penalty, groups=groups, **options).fit(0.04).params
-        )
+        params = Model.from_arrays(y, x, family=family, penalty=penalty, groups=groups, **options).fit(0.04).params
         return params.to_numpy()[-12:]
 
     expected = slopes(y, x, groups)
@@ -106,9 +102,7 @@ def test_storage_and_order_do_not_matter(family, penalty):
         assert_allclose(got, expected, atol=1e-8)
 
 
-@pytest.mark.parametrize(
-    "penalty", ["lasso", "ridge", "group_lasso", "strong_heredity", "mcp", "adaptive_lasso"]
-)
+@pytest.mark.parametrize("penalty", ["lasso", "ridge", "group_lasso", "strong_heredity", "mcp", "adaptive_lasso"])
 @pytest.mark.parametrize("scale", [1e-8, 1e8])
 def test_units_do_not_matter(penalty, scale):
     formula = "y ~ a + b + g + d"
@@ -134,9 +128,7 @@ def test_implicit_designs_equal_explicit_ones():
 @pytest.mark.parametrize("lam", [0.03, 0])
 @pytest.mark.parametrize("penalty", ["lasso", "group_lasso", "strong_heredity", "mcp"])
 def test_what_cannot_be_estimated_is_zero(penalty, lam):
-    data = DATA.assign(
-        one=0.1 + 0.2, none=0.0, twin=DATA["a"], h=np.where(DATA["g"] == "west", "u", ["u", "v"] * 75)
-    )
+    data = DATA.assign(one=0.1 + 0.2, none=0.0, twin=DATA["a"], h=np.where(DATA["g"] == "west", "u", ["u", "v"] * 75))
     result = penreg.fit("y ~ a + twin + one + none + g*h", data, penalty=penalty, lam=lam)
     assert result.converged
     assert (result.params[["twin", "one", "none", "g[T.west]:h[T.v]"]] == 0).all()
@@ -208,9 +200,7 @@ def test_separation_in_a_fit_is_reported(formula, family, options):
 
 def test_cox_with_few_events_and_a_small_lam():
     x, eta, rng = arrays(60, 30)
-    model = Model.from_arrays(
-        np.column_stack([rng.exponential(np.exp(-eta)), np.arange(60) < 5]), x, family="cox"
-    )
+    model = Model.from_arrays(np.column_stack([rng.exponential(np.exp(-eta)), np.arange(60) < 5]), x, family="cox")
     path = model.path()
     assert np.isfinite(path.params).all(axis=None) and path.converged
     assert np.isfinite(model.fit(1e-5).params).all() and np.isfinite(model.fit().llf)
@@ -244,8 +234,5 @@ def test_a_second_process_compiles_nothing():
         "import penreg, numpy as np; x = np.random.default_rng(0).normal(size=(3, 60));"
         "print(penreg.fit('y ~ a*b', dict(zip('yab', x)), lam=0.01).summary())"
     )
-    runs = [
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-        for _ in "12"
-    ]
+    runs = [subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True) for _ in "12"]
     assert "strong heredity" in runs[1].stdout and runs[1].stderr == ""

@@ -39,6 +39,6 @@ def test_pair_is_optimal_and_reports(family, penalty):
     result = path.select()
     assert result.selected
     assert result.penalty.title in " ".join(result.summary().as_text().split())
-    assert 0 < result.df_model and np.isfinite(result.aic)
+    assert result.df_model > 0 and np.isfinite(result.aic)
     np.testing.assert_allclose(result.predict(DATA), result.fittedvalues)
     assert len(path.table()) == len(path.lam)

@@ -28,25 +28,17 @@ def cvxpy_fit(model, lam, kind, bounds=None):
     t, intercept, constraints = cp.Variable(len(sd)), cp.Variable(), []
 
     def spread(columns, values):
-        return np.sqrt(len(columns)) * cp.norm(
-            np.linalg.qr(np.sqrt(weights)[:, None] * z[:, columns])[1] @ values
-        )
+        return np.sqrt(len(columns)) * cp.norm(np.linalg.qr(np.sqrt(weights)[:, None] * z[:, columns])[1] @ values)
 
     if kind == "strong_heredity":
-        blocks = [
-            own[label] + [j for parent in terms["parents"][label] for j in own[parent]] for label in own
-        ]
+        blocks = [own[label] + [j for parent in terms["parents"][label] for j in own[parent]] for label in own]
         latents = [cp.Variable(len(block)) for block in blocks]
-        constraints = [
-            t == sum(np.eye(len(sd))[:, block] @ v for block, v in zip(blocks, latents, strict=True))
-        ]
+        constraints = [t == sum(np.eye(len(sd))[:, block] @ v for block, v in zip(blocks, latents, strict=True))]
         cost = sum(map(spread, blocks, latents))
     elif kind == "group_lasso":
         cost = sum(spread(columns, t[columns]) for columns in own.values())
     elif kind == "sparse_group_lasso":
-        cost = (
-            cp.norm1(t) + sum(np.sqrt(len(columns)) * cp.norm(t[columns]) for columns in own.values())
-        ) / 2
+        cost = (cp.norm1(t) + sum(np.sqrt(len(columns)) * cp.norm(t[columns]) for columns in own.values())) / 2
     else:
         cost = {
             "lasso": cp.norm1(t),
@@ -125,9 +117,7 @@ def test_no_interaction_without_its_parents(penalty):
     data = DATA.assign(y=DATA["a"] * DATA["c"] + 0.3 * DATA["y"])
     model = penreg.Model("y ~ (a + b + c + g)^2", data, penalty=penalty)
     nonzero, terms = model.path().params != 0, model.terms
-    present = pd.DataFrame(
-        {label: nonzero[columns].any(axis=1) for label, columns in terms["columns"].items()}
-    )
+    present = pd.DataFrame({label: nonzero[columns].any(axis=1) for label, columns in terms["columns"].items()})
     assert present["a:c"].any()
     for label, parents in terms["parents"].items():
         assert present.loc[present[label], parents].all(axis=None)
@@ -138,9 +128,7 @@ def test_shim_objective_never_rises(monkeypatch):
 
     alternate, runs = shim.alternate, []
 
-    def one_sweep_at_a_time(
-        gram, damping, parents, starts, children, order, levels, theta, gradient, tol, sweeps
-    ):
+    def one_sweep_at_a_time(gram, damping, parents, starts, children, order, levels, theta, gradient, tol, sweeps):
         linear, values = gradient - gram[:, : len(theta)] @ theta, []
         for _ in range(sweeps):
             products = np.where(parents >= 0, theta[parents], 1.0).prod(axis=1)
@@ -167,14 +155,10 @@ def test_bridge_takes_the_global_minimum_in_one_dimension():
         assert model.fit(lam).params["a"] * DATA["a"].std(ddof=0) == pytest.approx(best, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    "penalty", ["sparse_group_lasso", "group_bridge", "composite_mcp", "group_exponential"]
-)
+@pytest.mark.parametrize("penalty", ["sparse_group_lasso", "group_bridge", "composite_mcp", "group_exponential"])
 def test_bilevel_penalties_select_within_groups(penalty):
     x, eta, rng = arrays(300, 20, effects=2, correlation=0)
-    model = penreg.Model.from_arrays(
-        eta + rng.normal(size=300), x, groups=np.arange(20) // 5, penalty=penalty
-    )
+    model = penreg.Model.from_arrays(eta + rng.normal(size=300), x, groups=np.arange(20) // 5, penalty=penalty)
     assert np.flatnonzero(model.fit().params.iloc[1:]).tolist() == [0, 1]
 
 
@@ -187,10 +171,7 @@ def test_bilevel_penalties_select_within_groups(penalty):
     ],
 )
 def test_named_composites_are_instances(named, outer, inner):
-    fits = [
-        penreg.fit(f"y ~ {FORMULA}", DATA, penalty=p, lam=0.05)
-        for p in (named, penalties.Composite(outer, inner))
-    ]
+    fits = [penreg.fit(f"y ~ {FORMULA}", DATA, penalty=p, lam=0.05) for p in (named, penalties.Composite(outer, inner))]
     assert fits[0].selected and fits[0].params.equals(fits[1].params)
 
 
@@ -200,8 +181,7 @@ def test_oracle_penalties_lose_the_lassos_bias(penalty):
     y = eta + rng.normal(size=4000)
     oracle = np.append(np.linalg.lstsq(np.column_stack([np.ones(4000), x[:, :5]]), y)[0], np.zeros(25))
     lasso, other = (
-        np.abs(penreg.Model.from_arrays(y, x, penalty=p).fit().params - oracle).max()
-        for p in ("lasso", penalty)
+        np.abs(penreg.Model.from_arrays(y, x, penalty=p).fit().params - oracle).max() for p in ("lasso", penalty)
     )
     assert other < 0.005 < 0.02 < lasso
 
@@ -220,8 +200,7 @@ def test_adaptive_initial_estimates():
     known = {"ols": model.fit(0).params, "marginal": slopes}
     for name, initial in known.items():
         fits = [
-            model.with_penalty(penalties.Adaptive(initial=i)).fit(0.01)
-            for i in (name, initial, initial.to_numpy())
+            model.with_penalty(penalties.Adaptive(initial=i)).fit(0.01) for i in (name, initial, initial.to_numpy())
         ]
         assert relative_violation(fits[0], initial=initial[slopes.index]) < 1e-9
         assert_allclose([fits[1].params, fits[2].params], [fits[0].params] * 2, atol=1e-9)
@@ -233,19 +212,20 @@ def test_adaptive_initial_estimates():
         assert selected[:5] == ["x1", "x2", "x3", "x4", "x5"]
 
 
+def test_the_default_counts_models_by_term():
+    x, _, rng = arrays(400, 2000, correlation=0)
+    y = x[:, :40:5].sum(axis=1) + 2 * rng.normal(size=400)
+    assert penreg.Model.from_arrays(y, x, groups=np.arange(2000) // 5).fit().selected == list("01234567")
+
+
 def test_factors_and_joined_groups():
     options = {"groups": {"pair": ["c", "d"]}, "penalty_factor": {"pair": 0, "a": np.inf, "g": 2}}
     model = penreg.Model("y ~ a + b + c + d + g", DATA, **options)
     assert model.terms["penalty_factor"].tolist() == [np.inf, 1, 0, 0, 2]
     assert model.fit(10).selected == ["c", "d"]
-    assert_allclose(
-        model.fit(10).params[["Intercept", "c", "d"]], penreg.fit("y ~ c + d", DATA, lam=0).params
-    )
+    assert_allclose(model.fit(10).params[["Intercept", "c", "d"]], penreg.fit("y ~ c + d", DATA, lam=0).params)
     assert model.fit(1e-4).selected == ["b", "c", "d", "g"]
-    assert (
-        relative_violation(penreg.fit("y ~ a + b + g", DATA, penalty_factor={"g": 2, "a": 0.1}, lam=0.05))
-        < 1e-9
-    )
+    assert relative_violation(penreg.fit("y ~ a + b + g", DATA, penalty_factor={"g": 2, "a": 0.1}, lam=0.05)) < 1e-9
 
 
 @pytest.mark.parametrize("penalty", ["group_lasso", "strong_heredity"])

@@ -35,9 +35,7 @@ def random_frame(rng):
         rng.random(n) < rng.choice([0.05, 0.5]),
         rng.integers(0, 4, n).astype("int8"),
     )
-    data["rank"] = pd.Categorical(
-        rng.choice(["low", "mid", "high"], n), ["low", "mid", "high", "top"], ordered=True
-    )
+    data["rank"] = pd.Categorical(rng.choice(["low", "mid", "high"], n), ["low", "mid", "high", "top"], ordered=True)
     data["gaps"], data["flat"] = np.where(rng.random(n) < 0.2, np.nan, rng.normal(size=n)), 2.5
     data["odd name"], data["text"] = data["a"] * 10.0 ** rng.integers(-6, 7), [f"id{i}" for i in range(n)]
     data["when"] = pd.date_range("2020-01-01", periods=n)
@@ -49,9 +47,7 @@ def random_right_side(rng):
     pieces = list(rng.choice(PIECES, rng.integers(1, 5)))
     if rng.random() < 0.1:
         pieces.append(rng.choice(FAULTS))
-    text = pieces[0] + "".join(
-        rng.choice([" + ", " + ", " + ", "*", ":", "/"]) + piece for piece in pieces[1:]
-    )
+    text = pieces[0] + "".join(rng.choice([" + ", " + ", " + ", "*", ":", "/"]) + piece for piece in pieces[1:])
     return rng.choice(["{}", "{}", "{}", "({})^2", "{} - a"]).format(text)
 
 

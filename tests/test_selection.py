@@ -98,9 +98,7 @@ def test_the_pruned_search_finds_the_best_refit(family, n, p, rule):
 def partial_loglike(rows, eta, ties, entry):
     repeated = np.repeat(np.arange(len(rows)), rows["w"])
     rows, eta = rows.iloc[repeated], np.asarray(eta)[repeated]
-    model = sm.PHReg(
-        rows["time"], eta[:, None], rows["event"], entry=rows["entry"] + 0.5 if entry else None, ties=ties
-    )
+    model = sm.PHReg(rows["time"], eta[:, None], rows["event"], entry=rows["entry"] + 0.5 if entry else None, ties=ties)
     counts = rows[rows["event"] == 1].groupby("time").size()
     saturated = -sum(math.lgamma(d + 1) if ties == "efron" else d * math.log(d) for d in counts)
     return model.loglike(np.ones(1)) - saturated
@@ -131,9 +129,7 @@ def score_by_hand(name, metric, fit, train, test):
             w * (test["wins"] + test["losses"]),
         )
     else:
-        y = {"several": test[["y", "y2"]], "multinomial": pd.get_dummies(test["kind"])}.get(
-            name, test.get(left)
-        )
+        y = {"several": test[["y", "y2"]], "multinomial": pd.get_dummies(test["kind"])}.get(name, test.get(left))
     y, w = np.asarray(y, float).reshape(mean.shape), np.asarray(w)
     if metric == "auc":
         scores, weights = np.tile(mean[:, 0], 2), np.append(w * y[:, 0], w * (1 - y[:, 0]))
@@ -155,11 +151,7 @@ def metrics_of(name):
     if name.startswith("cox"):
         return ["deviance", "concordance"]
     classes = name in ("binomial", "counts", "probit")
-    return (
-        ["deviance", "mse", "mae"]
-        + ["misclassification"] * (classes or name == "multinomial")
-        + ["auc"] * classes
-    )
+    return ["deviance", "mse", "mae"] + ["misclassification"] * (classes or name == "multinomial") + ["auc"] * classes
 
 
 def model_of(name, data, penalty="lasso"):
@@ -175,10 +167,7 @@ def assert_equals_hand(name, pairs, metric_names, penalty="lasso", **options):
     path = model_of(name, DATA, penalty).path(LAMS)
     for metric in metric_names:
         folds = np.array(
-            [
-                [score_by_hand(name, metric, fit, *pair) for fit in row]
-                for row, pair in zip(fits, pairs, strict=True)
-            ]
+            [[score_by_hand(name, metric, fit, *pair) for fit in row] for row, pair in zip(fits, pairs, strict=True)]
         )
         scores, weights = folds[:, :, 0], folds[:, 0, 1]
         mean = np.average(scores, axis=0, weights=weights)
@@ -272,9 +261,7 @@ def test_a_rare_class_event_or_level(name, count):
 
 def test_folds_share_the_fate_of_their_rows_and_stay_out_of_the_dot():
     clean = DATA[["y", "a", "b", "w", "fold"]]
-    messy = pd.concat(
-        [clean[:5].assign(a=np.nan), clean[:5].assign(w=0), clean, clean[:3].assign(fold=np.nan)]
-    )
+    messy = pd.concat([clean[:5].assign(a=np.nan), clean[:5].assign(w=0), clean, clean[:3].assign(fold=np.nan)])
     expected = penreg.fit("y ~ a + b", clean, weights="w", lam=LAMS, select=CV("fold"))
     found = penreg.fit("y ~ .", messy, weights="w", lam=LAMS, select=CV("fold"))
     assert list(found.params.index) == ["Intercept", "a", "b"]
@@ -302,9 +289,7 @@ def test_a_fold_that_fails_to_converge_is_reported(monkeypatch):
 
 def test_held_out_predictions():
     fit = model_of("poisson", DATA).fit(LAMS, select=CV("fold"))
-    parts = [
-        model_of("poisson", DATA.iloc[train]).fit(0.03).predict(DATA.iloc[test]) for train, test in BY_FOLD
-    ]
+    parts = [model_of("poisson", DATA.iloc[train]).fit(0.03).predict(DATA.iloc[test]) for train, test in BY_FOLD]
     np.testing.assert_allclose(fit.selection.predictions(0.03), pd.concat(parts).sort_index(), rtol=1e-6)
 
 

@@ -61,9 +61,7 @@ def test_ridge_classifier_matches_scikit_learn(labels):
 def test_formula_matches_the_native_fit():
     table = DATA[["b", "g", "size"]].assign(target=DATA.a).set_axis(DATA.index[::-1])
     before = table.copy()
-    estimator = PenalizedRegressor(
-        formula="~ b*g + ns(target, 3) + offset(log(size))", family="poisson", lam=0.01
-    )
+    estimator = PenalizedRegressor(formula="~ b*g + ns(target, 3) + offset(log(size))", family="poisson", lam=0.01)
     native = penreg.fit("count ~ b*g + ns(a, 3) + offset(log(size))", DATA, family="poisson", lam=0.01)
     with pytest.warns(penreg.DataWarning, match="matched by position"):
         estimator.fit(table, DATA["count"])
@@ -87,9 +85,7 @@ def test_pipelines_and_searches():
     assert best.lam_ == 0.01
     assert best.results_.penalty.l1_ratio == search.best_params_["penalizedregressor__penalty__l1_ratio"]
     classifier = PenalizedClassifier(select="bic")
-    search = GridSearchCV(
-        classifier, {"formula": ["~ c", "~ b*g"]}, scoring="roc_auc", cv=3, error_score="raise"
-    )
+    search = GridSearchCV(classifier, {"formula": ["~ c", "~ b*g"]}, scoring="roc_auc", cv=3, error_score="raise")
     assert search.fit(DATA, DATA.yes).best_params_ == {"formula": "~ b*g"}
     scores = cross_val_score(make_pipeline(classifier), DATA[["b", "g"]], DATA.yes, cv=3, error_score="raise")
     assert scores.min() > 0.7

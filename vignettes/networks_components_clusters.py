@@ -64,8 +64,7 @@ print(factors.loadings.assign(uniqueness=factors.uniqueness).round(2))
 # %%
 states = sm.datasets.statecrime.load_pandas().data.drop("District of Columbia")
 shuffled = {
-    f"shuffled {name}": states[name].sample(frac=1, random_state=seed).to_numpy()
-    for seed, name in enumerate(states)
+    f"shuffled {name}": states[name].sample(frac=1, random_state=seed).to_numpy() for seed, name in enumerate(states)
 }
 clusters = penreg.sparse_kmeans(states.assign(**shuffled), 3)
 print(clusters.weights.round(2))

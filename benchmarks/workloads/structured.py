@@ -63,18 +63,12 @@ def image_case(size, lam=None):
         """The share of the residual that fused edges cannot carry away, by SciPy's integer maximum flow."""
         fitted = found["fitted"].ravel()
         signs = np.sign(fitted[heads] - fitted[tails])
-        excess = (
-            (y.ravel() - fitted) / n / found["lam"]
-            - np.bincount(heads, signs, n)
-            + np.bincount(tails, signs, n)
-        )
+        excess = (y.ravel() - fitted) / n / found["lam"] - np.bincount(heads, signs, n) + np.bincount(tails, signs, n)
         excess, nodes, fused = np.round(excess * unit), np.arange(n), signs == 0
         starts = np.r_[heads[fused], tails[fused], np.where(excess > 0, n, nodes)]
         ends = np.r_[tails[fused], heads[fused], np.where(excess > 0, nodes, n + 1)]
         room = np.r_[np.full(2 * fused.sum(), unit), np.abs(excess)].astype(np.int32)
-        network = sparse.csr_array(
-            (room, (starts.astype(np.int32), ends.astype(np.int32))), shape=(n + 2, n + 2)
-        )
+        network = sparse.csr_array((room, (starts.astype(np.int32), ends.astype(np.int32))), shape=(n + 2, n + 2))
         carried = maximum_flow(network, n, n + 1).flow[[n]].data.sum(dtype=float)
         return float(1 - 2 * carried / np.abs(excess).sum())
 

@@ -92,11 +92,7 @@ def summary_case(formula, table, **options):
 
 def pairs_table(n, p):
     x = columns(n, p)
-    return (
-        pd.DataFrame(x)
-        .add_prefix("x")
-        .assign(y=response(x, effects=10) + x[:, 0] * x[:, 9] - x[:, 20] * x[:, 29])
-    )
+    return pd.DataFrame(x).add_prefix("x").assign(y=response(x, effects=10) + x[:, 0] * x[:, 9] - x[:, 20] * x[:, 29])
 
 
 for width in (200, 1000):
@@ -123,7 +119,5 @@ def script():
         subprocess.run(command, check=True, capture_output=True)
         return {}
 
-    rivals = {
-        "Rscript with glmnet": lambda: best_time(lambda: run(peer_program("glmnet", "Rscript"), "-e", theirs))
-    }
+    rivals = {"Rscript with glmnet": lambda: best_time(lambda: run(peer_program("glmnet", "Rscript"), "-e", theirs))}
     return Case(lambda: run(sys.executable, "-c", ours), dict, lambda _: np.nan, rivals)

@@ -51,6 +51,10 @@ class Design(ABC):
     def recentred(self) -> tuple[Design, Array]:
         """Return ``X - shift`` and `shift`, nonzero where a mean is so large that centring would cancel."""
 
+    def single(self) -> Design:
+        """Return X in single precision, if that makes `tdot` faster."""
+        return self
+
     def subset(self, columns: Array) -> Design:
         """Return the given columns, stored no less compactly than they are."""
         return self.select(columns)

@@ -8,6 +8,8 @@ from penreg.arrays import Array, kernel_ready
 from penreg.design.base import Design, large_offsets, probe_rows, row_chunks
 from penreg.kernels import products
 
+_SMALL_PRODUCT = 1_000_000  # OpenBLAS multiplies in place up to this many multiplications
+
 
 class Dense(Design):
     """Columns in an array of either memory order. Products are computed in the array's precision."""
@@ -23,7 +25,19 @@ class Dense(Design):
         return self._cast(coefs) @ self.values.T
 
     def tdot(self, residuals: Array) -> Array:
-        return self._cast(residuals) @ self.values
+        residuals, (n, p) = self._cast(residuals), self.shape
+        width = _SMALL_PRODUCT // max(residuals.size, 1) // 8 * 8
+        if not (1 < len(residuals) <= 24 and 0 < 4 * width < p):
+            return residuals @ self.values
+        # For a few vectors, BLAS spends longer repacking X than multiplying, unless the product is small.
+        whole, product = p - p % width, np.empty((p, len(residuals)), self.values.dtype)
+        tiles, vectors = self.values.T[:whole].reshape(-1, width, n), residuals.T
+        np.matmul(tiles, vectors if n > 400 else vectors.copy(), out=product[:whole].reshape(len(tiles), width, -1))
+        product[whole:] = self.values.T[whole:] @ vectors
+        return np.ascontiguousarray(product.T)
+
+    def single(self) -> Dense:
+        return Dense(self.values.astype(np.float32))
 
     def cross(self, weights: Array, other: Design | None = None) -> Array:
         if other is not None and not isinstance(other, Dense):
@@ -48,7 +62,7 @@ class Dense(Design):
             return self.pair_sums(weights, every, every)
         if weights.min() == weights.max():
             return np.einsum("ij,ij->j", self.values, self.values) * weights[0]
-        return sum((weights[rows] @ np.square(self.values[rows]) for rows in row_chunks(*self.shape)), 0.0)
+        return sum((weights[rows] @ np.square(self.values[rows]) for rows in row_chunks(*self.shape)), np.zeros(1))
 
     def pair_sums(self, weights: Array, first: Array, second: Array) -> Array:
         if not self.values.flags.f_contiguous:

@@ -42,8 +42,8 @@ class Sparse(Design):
     def cross(self, weights: Array, other: Design | None = None) -> Array:
         if other is None:
             rows = self._by_row
-            indices = (kernel_ready(part, np.int32) for part in (rows.indptr, rows.indices))
-            return products.sparse_gram(*indices, rows.data, kernel_ready(weights), self.shape[1])
+            starts, indices = (kernel_ready(part, np.int32) for part in (rows.indptr, rows.indices))
+            return products.sparse_gram(starts, indices, rows.data, kernel_ready(weights), self.shape[1])
         if isinstance(other, Stacked):
             return other.cross(weights, self).T
         if isinstance(other, Sparse):

@@ -55,7 +55,9 @@ class Outcome:
 
     def take(self, rows: Array | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        kept = {name: value[..., rows] for name, value in arrays.items() if isinstance(value, np.ndarray)}
+        kept: dict[str, Any] = {
+            name: value[..., rows] for name, value in arrays.items() if isinstance(value, np.ndarray)
+        }
         return dataclasses.replace(self, **kept)
 
     @cached_property
@@ -184,9 +186,7 @@ def require(holds: Array, values: Array, name: str, rule: str) -> None:
     """Raise, with examples, if a rule fails for any value of a response."""
     if not holds.all():
         wrong = values[~holds]
-        raise DataError(
-            f"{name} {rule}, but {wrong.size:,} of its values are not: {listed(np.unique(wrong))}."
-        )
+        raise DataError(f"{name} {rule}, but {wrong.size:,} of its values are not: {listed(np.unique(wrong))}.")
 
 
 def listed(values: Any) -> str:
@@ -202,9 +202,7 @@ def class_codes(response: Response, labels: tuple[Any, ...] | None) -> tuple[Arr
     if response.kind != "numeric":
         numeric_vector(response, "binomial or multinomial")
     levels = np.unique(response.values) if labels is None else np.array(labels, dtype=float)
-    require(
-        np.isin(response.values, levels), response.values, response.name, f"must be one of {listed(levels)}"
-    )
+    require(np.isin(response.values, levels), response.values, response.name, f"must be one of {listed(levels)}")
     whole = bool((levels == np.round(levels)).all())
     return np.searchsorted(levels, response.values), tuple((levels.astype(int) if whole else levels).tolist())
 

@@ -52,9 +52,7 @@ class Binomial(GLM):
 
     def check_informative(self, outcome: Outcome, name: str) -> None:
         if outcome.y.max() == 0 or outcome.y.min() == 1:
-            raise DataError(
-                f"{name} has only one class among the rows used, and the binomial family needs two."
-            )
+            raise DataError(f"{name} has only one class among the rows used, and the binomial family needs two.")
 
     def unit_loss(self, y: Array, eta: Array) -> tuple[Array, Array]:
         # In terms of the less likely class, so that a tiny probability keeps its digits.

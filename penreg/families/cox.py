@@ -37,9 +37,7 @@ class _RiskCurvature(Curvature):
         if self.sets.untied:
             return np.multiply(sums[:, 0], self.scale, dtype=float).astype(vectors.dtype, copy=False)
         means = (sums[:, 0] - self.share * sums[:, 1]) * self.scale
-        return np.hstack(
-            [means, sums[:, 1, self.tied] * self.spread], dtype=vectors.dtype, casting="same_kind"
-        )
+        return np.hstack([means, sums[:, 1, self.tied] * self.spread], dtype=vectors.dtype, casting="same_kind")
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,7 @@ class Cox(Family):
 
     def read(self, response: Response, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
         if response.kind not in ("surv", "cbind") or response.values.shape[1] not in (2, 3):
-            raise DataError(
-                f"The Cox family needs Surv(time, event) or Surv(start, stop, event), not {response.name}."
-            )
+            raise DataError(f"The Cox family needs Surv(time, event) or Surv(start, stop, event), not {response.name}.")
         *start, stop, event = np.ascontiguousarray(response.values.T)
         require((event == 0) | (event == 1), event, f"The event of {response.name}", "must be 0 or 1")
         if start:
@@ -120,9 +116,7 @@ class Cox(Family):
         expected = sets.expected(scores, sets.denominators(scores))
         martingale = outcome.y - expected
         if kind == "deviance":
-            return np.sign(martingale) * np.sqrt(
-                np.maximum(-2 * (martingale + xlogy(outcome.y, expected)), 0)
-            )
+            return np.sign(martingale) * np.sqrt(np.maximum(-2 * (martingale + xlogy(outcome.y, expected)), 0))
         return martingale
 
     def baseline(self, outcome: Outcome, eta: Array) -> tuple[Array, Array, Array]:

@@ -26,9 +26,7 @@ class Gaussian(GLM):
 
     def read(self, response: Response, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
         if response.kind == "cbind" and response.values.shape[1] > 1:
-            return Outcome(
-                np.ascontiguousarray(response.values.T), weights, labels=tuple(response.labels or ())
-            )
+            return Outcome(np.ascontiguousarray(response.values.T), weights, labels=tuple(response.labels or ()))
         return super().read(response, weights)
 
     def unit_loss(self, y: Array, eta: Array) -> tuple[Array, Array]:

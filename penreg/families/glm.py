@@ -71,9 +71,7 @@ class GLM(Family):
         # Any valid mean will do, and y itself may lie on the boundary.
         y, weights, family = outcome.y[0], outcome.weights, self.statsmodels()
         mean = (y + outcome.mean) / 2
-        return float(
-            family.loglike(y, mean, weights, scale=scale) + family.deviance(y, mean, weights) / 2 / scale
-        )
+        return float(family.loglike(y, mean, weights, scale=scale) + family.deviance(y, mean, weights) / 2 / scale)
 
     def residuals(self, outcome: Outcome, eta: Array, kind: str) -> Array:
         check_choice("kind", kind, ("default", "response", "pearson", "deviance", "working", "anscombe"))

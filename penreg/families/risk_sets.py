@@ -95,7 +95,5 @@ def concordance(outcome: Outcome, eta: Array) -> Array:
     stages = np.concatenate([np.zeros(n), 1 + 2 * outcome.y[0], np.full(len(failed), 2)])
     order = np.lexsort((stages, -np.concatenate([start, stop, stop[failed]])))
     steps, weights = (rows[order], kinds[order]), kernel_ready(outcome.weights)
-    pairs = [
-        risk.concordant_pairs(*steps, np.unique(row, return_inverse=True)[1] + 1, weights) for row in eta
-    ]
+    pairs = [risk.concordant_pairs(*steps, np.unique(row, return_inverse=True)[1] + 1, weights) for row in eta]
     return np.array([good / total if total > 1e-9 * weights.max() ** 2 else np.nan for good, total in pairs])

@@ -131,15 +131,11 @@ def _words(tokens: Sequence[Token], columns: Container[str]) -> Iterator[Token]:
                 raise _unexpected(tokens, at)
         elif previous in POWERS:
             if not text.isdecimal() or int(text) < 1:
-                raise FormulaError(
-                    "'^' crosses terms and takes a positive whole number. For a power write I(x^p)."
-                )
+                raise FormulaError("'^' crosses terms and takes a positive whole number. For a power write I(x^p).")
             text = str(int(text))
         elif text in ("0", "1"):
             if not starts_summand or tokens[end].text in INFIXES[len(SIGNS) :]:
-                raise FormulaError(
-                    "0 and 1 can only be added or subtracted. A column of that name needs `backticks`."
-                )
+                raise FormulaError("0 and 1 can only be added or subtracted. A column of that name needs `backticks`.")
             text = f"%{text}%"
         elif text not in (".", "(") and not (text in SIGNS and starts_summand):
             kind, (text, end) = "variable", _variable(tokens, at, columns)
@@ -221,9 +217,7 @@ def _check_size(tree: ASTNode, n_dot: int, n_variables: int) -> None:
             return n_dot if symbol == "." else 1
         else:
             left, right = map(bound, node.args)
-            size = {"*": left + right + left * right, ":": left * right, "/": left + right, "in": left}[
-                symbol
-            ]
+            size = {"*": left + right + left * right, ":": left * right, "/": left + right, "in": left}[symbol]
         if (size := min(size, subsets)) > MAX_TERMS:
             raise SizeError(
                 f"The formula expands to as many as {size:,} terms; the limit is {MAX_TERMS:,}. "

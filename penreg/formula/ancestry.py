@@ -59,9 +59,7 @@ def find_ancestors(members: Array, texts: Sequence[str]) -> Ragged:
         terms = np.flatnonzero(degrees == degree)
         groups.append((terms, np.sort(factors.take(terms).values.reshape(-1, degree), axis=1)))
     pairs = list(itertools.combinations(groups, 2))
-    count = sum(
-        len(high) * min(len(low), math.comb(high.shape[1], low.shape[1])) for (_, low), (_, high) in pairs
-    )
+    count = sum(len(high) * min(len(low), math.comb(high.shape[1], low.shape[1])) for (_, low), (_, high) in pairs)
     check_links(count)
     n_terms, links = len(members), [np.zeros(0, np.int64)]
     for (elders, low), (terms, high) in pairs:

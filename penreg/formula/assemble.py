@@ -116,9 +116,7 @@ class _Builder:
 
     def sparse(self, terms: Array) -> Design:
         pieces = self.layout.pieces[terms]
-        self._check_size(
-            np.where(self.is_indicator[pieces], 1, self.layout.widths[pieces]).prod(axis=1).sum()
-        )
+        self._check_size(np.where(self.is_indicator[pieces], 1, self.layout.widths[pieces]).prod(axis=1).sum())
         return Sparse(scipy.sparse.hstack([self._sparse_term(term) for term in terms.tolist()], format="csc"))
 
     def _sparse_term(self, term: int) -> Any:

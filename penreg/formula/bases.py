@@ -67,9 +67,7 @@ def _last_moments(shifts: list[float], norms: list[float], x: Array) -> Array:
 def _recurrence(seen: Observed, degree: int) -> list[list[float]]:
     # formulaic learns from one array in memory, and these rows may come in parts.
     if (distinct := seen.count_distinct(degree + 1)) <= degree:
-        raise DataError(
-            f"degree {degree} needs more than {degree} distinct values, and there are {distinct}."
-        )
+        raise DataError(f"degree {degree} needs more than {degree} distinct values, and there are {distinct}.")
     shifts, norms = [float(seen.mean)], [seen.extent.size**0.5]
     for _ in range(degree):
         square, moment = seen.reduce(partial(_last_moments, shifts, [*norms, 1.0]))
@@ -176,9 +174,7 @@ def cut(
     codes[codes > last] = -1
     if labels is False:
         return np.where(codes < 0, np.nan, codes + 1)
-    names = (
-        _interval_names(edges, right, include_lowest) if labels is None else list(map(plain_level, labels))
-    )
+    names = _interval_names(edges, right, include_lowest) if labels is None else list(map(plain_level, labels))
     if len(names) != last + 1:
         raise DataError(f"there are {last + 1} intervals but {len(names)} labels.")
     return Factor(codes, tuple(names), ordered_result).recode(list(dict.fromkeys(names)))

@@ -85,9 +85,7 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
     if len(used) == 1:
         warn(f"{label!r} has the single level {used[0]!r}, so it cannot explain anything.", DataWarning)
     levels = value.levels if value.is_logical else used
-    contrast = (
-        Contrast("poly" if value.ordered else "treatment") if value.contrast is None else value.contrast
-    )
+    contrast = Contrast("poly" if value.ordered else "treatment") if value.contrast is None else value.contrast
     if not isinstance(contrast, Contrast):
         return _custom(contrast, levels, label)
     if contrast.name in ("treatment", "SAS") or len(levels) == 1:
@@ -117,8 +115,7 @@ def _reference(contrast: Contrast, levels: Sequence[Level], label: str) -> int:
     if contrast.or_position and isinstance(levels[0], str) and wanted in range(-len(levels), len(levels)):
         return int(wanted) % len(levels)
     raise FormulaError(
-        f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}."
-        + suggest(wanted, levels)
+        f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}." + suggest(wanted, levels)
     )
 
 

@@ -157,13 +157,9 @@ def _convert_series(series: pd.Series, name: str) -> Value:
     found = distinct.tolist()
     if dtype.kind == "b" or (found and all(isinstance(level, bool | np.bool_) for level in found)):
         return Factor(codes, tuple(map(bool, found))).recode((False, True))
-    if content in NUMERIC_OBJECTS or all(
-        hasattr(level, "__float__") and not isinstance(level, str) for level in found
-    ):
+    if content in NUMERIC_OBJECTS or all(hasattr(level, "__float__") and not isinstance(level, str) for level in found):
         return np.append(np.array(found, dtype=np.float64), np.nan)[codes]
-    labels = (
-        tuple(str(plain_level(level)) for level in found) if content != "string" else tuple(map(str, found))
-    )
+    labels = tuple(str(plain_level(level)) for level in found) if content != "string" else tuple(map(str, found))
     return Factor(codes, labels, guessed=True).recode(sorted(set(labels)))
 
 

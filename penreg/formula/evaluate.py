@@ -113,9 +113,7 @@ class Evaluator:
             return functions.CONSTANTS[name]
         if source == "scope":
             return self.constants[name]
-        return (
-            reduce(getattr, attributes, _exported(self.columns[name])) if attributes else self.columns[name]
-        )
+        return reduce(getattr, attributes, _exported(self.columns[name])) if attributes else self.columns[name]
 
     def _observe(self, node: ast.Call, x: Any) -> Observed:
         """Return the training rows of a call's first argument, whose value here is x."""

@@ -91,9 +91,7 @@ class ModelFrame:
     @cached_property
     def full_index(self) -> pd.Index:
         """The caller's index on all rows."""
-        return (
-            pd.RangeIndex(len(self.rows) + self.n_dropped) if self.source_index is None else self.source_index
-        )
+        return pd.RangeIndex(len(self.rows) + self.n_dropped) if self.source_index is None else self.source_index
 
     @cached_property
     def index(self) -> pd.Index:
@@ -122,9 +120,7 @@ def read_endog(endog: Any, index: pd.Index | None, n_rows: int) -> tuple[str, Va
         return next(iter(values.items()))
     if not values:
         raise DataError("The response has no columns.")
-    return name, Block(
-        np.column_stack([as_numbers(v, repr(label)) for label, v in values.items()]), tuple(values)
-    )
+    return name, Block(np.column_stack([as_numbers(v, repr(label)) for label, v in values.items()]), tuple(values))
 
 
 def read_extras(
@@ -138,9 +134,7 @@ def read_extras(
         name = given if isinstance(given, str) else role
         if isinstance(given, str):
             if table is None:
-                raise DataError(
-                    f"{role}={given!r} names a column, but an array has no names. Pass the values."
-                )
+                raise DataError(f"{role}={given!r} names a column, but an array has no names. Pass the values.")
             given = table.column(given)
         elif role == "offset" and isinstance(given, numbers.Real):
             given = np.full(n_rows, given)

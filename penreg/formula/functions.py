@@ -97,9 +97,7 @@ def is_in(value: Any, choices: Any) -> Factor:
 
 def combine(*items: Any) -> list[Any]:
     return [
-        one
-        for item in items
-        for one in (item if isinstance(item, list | tuple | set | range | np.ndarray) else [item])
+        one for item in items for one in (item if isinstance(item, list | tuple | set | range | np.ndarray) else [item])
     ]
 
 
@@ -113,13 +111,9 @@ def seq(start: float, to: float, by: float | None = None, length_out: int | None
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     condition = as_numbers(test)
-    branches = [
-        _is_text(side) or isinstance(side, bool) or getattr(side, "is_logical", False) for side in (yes, no)
-    ]
+    branches = [_is_text(side) or isinstance(side, bool) or getattr(side, "is_logical", False) for side in (yes, no)]
     if not (_is_text(yes) or _is_text(no) or all(branches)):
-        return np.where(
-            np.isnan(condition), np.nan, np.where(condition != 0, as_numbers(yes), as_numbers(no))
-        )
+        return np.where(np.isnan(condition), np.nan, np.where(condition != 0, as_numbers(yes), as_numbers(no)))
     a, b = _as_labels(yes), _as_labels(no)
     levels: Any = sorted(set(map(str, a.levels + b.levels))) if _is_text(a) or _is_text(b) else (False, True)
     codes = np.where(condition != 0, a.recode(levels).codes, b.recode(levels).codes)
@@ -138,9 +132,7 @@ def factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool | None 
     return replace(result, guessed=False, ordered=result.ordered if ordered is None else bool(ordered))
 
 
-def learnt_factor(
-    learn: bases.Learn, x: Any, levels: Any = None, labels: Any = None, ordered: Any = None
-) -> Factor:
+def learnt_factor(learn: bases.Learn, x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
     """``factor()``. Labels go by the position of a level, so they need the training levels."""
     if labels is not None and levels is None:
         x = as_factor(x)
@@ -229,10 +221,7 @@ def _log(x: Any, base: Any = None) -> Array:
 
 _ONE_ARGUMENT = (np.sqrt, np.exp, np.expm1, np.log1p, np.log2, np.log10, np.sin, np.cos, np.tan, np.tanh)
 STATELESS: dict[str, Callable[..., Any]] = {
-    **{
-        ufunc.__name__: elementwise(lambda x, f=ufunc: f(x))
-        for ufunc in (*_ONE_ARGUMENT, np.sign, np.floor, np.trunc)
-    },
+    **{ufunc.__name__: elementwise(lambda x, f=ufunc: f(x)) for ufunc in (*_ONE_ARGUMENT, np.sign, np.floor, np.trunc)},
     **CONTRASTS,
     "I": lambda x: x,
     "offset": _offset,
@@ -275,9 +264,7 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "min": summary(np.min),
     "max": summary(np.max),
     "sum": summary(np.sum),
-    "quantile": lambda learn, x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: summary(np.quantile)(
-        learn, x, probs
-    ),
+    "quantile": lambda learn, x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: summary(np.quantile)(learn, x, probs),
 }
 FUNCTION_NAMES = {*STATELESS, *STATEFUL, "cbind"}
 CONSTANTS: dict[str, Any] = {

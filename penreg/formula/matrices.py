@@ -42,9 +42,7 @@ class Numbered(Sequence[str]):
         return len(self.numbers)
 
     def __getitem__(self, which: Any) -> Any:
-        return (
-            [f"x{j}" for j in self.numbers[which]] if isinstance(which, slice) else f"x{self.numbers[which]}"
-        )
+        return [f"x{j}" for j in self.numbers[which]] if isinstance(which, slice) else f"x{self.numbers[which]}"
 
     def __iter__(self) -> Any:
         return iter(self[:])
@@ -84,9 +82,7 @@ class MatrixSpec(Spec):
         matrix = _as_matrix(new, one_row=self.n_columns > 1)
         n_rows, width = matrix.shape
         if width != self.n_columns:
-            raise DataError(
-                f"The model was fitted on {self.n_columns:,} columns; the new data has {width:,}."
-            )
+            raise DataError(f"The model was fitted on {self.n_columns:,} columns; the new data has {width:,}.")
         given = read_extras(extras, table, index, n_rows)
         outcome = None if endog is None else read_endog(endog, index, n_rows)[1]
         rows = complete_rows(_gaps(matrix) | find_gaps(given if outcome is None else {**given, "y": outcome}))
@@ -168,9 +164,7 @@ def _as_matrix(exog: Any, one_row: bool) -> Any:
             matrix.sum_duplicates()
         return matrix
     try:
-        array = (
-            np.ma.filled(exog.astype(np.float64), np.nan) if np.ma.isMaskedArray(exog) else np.asarray(exog)
-        )
+        array = np.ma.filled(exog.astype(np.float64), np.nan) if np.ma.isMaskedArray(exog) else np.asarray(exog)
     except ValueError as error:
         raise DataError(f"The design must be a rectangular array of numbers: {error}") from error
     if array.ndim == 1:
@@ -180,9 +174,7 @@ def _as_matrix(exog: Any, one_row: bool) -> Any:
     if array.dtype.kind in "fiub":
         return array.astype(np.float64, copy=False)
     named = zip(Numbered(array.shape[1]), array.T, strict=True)
-    return np.array(
-        [as_numbers(clean_column(column, name, check_text=False), repr(name)) for name, column in named]
-    ).T
+    return np.array([as_numbers(clean_column(column, name, check_text=False), repr(name)) for name, column in named]).T
 
 
 def _gaps(matrix: Any) -> dict[str, Array]:

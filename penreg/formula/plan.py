@@ -58,11 +58,7 @@ def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
     written = {text: _variable(text, binder, calls) for text in side.variables}
     apart = [written[text] for text in calls if _role(text)] + ([response] if response else [])
     excluded = {*reserved, *(name for variable in apart for name in variable.inputs)}
-    dot = (
-        [name for name in columns if name not in excluded]
-        if any(token.text == "." for token in right)
-        else []
-    )
+    dot = [name for name in columns if name not in excluded] if any(token.text == "." for token in right) else []
     dotted = {variable.text: variable for variable in (_column(name, calls) for name in dot)}
     numbers: dict[str, int] = {}
     variables: list[Variable] = []
@@ -99,30 +95,22 @@ def _variable(text: str, binder: Binder, calls: Collection[str]) -> Variable:
 
 
 def _role(text: str) -> str:
-    return next(
-        (role for role in ("offset", "strata") if text.startswith(role + "(") and text[-1] == ")"), ""
-    )
+    return next((role for role in ("offset", "strata") if text.startswith(role + "(") and text[-1] == ")"), "")
 
 
 def _padded(terms: Sequence[Sequence[int]]) -> Array:
     orders = np.fromiter(map(len, terms), np.int64, len(terms))
     members = np.full((len(terms), orders.max(initial=1)), -1)
-    members[np.arange(members.shape[1]) < orders[:, None]] = np.fromiter(
-        itertools.chain.from_iterable(terms), np.int64
-    )
+    members[np.arange(members.shape[1]) < orders[:, None]] = np.fromiter(itertools.chain.from_iterable(terms), np.int64)
     return members
 
 
 def _separate(variables: list[Variable], members: Array, intercept: bool) -> Plan:
     """Take offsets and strata out of the terms, and drop the variables that no term has."""
-    special = np.array(
-        [variable.text[0] != "`" and bool(_role(variable.text)) for variable in variables] + [False]
-    )
+    special = np.array([variable.text[0] != "`" and bool(_role(variable.text)) for variable in variables] + [False])
     is_apart = special[members].any(axis=1)
     if (members[is_apart, 1:] >= 0).any():
-        raise FormulaError(
-            "offset() and strata() cannot be part of an interaction. Add them as terms of their own."
-        )
+        raise FormulaError("offset() and strata() cannot be part of an interaction. Add them as terms of their own.")
     apart = [variables[v] for v in members[is_apart, 0]]
     members = members[~is_apart]
     used = np.flatnonzero(np.bincount(members[members >= 0], minlength=len(variables)))
@@ -140,6 +128,4 @@ def _check_response(response: Variable, variables: Iterable[Variable]) -> None:
         if variable.inputs == response.inputs and (
             variable.is_column or identity(variable.text) == identity(response.text)
         ):
-            raise FormulaError(
-                f"{variable.label!r} is on both sides of the formula. Remove it from the right side."
-            )
+            raise FormulaError(f"{variable.label!r} is on both sides of the formula. Remove it from the right side.")

@@ -37,11 +37,7 @@ class Variable(NamedTuple):
 
     @property
     def is_column(self) -> bool:
-        return (
-            self.text[0] == "`" == self.text[-1]
-            and len(self.inputs) == 1
-            and unquote(self.text) == self.inputs[0]
-        )
+        return self.text[0] == "`" == self.text[-1] and len(self.inputs) == 1 and unquote(self.text) == self.inputs[0]
 
 
 def identity(text: str) -> str:
@@ -59,9 +55,7 @@ def evaluate_all(variables: Iterable[Variable], evaluator: Evaluator) -> dict[st
 
 def gaps_in(variables: Iterable[Variable], values: Mapping[str, Value], table: Table) -> dict[str, Array]:
     """Return the missing rows of the variables that have some, under their texts."""
-    doubtful = (
-        v for v in variables if v.inputs[:1] == () or v.inputs[0] not in table.complete or not v.is_column
-    )
+    doubtful = (v for v in variables if v.inputs[:1] == () or v.inputs[0] not in table.complete or not v.is_column)
     return find_gaps({variable.text: values[variable.text] for variable in doubtful})
 
 
@@ -134,9 +128,7 @@ class Recipe(Spec):
                 texts = side.variables
                 if len(side.expand(texts.index, [])[0]) != 1:
                     return None
-            wanted = {
-                self._spellings.get(identity(text), self._spellings.get(root_of(text), -2)) for text in texts
-            }
+            wanted = {self._spellings.get(identity(text), self._spellings.get(root_of(text), -2)) for text in texts}
         except FormulaError:
             return None
         inside = np.isin(self.members, list(wanted)).sum(axis=1)
@@ -150,15 +142,11 @@ class Recipe(Spec):
             needed.append(self.response)
         # A linear predictor does not depend on the stratum, so new data may leave it out.
         strata = (
-            self.strata
-            if self.strata and (response or set(self.strata.inputs) <= table.positions.keys())
-            else None
+            self.strata if self.strata and (response or set(self.strata.inputs) <= table.positions.keys()) else None
         )
         needed += [strata] if strata else []
         self._load(table, needed)
-        values = evaluate_all(
-            needed, Evaluator(table.values, table.n_rows, self.constants, self.state, False)
-        )
+        values = evaluate_all(needed, Evaluator(table.values, table.n_rows, self.constants, self.state, False))
         coded = list(zip(self.variables, self.codings, strict=True))
         for variable, coding in coded + ([(strata, Coding(levels=self.strata_levels))] if strata else []):
             if coding.levels is not None or not variable.is_column:
@@ -178,9 +166,7 @@ class Recipe(Spec):
             return as_frame(new)
         matrix = np.atleast_2d(new)
         if matrix.shape[1:] != (len(self.variables),):
-            raise DataError(
-                f"The model has {len(self.variables):,} inputs; the new data has shape {matrix.shape}."
-            )
+            raise DataError(f"The model has {len(self.variables):,} inputs; the new data has shape {matrix.shape}.")
         return pd.DataFrame(matrix, columns=[variable.inputs[0] for variable in self.variables])
 
     def _load(self, table: Table, variables: Sequence[Variable]) -> None:

@@ -41,10 +41,7 @@ HARMLESS: dict[str, Any] = {
             np.nan_to_num,
         )
     },
-    **{
-        f"numpy.{function.__name__}": function
-        for function in (np.nanmean, np.nanmedian, np.nanstd, np.column_stack)
-    },
+    **{f"numpy.{function.__name__}": function for function in (np.nanmean, np.nanmedian, np.nanstd, np.column_stack)},
     **{kind.__name__: kind for kind in (int, float, str)},
 }
 METHODS = {
@@ -71,18 +68,14 @@ def to_dict(spec: Spec, allow_functions: bool) -> dict[str, Any]:
     if isinstance(spec, Recipe):
         _check_expressions(spec)
         constants = content.pop("constants")
-        data["constants"] = {
-            name: _encode_constant(name, item, allow_functions) for name, item in constants.items()
-        }
+        data["constants"] = {name: _encode_constant(name, item, allow_functions) for name, item in constants.items()}
     return data | {name: _encode(value) for name, value in content.items()}
 
 
 def from_dict(data: Mapping[str, Any], functions: Mapping[str, Any]) -> Spec:
     try:
         kind = KINDS[data["kind"]]
-        content = {
-            field.name: _decode(data[field.name]) for field in fields(kind) if field.name != "constants"
-        }
+        content = {field.name: _decode(data[field.name]) for field in fields(kind) if field.name != "constants"}
         if kind is Recipe:
             stored = data["constants"].items()
             content["constants"] = {name: _decode_constant(name, item, functions) for name, item in stored}
@@ -118,9 +111,7 @@ def _decode_constant(name: str, stored: Any, functions: Mapping[str, Any]) -> An
     if stored["function"] is not None:
         return HARMLESS[stored["function"]]
     if name not in functions:
-        raise FileFormatError(
-            f"The formula calls the function {name!r}. Load with functions={{{name!r}: ...}}."
-        )
+        raise FileFormatError(f"The formula calls the function {name!r}. Load with functions={{{name!r}: ...}}.")
     return functions[name]
 
 
@@ -154,9 +145,7 @@ def _decode(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     if "array" in stored:
-        return np.array(_decode(stored["of"]), dtype=None if stored["of"] else np.int64).reshape(
-            stored["array"]
-        )
+        return np.array(_decode(stored["of"]), dtype=None if stored["of"] else np.int64).reshape(stored["array"])
     ((tag, content),) = stored.items()
     if tag in RECORDS:
         return RECORDS[tag](*_decode(content))
@@ -171,17 +160,13 @@ def _check_expressions(spec: Recipe) -> None:
             continue
         try:
             tree = parse(variable.text)
-            references = [
-                resolve(name, called, variable.inputs, spec.constants) for name, called in names_in(tree)
-            ]
+            references = [resolve(name, called, variable.inputs, spec.constants) for name, called in names_in(tree)]
         except FormulaError as error:
             raise FileFormatError(f"{variable.text} cannot be part of a saved model. {error}") from error
         attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         attributes.update(attribute for reference in references for attribute in reference.attributes)
         if unknown := sorted(attributes - METHODS):
-            raise FileFormatError(
-                f"{variable.text} uses .{unknown[0]}, which a file may not. Compute it beforehand."
-            )
+            raise FileFormatError(f"{variable.text} uses .{unknown[0]}, which a file may not. Compute it beforehand.")
 
 
 def _check_structure(spec: Recipe) -> None:

@@ -53,9 +53,7 @@ def resolve(text: str, called: bool, columns: Collection[str], scope: Mapping[st
         if root in scope:
             return Reference("scope", root, attributes)
     if called:
-        raise FormulaError(
-            f"The formula calls {name!r}, which is not defined.{suggest(name, FUNCTION_NAMES)}"
-        )
+        raise FormulaError(f"The formula calls {name!r}, which is not defined.{suggest(name, FUNCTION_NAMES)}")
     raise _not_a_column(name, columns)
 
 
@@ -103,9 +101,7 @@ class Binder:
         shape = (len(value),) if isinstance(value, list | tuple | range) else getattr(value, "shape", ())
         if not called and isinstance(shape, tuple) and shape and (alone or shape[0] == self.table.n_rows):
             if len(shape) > 1:
-                raise FormulaError(
-                    f"{name!r} is a whole table. Put its columns in the data, or use Model.from_arrays."
-                )
+                raise FormulaError(f"{name!r} is a whole table. Put its columns in the data, or use Model.from_arrays.")
             self.table.add(name, value)
             return True
         if isinstance(value, ModuleType):

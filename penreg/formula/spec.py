@@ -107,9 +107,7 @@ class Spec(ABC):
             )
         if response:
             if self.response_name is None or (self.formula is None and endog is None):
-                raise ArgumentError(
-                    "The model has no formula with a left side, so new data gives no response."
-                )
+                raise ArgumentError("The model has no formula with a left side, so new data gives no response.")
             extras["weights"] = self.extras.get("weights")
         return self._apply(new, unseen, extras, response, endog)
 
@@ -158,6 +156,4 @@ class Spec(ABC):
 
 
 def extra_columns(extras: Mapping[str, Any]) -> dict[str, str | None]:
-    return {
-        role: given if isinstance(given, str) else None for role, given in extras.items() if given is not None
-    }
+    return {role: given if isinstance(given, str) else None for role, given in extras.items() if given is not None}

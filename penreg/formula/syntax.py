@@ -120,9 +120,7 @@ def parse(text: str) -> ast.expr:
     previous, after_operand = None, False
     for token in tokens:
         word, operator = token.text, _is_operator(token, previous, after_operand)
-        if word in SPECIALS or (
-            token.kind == "name" and not operator and not (after_operand and word[0] == ".")
-        ):
+        if word in SPECIALS or (token.kind == "name" and not operator and not (after_operand and word[0] == ".")):
             names[placeholder := f"_{len(names)}"] = word
             word = f"@ {placeholder} @" if operator else placeholder
         elif token.kind == "number":
@@ -139,9 +137,7 @@ def parse(text: str) -> ast.expr:
         raise FormulaError(f"The expression that starts {text[:40]!r} is nested too deeply.") from None
     for node in ast.walk(tree):
         if not isinstance(node, NODES) or (isinstance(node, ast.keyword) and node.arg is None):
-            raise FormulaError(
-                f"{text!r} uses syntax that formulas lack. Compute it as a column of the data."
-            )
+            raise FormulaError(f"{text!r} uses syntax that formulas lack. Compute it as a column of the data.")
     return tree
 
 

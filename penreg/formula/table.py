@@ -65,17 +65,13 @@ class Table:
 
     def add(self, name: str, column: Any) -> None:
         """Take in a variable of the caller's that has a value for each row."""
-        self.values[name] = clean_column(
-            align(column, self.frame.index, self.n_rows, name), name, check_text=False
-        )
+        self.values[name] = clean_column(align(column, self.frame.index, self.n_rows, name), name, check_text=False)
 
     def load(self, names: Iterable[str]) -> None:
         """Clean the named columns, those of plain numbers in one block."""
         wanted = [name for name in dict.fromkeys(names) if name not in self.values]
         plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in self.frame.dtypes.tolist()]
-        self._block_names = [
-            name for name in wanted if name in self.positions and plain[self.positions[name]]
-        ]
+        self._block_names = [name for name in wanted if name in self.positions and plain[self.positions[name]]]
         columns = self.frame.take([self.positions[name] for name in self._block_names], axis=1)
         self._block = np.require(columns.to_numpy(dtype=np.float64).T, requirements=["C", "A"])
         with np.errstate(all="ignore"):
@@ -98,9 +94,7 @@ class Table:
                 self.values[name] = replace(factor.recode([*known.levels, *new]), ordered=known.ordered)
                 self.complete.discard(name)
             elif isinstance(value, Factor):
-                self.values[name] = as_numbers(
-                    value.recode(value.used_levels()), f"{name!r}, as in training,"
-                )
+                self.values[name] = as_numbers(value.recode(value.used_levels()), f"{name!r}, as in training,")
 
     def describe(self, rows: Array | None) -> dict[str, Input]:
         """Summarize every loaded column over some rows."""
@@ -108,9 +102,7 @@ class Table:
         inputs = dict(zip(self._block_names, _ranges(block), strict=True))
         for name, value in self.values.items():
             if isinstance(value, Factor):
-                levels = (
-                    value.levels if value.is_logical or value.ordered else take(value, rows).used_levels()
-                )
+                levels = value.levels if value.is_logical or value.ordered else take(value, rows).used_levels()
                 inputs[name] = Input(levels, value.ordered)
             elif name not in inputs:
                 inputs[name] = _ranges(take(value, rows)[None])[0]

@@ -55,9 +55,7 @@ def build(
     """
     table, extras = Table(as_frame(data)), extras or {}
     binder = Binder(table, scope)
-    plan = plan_formula(
-        formula, binder, [name for name in extra_columns(extras).values() if name is not None]
-    )
+    plan = plan_formula(formula, binder, [name for name in extra_columns(extras).values() if name is not None])
     return train(
         plan,
         table,
@@ -101,9 +99,7 @@ def train(
         endog = plan.response.label, values[plan.response.text]
     if endog and isinstance(endog[1], Factor):
         check_levels(take(endog[1], rows), endog[0])
-    codings = [
-        _coding(variable, values[variable.text], rows, levels, polynomial) for variable in plan.variables
-    ]
+    codings = [_coding(variable, values[variable.text], rows, levels, polynomial) for variable in plan.variables]
     strata_levels = None
     if plan.strata:
         strata_levels = _preset(plan.strata, levels) or take(values[plan.strata.text], rows).used_levels()
@@ -153,9 +149,7 @@ def _evaluate(
         computed = [variable for variable in variables if not variable.is_column]
         kept = {name: take(table.values[name], rows) for variable in computed for name in variable.inputs}
         evaluator.state.clear()
-        evaluate_all(
-            computed, Evaluator(kept, len(rows), evaluator.constants, evaluator.state, training=True)
-        )
+        evaluate_all(computed, Evaluator(kept, len(rows), evaluator.constants, evaluator.state, training=True))
         values |= evaluate_all(computed, evaluator)
         gaps = complete(values, gaps)
         rows = training_rows(gaps, table.n_rows, missing)

@@ -105,9 +105,7 @@ def as_numbers(value: Any, name: str = "its argument") -> Array:
         return np.asarray(value, dtype=np.float64)
     if words := [level for level in value.levels if isinstance(level, str)]:
         words.sort(key=lambda word: word.strip().lstrip("+-").replace(".", "", 1).isdigit())
-        raise DataError(
-            f"{name} must be numeric, but holds text: {listing(words)}. Convert it with pandas.to_numeric."
-        )
+        raise DataError(f"{name} must be numeric, but holds text: {listing(words)}. Convert it with pandas.to_numeric.")
     return value.spread(np.array(value.levels, dtype=np.float64), np.nan)
 
 
@@ -120,9 +118,7 @@ def as_factor(value: Any) -> Factor:
         raise DataError("only a single column can be made a factor.")
     levels = np.unique(values[~np.isnan(values)])
     if (largest := np.abs(levels).max(initial=0)) >= 2**53:
-        raise DataError(
-            f"Numbers as large as {largest:g} are too coarse to be levels. Make the column a category."
-        )
+        raise DataError(f"Numbers as large as {largest:g} are too coarse to be levels. Make the column a category.")
     codes = np.where(np.isnan(values), -1, np.searchsorted(levels, values))
     return Factor(codes, tuple(map(plain_level, levels.tolist())))
 

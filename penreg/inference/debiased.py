@@ -107,9 +107,7 @@ def nodewise_inverse(information: Array, gram: Array, free: Array, n: int, n_job
     levels = np.full(len(live), _NODEWISE_LEVEL * np.sqrt(np.log(max(len(live), 2)) / n))
     levels[free] = 0.0
     batches = np.split(np.arange(len(live)), range(_ROWS_PER_TASK, len(live), _ROWS_PER_TASK))
-    rows = np.vstack(
-        run_tasks(partial(_residuals, gram, levels), batches, n_jobs, "columns", len(live) > 500)
-    )
+    rows = np.vstack(run_tasks(partial(_residuals, gram, levels), batches, n_jobs, "columns", len(live) > 500))
 
     # Make each row exactly orthogonal, in the information, to the free columns other than its own.
     among = exact_inverse(information[np.ix_(free, free)])

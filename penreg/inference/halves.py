@@ -13,7 +13,7 @@ from penreg.penalties import Lasso
 from penreg.problem.course import Course
 from penreg.problem.problem import Problem
 from penreg.selection.folds import assign_folds
-from penreg.solvers.path import Fits
+from penreg.solvers.fits import Fits
 from penreg.solvers.sample import Sample
 
 MAX_DRAWS = 10_000
@@ -64,8 +64,6 @@ def short_path(problem: Problem, count: int, sizes: Callable[[Course], Array], l
 
     def stop(fits: Fits) -> tuple[int, str] | None:
         beyond = sizes(Course(solver, fits, p)) > limit
-        return (
-            (max(int(beyond.argmax()), 1), "it is long enough") if beyond.any() else solver.saturation(fits)
-        )
+        return (max(int(beyond.argmax()), 1), "it is long enough") if beyond.any() else solver.saturation(fits)
 
     return Course(solver, solver.path(solver.grid(count), stop=stop), p)

@@ -108,9 +108,7 @@ def combine_pvalues(pvalues: Array) -> Array:
     return np.minimum(_SEARCH_COST * quantiles.min(axis=0), 1.0)
 
 
-def split_repeatedly(
-    problem: Problem, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
-) -> Splits:
+def split_repeatedly(problem: Problem, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Splits:
     """Select by AIC among the fits with at most `max_columns` columns, and test those on the other half."""
     sample, outputs = problem.sample, len(free_outputs(problem.sample))
     check_count("n_splits", n_splits, 1, MAX_DRAWS // 10)
@@ -138,9 +136,7 @@ def split_repeatedly(
     df, tests = np.array([(split.df, len(split.groups)) for split in splits]).T
     verdicts = combine_pvalues(pvalues), counts / n_splits
     converged = all(split.converged for split in splits)
-    return Splits(
-        columns, values, errors, df, tests, *verdicts, max_columns, problem.penalty.title, converged
-    )
+    return Splits(columns, values, errors, df, tests, *verdicts, max_columns, problem.penalty.title, converged)
 
 
 def _rivals(problem: Problem, chosen: Coefs, limit: int) -> Array:
@@ -155,9 +151,7 @@ def _rivals(problem: Problem, chosen: Coefs, limit: int) -> Array:
     else:
         products = sample.design.tdot(sample.design.select(columns).toarray().T * sample.weights)
     spreads = np.where(sample.variance > 0, np.sqrt(sample.variance), np.inf)
-    likeness = (
-        np.abs(products - np.outer(sample.mean[columns], sample.mean)) / spreads / spreads[columns, None]
-    )
+    likeness = np.abs(products - np.outer(sample.mean[columns], sample.mean)) / spreads / spreads[columns, None]
     effects = np.linalg.norm(chosen.slopes[0], axis=0) * np.sqrt(sample.variance[columns])
     stakes = (np.where(likeness > _RIVAL_CORRELATION, likeness**2, 0.0) * effects[:, None]).max(axis=0)
     stakes *= np.isfinite(layout.column_factors) & (layout.terms.ancestors.sizes[layout.terms.of_column] == 0)

@@ -101,9 +101,7 @@ def select_stably(
         counts[places - 1, groups] += 1
     converged = all(half[2] for pair in pairs for half in pair)
     path = counts.cumsum(axis=0) / (2 * n_pairs)
-    return Frequencies(
-        path, optional, q, n_pairs, threshold, error_bound(q, p, threshold, n_pairs), converged
-    )
+    return Frequencies(path, optional, q, n_pairs, threshold, error_bound(q, p, threshold, n_pairs), converged)
 
 
 def _enter_pair(
@@ -128,7 +126,5 @@ def _enter_pair(
         first = entries(course)
         groups = np.flatnonzero(first < len(course.lams))
         places = np.where(optional[groups], sizes(course)[first[groups]], 1)
-        found.append(
-            (groups[places <= longest], places[places <= longest], bool(course.fits.converged.all()))
-        )
+        found.append((groups[places <= longest], places[places <= longest], bool(course.fits.converged.all())))
     return found

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.kernels.jit import inner_kernel, kernel
+from penreg.kernels.jit import kernel, leaf_kernel
 
 LINEAR, MCP, SCAD, EXPONENTIAL, POWER = range(5)
 # Columns of `Blocks.table`. STRETCH multiplies the knees.
@@ -56,7 +56,23 @@ class Rows(NamedTuple):
     totals: Array  # of the weights
 
 
-@inner_kernel
+class Model(NamedTuple):
+    """What `descend` needs of the quadratic besides its Hessian, and its work space."""
+
+    state: Array  # the Hessian times the step so far, in the form that `_read` reads
+    curvature: Array
+    damping: float
+    earlier: Array  # two rows like `state`
+    scratch: Array  # five rows like `curvature`
+    order: Array  # an entry for each block
+
+    @classmethod
+    def around(cls, state: Array, curvature: Array, damping: float, n_blocks: int) -> "Model":
+        earlier, scratch = np.zeros((2, len(state)), state.dtype), np.zeros((5, len(curvature)))
+        return cls(state, curvature, damping, earlier, scratch, np.empty(n_blocks, np.int64))
+
+
+@leaf_kernel
 def _shape(code: int, parameter: float, knee: float, u: float) -> tuple[float, float, float]:
     """Return the value, slope and curvature of a shape at u >= 0."""
     if code == LINEAR:
@@ -78,7 +94,7 @@ def _shape(code: int, parameter: float, knee: float, u: float) -> tuple[float, f
     return u - (u - straight) ** 2 / (2 * bend), 1 - (u - straight) / bend, -1 / bend
 
 
-@inner_kernel
+@leaf_kernel
 def _knees(shapes: Shapes, level: float, stretch: float, size: int) -> tuple[float, float]:
     """Return the outer and inner knees. Two bent shapes share the level, and flatten together."""
     level = max(level, 1e-300)
@@ -88,7 +104,7 @@ def _knees(shapes: Shapes, level: float, stretch: float, size: int) -> tuple[flo
     return level * stretch, level * stretch
 
 
-@inner_kernel
+@leaf_kernel
 def _composed(shapes: Shapes, level: float, knees: Any, rest: float, u: float) -> tuple[float, float]:
     """Return the value and slope in u of ``level * outer(rest + inner(u))``."""
     if level == 0:
@@ -98,7 +114,7 @@ def _composed(shapes: Shapes, level: float, knees: Any, rest: float, u: float) -
     return level * value, 0.0 if outer_slope == 0 else level * outer_slope * inner_slope
 
 
-@inner_kernel
+@leaf_kernel
 def _extent(shapes: Shapes, knees: Any, theta: Array, first: int, last: int, skip: int) -> float:
     """Return the argument of a block's outer shape, leaving out one coordinate."""
     total = 0.0
@@ -110,7 +126,7 @@ def _extent(shapes: Shapes, knees: Any, theta: Array, first: int, last: int, ski
     return math.sqrt(total) if shapes.by_norm else total
 
 
-@inner_kernel
+@leaf_kernel
 def _shrink(shapes: Shapes, level: float, knees: Any, rest: float, pull: float, h: float, u: float) -> float:
     """Descend on ``h u^2 / 2 - pull u + level * outer(rest + inner(u))`` over u >= 0.
 
@@ -131,7 +147,7 @@ def _shrink(shapes: Shapes, level: float, knees: Any, rest: float, pull: float, 
     return u
 
 
-@inner_kernel
+@leaf_kernel
 def _gap(t: float, gradient: float, slope: float, lower: float, upper: float) -> float:
     """Return the distance from ``-gradient`` to the subdifferential of ``slope * abs(t)`` within bounds."""
     if t < lower or t > upper:
@@ -141,7 +157,7 @@ def _gap(t: float, gradient: float, slope: float, lower: float, upper: float) ->
     return max(up, down, 0.0)
 
 
-@inner_kernel
+@leaf_kernel
 def _jump_level(shapes: Shapes, pull: float, h: float) -> float:
     """Return the level below which the global minimum of a power penalty is away from zero."""
     power = shapes.outer_parameter if shapes.outer == POWER else 1.0
@@ -150,7 +166,7 @@ def _jump_level(shapes: Shapes, pull: float, h: float) -> float:
     return pull * jump ** (1 - power) / (2 - power)
 
 
-@inner_kernel
+@leaf_kernel
 def _violation(blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float) -> float:
     """Return the distance of a block from its optimality conditions."""
     first, last, shapes, limits = blocks.starts[b], blocks.starts[b + 1], blocks.shapes, blocks.coordinates
@@ -275,10 +291,10 @@ def entry_levels(blocks: Blocks, gradient: Array) -> Array:
     return result
 
 
-@inner_kernel
+@leaf_kernel
 def _read(gram: Any, rows: Any, indices: Any, state: Array, j: int) -> float:
     """Return entry j of the Hessian times the step so far."""
-    total = 0.0
+    total = state.dtype.type(0)
     if gram is not None:
         total = state[j]
     if rows is not None:
@@ -287,33 +303,33 @@ def _read(gram: Any, rows: Any, indices: Any, state: Array, j: int) -> float:
         if indices is None:
             for i in range(len(column)):
                 total += column[i] * moved[i]
-        else:
+        if indices is not None:
             where = indices[rows.starts[j] :]
             for i in range(len(column)):
                 total += column[i] * moved[where[i]]
-        total -= moved[n + 1] * rows.sums[j] + rows.centre[j] * (
-            moved[n] - moved[n + 1] * rows.totals[output]
-        )
-    return total
+        shift = moved[n + 1]
+        return total - shift * rows.sums[j] - rows.centre[j] * (moved[n] - shift * rows.totals[output])
+    return float(total)
 
 
-@inner_kernel
+@leaf_kernel
 def _move(gram: Any, rows: Any, indices: Any, state: Array, j: int, step: float) -> None:
     """Add a step along coordinate j to the state."""
+    size = state.dtype.type(step)
     if gram is not None:
         row = gram[j]
         for k in range(len(state)):
-            state[k] += step * row[k]
+            state[k] += size * row[k]
     if rows is not None:
         n, weights = rows.weights.shape[1], rows.weights[rows.output[j]]
         moved, column = state[rows.output[j] * (n + 2) :], rows.values[rows.starts[j] : rows.starts[j + 1]]
         if indices is None:
             for i in range(len(column)):
-                moved[i] += step * weights[i] * column[i]
-        else:
+                moved[i] += size * weights[i] * column[i]
+        if indices is not None:
             where = indices[rows.starts[j] :]
             for i in range(len(column)):
-                moved[where[i]] += step * weights[where[i]] * column[i]
+                moved[where[i]] += size * weights[where[i]] * column[i]
         moved[n] += step * rows.sums[j]
         moved[n + 1] += step * rows.centre[j]
 
@@ -354,10 +370,8 @@ def block_curvatures(gram: Any, rows: Any, indices: Any, state: Array, starts: A
             result[j] = estimate if estimate > largest else largest
 
 
-@inner_kernel
-def _propose_norm(
-    blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float, h: float, new: Array
-) -> None:
+@leaf_kernel
+def _propose_norm(blocks: Blocks, b: int, theta: Array, gradient: Array, lam: float, h: float, new: Array) -> None:
     """Set `new` to a block's proximal step, with h bounding its curvature."""
     first, last, limits = blocks.starts[b], blocks.starts[b + 1], blocks.coordinates
     level, total = lam * blocks.table[b, LEVEL], h + lam * blocks.table[b, RIDGE]
@@ -386,10 +400,8 @@ def _propose_norm(
         new[j] = min(max(factor * new[j], limits[j, LOWER]), limits[j, UPPER])
 
 
-@inner_kernel
-def _propose_coordinate(
-    blocks: Blocks, b: int, j: int, theta: Array, slope: float, lam: float, h: float
-) -> float:
+@leaf_kernel
+def _propose_coordinate(blocks: Blocks, b: int, j: int, theta: Array, slope: float, lam: float, h: float) -> float:
     """Return the next value of one coordinate of a block that is not penalized by its norm."""
     first, last, shapes = blocks.starts[b], blocks.starts[b + 1], blocks.shapes
     level, target = lam * blocks.table[b, LEVEL], h * theta[j] - slope
@@ -400,14 +412,93 @@ def _propose_coordinate(
     return min(max(math.copysign(size, target), blocks.coordinates[j, LOWER]), blocks.coordinates[j, UPPER])
 
 
+@leaf_kernel
+def _visit_plain(model: Any, blocks: Blocks, j: int, theta: Array, slope: float, lam: float, skip: float) -> Any:
+    """Return the violation of a weighted elastic net's coordinate, and its next value."""
+    t, h, limits = theta[j], model.damping * model.curvature[j], blocks.coordinates
+    level, ridge = lam * blocks.table[j, LEVEL], lam * blocks.table[j, RIDGE]
+    gap = _gap(t, slope + ridge * t, level, limits[j, LOWER], limits[j, UPPER])
+    if gap <= skip or not h > 0:
+        return 0.0, t
+    new = math.copysign(max(abs(h * t - slope) - level, 0.0) / (h + ridge), h * t - slope)
+    return gap, min(max(new, limits[j, LOWER]), limits[j, UPPER])
+
+
+@leaf_kernel
+def _visit(
+    gram: Any,
+    rows: Any,
+    indices: Any,
+    model: Any,
+    blocks: Blocks,
+    b: int,
+    theta: Array,
+    base: Array,
+    lam: float,
+    skip: float,
+) -> float:
+    """Update a block unless its violation is at most `skip`, and return that violation if it moved."""
+    first, last, shapes = blocks.starts[b], blocks.starts[b + 1], blocks.shapes
+    state, damping, current, new = model.state, model.damping, model.scratch[0], model.scratch[1]
+    for j in range(first, last):
+        current[j] = base[j] + damping * _read(gram, rows, indices, state, j)
+    gap, worst = _violation(blocks, b, theta, current, lam), 0.0
+    trapped = shapes.outer == POWER or shapes.inner == POWER
+    if gap <= skip and (gap == 0 or not trapped):
+        return 0.0
+    if shapes.by_norm and model.curvature[first] > 0:
+        _propose_norm(blocks, b, theta, current, lam, damping * model.curvature[first], new)
+    for j in range(first, last):
+        h = damping * model.curvature[j]
+        if h > 0 and not shapes.by_norm:
+            if j > first:
+                current[j] = base[j] + damping * _read(gram, rows, indices, state, j)
+            new[j] = _propose_coordinate(blocks, b, j, theta, current[j], lam, h)
+        if h > 0 and new[j] != theta[j]:
+            worst = max(worst, gap, h * abs(new[j] - theta[j]) if trapped else 0.0)
+            _move(gram, rows, indices, state, j, new[j] - theta[j])
+            theta[j] = new[j]
+    return worst
+
+
+@leaf_kernel
+def _shuffle(order: Array, count: int, seed: int) -> int:
+    """Shuffle the first entries, and return the next seed."""
+    for i in range(count):
+        seed = (seed * 6364136223846793005 + 1442695040888963407) & 0x7FFFFFFFFFFFFFFF
+        other = i + (((seed >> 31) * (count - i)) >> 32)
+        order[i], order[other] = order[other], order[i]
+    return seed
+
+
+@leaf_kernel
+def _moving_blocks(blocks: Blocks, theta: Array, order: Array, everything: bool) -> int:
+    """List the blocks that are not held at zero, or all of them, in `order`, and return how many there are."""
+    count = 0
+    for b in range(len(order)):
+        wanted = everything or blocks.table[b, LEVEL] == 0
+        for j in range(blocks.starts[b], blocks.starts[b + 1]):
+            wanted |= theta[j] != 0
+        order[count] = b
+        count += wanted
+    return count
+
+
+@leaf_kernel
+def _extrapolate(values: Array, earlier: Array, share: float) -> None:
+    """Move on by a share of the step from `earlier`, which then holds the values from before the move."""
+    for j in range(len(values)):
+        value = values[j]
+        values[j] = value + share * (value - earlier[j])
+        earlier[j] = value
+
+
 @kernel
 def descend(
     gram: Any,
     rows: Any,
     indices: Any,
-    state: Array,
-    curvature: Array,
-    damping: float,
+    model: Model,
     blocks: Blocks,
     general: Any,
     thetas: Array,
@@ -423,78 +514,53 @@ def descend(
     solution the next. An unfinished row is left as a new start. `general` is None for a weighted elastic
     net, and so is one of `gram` and `rows`: Numba then compiles only the branches that run.
     """
-    table, limits, shapes = blocks.table, blocks.coordinates, blocks.shapes
-    order, seed = np.arange(len(table)), 88172645463325252
-    current, new, previous = np.empty(len(curvature)), np.empty(len(curvature)), np.zeros(len(state))
-    convex = shapes.outer == LINEAR and shapes.inner == LINEAR
-    trapped = POWER in (shapes.outer, shapes.inner)
+    state, damping, order, seed = model.state, model.damping, model.order, 88172645463325252
+    last_fit, last_sweep, origin = model.scratch[2], model.scratch[3], model.scratch[4]
+    convex = blocks.shapes.outer == LINEAR and blocks.shapes.inner == LINEAR
     for i in range(len(lams)):
         theta, base, lam, tolerance = thetas[i], gradients[0 if chained else i], lams[i], tolerances[i]
+        for j in range(len(theta) if chained and i > 0 else 0):
+            theta[j] = thetas[i - 1, j]
+        for k in range(0 if chained else len(state)):
+            state[k] = 0
         onward = 0.0
         if chained and i > 1 and convex and lams[i - 2] > lams[i - 1]:
             onward = min((lams[i - 1] - lam) / (lams[i - 2] - lams[i - 1]), 1.0)
-        for k in range(len(state)):
-            last_state = state[k] if chained else 0.0
-            state[k], previous[k] = last_state + onward * (last_state - previous[k]), last_state
-        for j in range(len(theta) if chained and i > 0 else 0):
-            theta[j] = thetas[i - 1, j] + onward * (thetas[i - 1, j] - thetas[max(i - 2, 0), j])
+        _extrapolate(theta, last_fit, onward)
+        _extrapolate(state, model.earlier[0], onward)
 
-        finished, whole = False, True
-        for _ in range(max_sweeps):
-            worst = 0.0
-            for visit in range(len(order)):
-                # A fresh random order each sweep: cyclic order crawls when columns share a factor.
-                seed = (seed * 6364136223846793005 + 1442695040888963407) & 0x7FFFFFFFFFFFFFFF
-                other = visit + (((seed >> 31) * (len(order) - visit)) >> 32)
-                b = order[other]
-                order[other], order[visit] = order[visit], b
+        finished, whole, streak = False, True, 0
+        for sweep in range(max_sweeps):
+            # Nesterov's momentum across sweeps, for as long as each sweep goes the way of the last.
+            momentum = min(max(streak - 1, 0) / (streak + 2), 0.9) if convex and sweep > 1 else 0.0
+            _extrapolate(theta, last_sweep, momentum)
+            _extrapolate(state, model.earlier[1], momentum)
+            _extrapolate(theta, origin, 0.0)
+            count, worst = _moving_blocks(blocks, theta, order, whole), 0.0
+            if indices is None:
+                # Cyclic order crawls when columns share a factor, which sparse ones hardly can.
+                seed = _shuffle(order, count, seed)
+            for visit in range(count):
+                b = order[visit]
                 if general is None:
-                    t = theta[b]
-                    if not whole and t == 0:
-                        continue
-                    slope, h = (
-                        base[b] + damping * _read(gram, rows, indices, state, b),
-                        damping * curvature[b],
-                    )
-                    level, ridge = lam * table[b, LEVEL], lam * table[b, RIDGE]
-                    gap = _gap(t, slope + ridge * t, level, limits[b, LOWER], limits[b, UPPER])
-                    if gap > 0.3 * tolerance and h > 0:
-                        size = max(abs(h * t - slope) - level, 0.0) / (h + ridge)
-                        theta[b] = min(
-                            max(math.copysign(size, h * t - slope), limits[b, LOWER]), limits[b, UPPER]
-                        )
-                        _move(gram, rows, indices, state, b, theta[b] - t)
-                        worst = max(worst, gap)
-                    continue
+                    slope = base[b] + damping * _read(gram, rows, indices, state, b)
+                    gap, new = _visit_plain(model, blocks, b, theta, slope, lam, 0.3 * tolerance)
+                    if gap > 0:
+                        _move(gram, rows, indices, state, b, new - theta[b])
+                        theta[b], worst = new, max(worst, gap)
                 if general is not None:
-                    first, last = blocks.starts[b], blocks.starts[b + 1]
-                    idle = not whole
-                    for j in range(first, last):
-                        idle = idle and theta[j] == 0
-                    if idle:
-                        continue
-                    for j in range(first, last):
-                        current[j] = base[j] + damping * _read(gram, rows, indices, state, j)
-                    gap = _violation(blocks, b, theta, current, lam)
-                    if gap <= 0.3 * tolerance and (gap == 0 or not trapped):
-                        continue
-                    if shapes.by_norm and curvature[first] > 0:
-                        _propose_norm(blocks, b, theta, current, lam, damping * curvature[first], new)
-                    for j in range(first, last):
-                        h = damping * curvature[j]
-                        if h > 0 and not shapes.by_norm:
-                            if j > first:
-                                current[j] = base[j] + damping * _read(gram, rows, indices, state, j)
-                            new[j] = _propose_coordinate(blocks, b, j, theta, current[j], lam, h)
-                        if h > 0 and new[j] != theta[j]:
-                            worst = max(worst, gap, h * abs(new[j] - theta[j]) if trapped else 0.0)
-                            _move(gram, rows, indices, state, j, new[j] - theta[j])
-                            theta[j] = new[j]
+                    gap = _visit(gram, rows, indices, model, blocks, b, theta, base, lam, 0.3 * tolerance)
+                    worst = max(worst, gap)
             finished = whole and worst <= tolerance
             if finished:
                 break
-            # Reading a gradient from the rows costs as much as a step, so zeros wait for the rest to settle.
-            whole = rows is None or worst <= tolerance
+            agreement = 0.0
+            for j in range(len(theta)):
+                step = theta[j] - origin[j]
+                agreement += model.curvature[j] * step * (theta[j] - last_sweep[j] - 1e-3 * step)
+            streak = streak + 1 if agreement > 0 and worst > tolerance else 0
+            # Checking a zero can cost as much as a step, so zeros mostly wait for the rest to settle.
+            whole = (rows is None and general is None) or worst <= tolerance or sweep % 8 == 7
         if not finished:
             for j in range(len(theta)):
                 gradients[i, j] = base[j] + damping * _read(gram, rows, indices, state, j)

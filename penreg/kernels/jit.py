@@ -31,6 +31,12 @@ def inner_kernel(function: Function) -> Function:
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+def leaf_kernel(function: Function) -> Function:
+    """Compile an inner kernel that allocates nothing. Counting references would cost more than its work."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options, **_OPTIONS)(function)
+
+
 class _CompileNotice(event.Listener):
     """Explains the pause, once in a process that has to compile."""
 

@@ -44,9 +44,7 @@ class MultivariateResults:
         )
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__}: {self._title}, {len(self._sample.names):,} variables; see .summary()>"
-        )
+        return f"<{type(self).__name__}: {self._title}, {len(self._sample.names):,} variables; see .summary()>"
 
 
 def numbered(prefix: str, count: int) -> pd.Index:

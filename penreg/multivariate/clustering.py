@@ -49,9 +49,7 @@ class SparseKMeansResults(MultivariateResults):
         The objective after each round of the best start.
     """
 
-    def __init__(
-        self, sample: Sample, method: str, bound: float, fit: Partition, selection: Tuning | None
-    ) -> None:
+    def __init__(self, sample: Sample, method: str, bound: float, fit: Partition, selection: Tuning | None) -> None:
         super().__init__("Sparse K-means", sample, selection, fit.converged)
         self.method, self.bound = method, float(bound)
         self.history = np.abs(fit.history)
@@ -168,9 +166,7 @@ def sparse_kmeans(
     return SparseKMeansResults(sample, method, chosen, fit, selection)
 
 
-def _by_gap(
-    x: Array, k: int, method: str, bounds: Array, seed: int, copies: int, n_jobs: int | None
-) -> Tuning:
+def _by_gap(x: Array, k: int, method: str, bounds: Array, seed: int, copies: int, n_jobs: int | None) -> Tuning:
     """Compare the log objective with that of copies whose columns are shuffled apart."""
     if len(x) > (most := max(_TUNING_ROWS, 20 * k)):
         x = x[np.random.default_rng(seed).choice(len(x), most, replace=False)]
@@ -183,9 +179,7 @@ def _by_gap(
         fits: list[Partition] = []
         for bound in bounds[::-1]:
             fits.append(_SOLVERS[method](rows, k, bound, [fit.labels for fit in fits[-1:]] + starts, random))
-        return np.array(
-            [(abs(fit.history[-1]), np.atleast_2d(fit.weights).any(axis=0).sum()) for fit in fits]
-        )
+        return np.array([(abs(fit.history[-1]), np.atleast_2d(fit.weights).any(axis=0).sum()) for fit in fits])
 
     runs = np.array(run_tasks(fit_all, list(range(copies + 1)), n_jobs=n_jobs, label="permutations"))[:, ::-1]
     logs = np.log(runs[:, :, 0] + 1e-12 * runs[:, :, 0].max() + np.finfo(float).tiny)

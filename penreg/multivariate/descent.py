@@ -21,9 +21,7 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def descend(
-    step: Callable[[Array], tuple[Array, float]], point: Array, tol: float, max_steps: int = 10_000
-) -> Descent:
+def descend(step: Callable[[Array], tuple[Array, float]], point: Array, tol: float, max_steps: int = 10_000) -> Descent:
     """Repeat `step`, which returns the next point and an objective that it never raises.
 
     After every two steps it jumps along their path (Varadhan and Roland's squared extrapolation), and keeps
@@ -41,9 +39,7 @@ def descend(
         second, value = step(first)
         history.append(value)
         bend = second - first - move
-        length = max(
-            1.0, float(np.linalg.norm(move) / max(np.linalg.norm(bend), np.linalg.norm(move) / reach))
-        )
+        length = max(1.0, float(np.linalg.norm(move) / max(np.linalg.norm(bend), np.linalg.norm(move) / reach)))
         jumped, trial = step(point + 2.0 * length * move + length**2 * bend)
         if trial <= value + 1e-14 * abs(value):
             point = jumped

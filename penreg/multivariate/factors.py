@@ -40,9 +40,7 @@ class _FactorModel:
         self.start = maximum_likelihood(self.cov, n_factors, ROUGH).point
 
     def solve(self, lam: float, tol: float) -> Descent:
-        return solve_factors(
-            self.cov, self.start, lam * self.sd[:, None] * np.ones(self.start[:, 1:].shape), tol
-        )
+        return solve_factors(self.cov, self.start, lam * self.sd[:, None] * np.ones(self.start[:, 1:].shape), tol)
 
     def deviance(self, point: Array) -> float:
         return self.sample.n * (expect(self.cov, point)[2] + float(np.log(2.0 * np.pi * self.sd**2).sum()))
@@ -51,9 +49,7 @@ class _FactorModel:
         n = self.sample.n
         cost = loading_cost(n, self.start[:, 1:].size)
         deviance = once_per_support(lambda _, point: self.deviance(refit(self.cov, point, ROUGH).point))
-        for lam in (
-            falling(1.5 / self.sd.min(), 0.05 / np.sqrt(n) / self.sd.max(), 0.8) if grid is None else grid
-        ):
+        for lam in falling(1.5 / self.sd.min(), 0.05 / np.sqrt(n) / self.sd.max(), 0.8) if grid is None else grid:
             point = self.solve(lam, ROUGH).point
             support = point[:, :-1] != 0
             size = int(support.sum())
@@ -118,9 +114,7 @@ class SparseFactorResults(MultivariateResults):
         facts += [("Log-Likelihood", self.llf)] if self.nobs else []
         notes = ["The penalty shrinks the loadings; refit() frees the nonzero ones."] if self.lam else []
         if len(stuck := self._sample.names[self._sample.used[self._point[:, -1] <= MIN_UNIQUENESS]]):
-            notes.append(
-                f"At the least uniqueness allowed (Heywood case): {', '.join(map(str, stuck[:10]))}."
-            )
+            notes.append(f"At the least uniqueness allowed (Heywood case): {', '.join(map(str, stuck[:10]))}.")
         variables = pd.concat([self.loadings, self.uniqueness], axis=1)
         return self._summary(facts, [Table("Factors", factors), sparse_table("Loadings", variables)], notes)
 

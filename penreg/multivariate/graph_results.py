@@ -43,9 +43,7 @@ class GraphResults(MultivariateResults):
         rows, columns = np.nonzero(np.triu(weights))
         order = np.argsort(-np.abs(weights[rows, columns]), kind="stable")
         rows, columns = rows[order], columns[order]
-        return pd.DataFrame(
-            {"source": names[rows], "target": names[columns], self._WEIGHT: weights[rows, columns]}
-        )
+        return pd.DataFrame({"source": names[rows], "target": names[columns], self._WEIGHT: weights[rows, columns]})
 
     @property
     def adjacency(self) -> pd.DataFrame:
@@ -125,9 +123,7 @@ class GraphicalLassoResults(_PartialCorrelationResults):
         return -0.5 * sample.n * (self._fit.loss(sample.matrix) + sample.size * float(np.log(2.0 * np.pi)))
 
     def _facts(self) -> list[tuple[str, object]]:
-        return [("Duality gap", f"{self.duality_gap:.1e}")] + (
-            [("Log-Likelihood", self.llf)] if self.nobs else []
-        )
+        return [("Duality gap", f"{self.duality_gap:.1e}")] + ([("Log-Likelihood", self.llf)] if self.nobs else [])
 
 
 class NeighborhoodResults(GraphResults):
@@ -184,9 +180,7 @@ class GraphPath:
         """Draw the weights of the 200 strongest edges against `lam`."""
         ax = axes(ax)
         weights = pd.concat(self._walked[0], axis=1).fillna(0.0)
-        ax.plot(
-            self.lam, weights.loc[weights.abs().max(axis=1).nlargest(200).index].to_numpy().T, linewidth=1
-        )
+        ax.plot(self.lam, weights.loc[weights.abs().max(axis=1).nlargest(200).index].to_numpy().T, linewidth=1)
         ax.set(xlabel="lam", ylabel="edge weight")
         return ax
 

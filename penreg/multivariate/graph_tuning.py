@@ -63,9 +63,7 @@ class GraphProblem:
         penalized = (unit > 0) & (unit < np.inf)
         if not penalized.any():
             return np.zeros(1)
-        sizes = (np.add.outer(sd**2, sd**2) / 2.0 if self.joint else np.outer(sd, sd))[penalized] / unit[
-            penalized
-        ]
+        sizes = (np.add.outer(sd**2, sd**2) / 2.0 if self.joint else np.outer(sd, sd))[penalized] / unit[penalized]
         top = float((np.abs(correlation[penalized]) * sizes).max()) * (1.0 + 1e-9) or 1.0
         noise = 0.3 * float(np.min(sizes)) / np.sqrt(self.sample.nobs or 100)
         return falling(top, min(noise, 0.1 * top), 0.9)
@@ -85,9 +83,7 @@ def tune(problem: GraphProblem, grid: Array | None, select: Any) -> Tuning:
         folds = _fold_ids(problem.sample, rule)
         return _by_cross_validation(problem, grid, patient, folds, rule.rule == "1se", rule.n_jobs)
     if isinstance(rule, EBIC):
-        return _by_criterion(
-            problem, grid, patient, "EBIC", ebic_cost(n, p * (p - 1) // 2, rule.gamma), rule.refit
-        )
+        return _by_criterion(problem, grid, patient, "EBIC", ebic_cost(n, p * (p - 1) // 2, rule.gamma), rule.refit)
     if isinstance(rule, AIC | BIC):
         weight = 2.0 if isinstance(rule, AIC) else float(np.log(n))
         return _by_criterion(problem, grid, patient, rule.label, lambda size: weight * size, rule.refit)
@@ -106,9 +102,7 @@ def _fold_ids(sample: Sample, rule: CV) -> Array:
         given = align(rule.folds, sample.source_index, len(sample.source_index), "folds")
         folds = pd.factorize(np.asarray(given)[sample.kept])[0]
     if folds.min() < 0 or n - np.bincount(folds).max() < 2:
-        raise ArgumentError(
-            "Every row needs a fold, and every fold must leave at least two rows to train on."
-        )
+        raise ArgumentError("Every row needs a fold, and every fold must leave at least two rows to train on.")
     return folds
 
 
@@ -143,9 +137,7 @@ def _by_cross_validation(
     sample = problem.sample
     held_out = [folds == fold for fold in np.unique(folds)]
     if len(held_out) * sample.size**2 > MAX_FOLD_CELLS:
-        raise SizeError(
-            f"{len(held_out)} folds of {sample.size:,} variables need too much memory. Use fewer folds."
-        )
+        raise SizeError(f"{len(held_out)} folds of {sample.size:,} variables need too much memory. Use fewer folds.")
     splits = [_split(sample, rows) for rows in held_out]
     shares = np.mean(held_out, axis=1)
 

@@ -154,9 +154,7 @@ def _estimate(
     grid = read_grid(lam)
     if grid is not None and len(grid) == 1:
         if select != "auto":
-            raise ArgumentError(
-                "select= chooses lam, but one lam was given. Pass a list, or only one of them."
-            )
+            raise ArgumentError("select= chooses lam, but one lam was given. Pass a list, or only one of them.")
         return results(problem, grid[0])
     selection = tune(problem, grid, select)
     return results(problem, selection.chosen, selection)

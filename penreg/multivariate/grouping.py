@@ -120,9 +120,7 @@ def group_variables(
     if bounds is not None:
         return VariableGroupsResults(sample, list(_by_bound(sample.matrix, bounds)), None)
     selection = walk("EBIC", "threshold", _candidates(sample.matrix, sample.n), patient=True)
-    return VariableGroupsResults(
-        sample, list(_by_threshold(sample.matrix, selection.chosen, EXACT)), selection
-    )
+    return VariableGroupsResults(sample, list(_by_threshold(sample.matrix, selection.chosen, EXACT)), selection)
 
 
 def _times(cov: Array, vector: Array) -> Array:

@@ -82,9 +82,7 @@ def _between(x: Array, labels: Array, k: int) -> Array:
     return sizes @ centers**2
 
 
-def solve_global(
-    x: Array, k: int, bound: float, starts: list[Array], random: np.random.Generator
-) -> Partition:
+def solve_global(x: Array, k: int, bound: float, starts: list[Array], random: np.random.Generator) -> Partition:
     """Maximize ``sum_j w_j between_j`` over partitions and unit ``w >= 0`` with ``sum w <= bound``."""
     best = min((_alternate_global(x, k, bound, labels) for labels in starts), key=_final)
     # Partitions that the noise variables hid can show once those are weighted down.
@@ -118,9 +116,7 @@ def _settled(labels: Array, moved: Array, history: list[float]) -> bool:
     return np.array_equal(labels, moved) or (len(history) > 1 and history[-1] >= history[-2])
 
 
-def solve_by_cluster(
-    x: Array, k: int, bound: float, starts: list[Array], random: np.random.Generator
-) -> Partition:
+def solve_by_cluster(x: Array, k: int, bound: float, starts: list[Array], random: np.random.Generator) -> Partition:
     """Minimize ``sum_kj w_kj within_kj`` over partitions and ``0 <= w <= 1`` with ``sum_j w_kj = bound``."""
     squares = x**2
     if bound < x.shape[1]:

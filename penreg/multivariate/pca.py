@@ -74,9 +74,7 @@ class SparsePCAResults(MultivariateResults):
         columns = {"nonzero": (self.loadings != 0).sum(), "lam": self.lam, "L1 norm": self.bound}
         columns |= {"variance": self.explained_variance, "share": ratio, "cumulative": ratio.cumsum()}
         tables = [Table("Components", pd.DataFrame(columns)), sparse_table("Loadings", self.loadings)]
-        note = (
-            "Each variance is what the component adds to the earlier ones, with which it may be correlated."
-        )
+        note = "Each variance is what the component adds to the earlier ones, with which it may be correlated."
         return self._summary([("Components", len(ratio))], tables, [note])
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -145,9 +143,7 @@ def sparse_pca(
         fit = _scotlass(covariance, [Limit("bound", value) for value in _each("bound", bound, k, 1.0)], EXACT)
     elif n_nonzero is not None:
         _each("n_nonzero", n_nonzero, k, 1.0)
-        counts = np.array(
-            [check_count("n_nonzero", c, 1, sample.size) for c in np.broadcast_to(n_nonzero, k)]
-        )
+        counts = np.array([check_count("n_nonzero", c, 1, sample.size) for c in np.broadcast_to(n_nonzero, k)])
         if method == "spca":
             default = np.inf if counts.max() >= rank and rank < sample.size else 1e-6
             fit = solve_spca_counts(covariance, axes, counts, default if ridge is None else ridge, EXACT)
@@ -156,9 +152,7 @@ def sparse_pca(
     elif lam is not None:
         fit = solve(_each("lam", lam, k, 0.0), EXACT)
     else:
-        emptying = (
-            2.0 * values * np.abs(axes).max(axis=0)
-        )  # the lam at which each axis would lose every loading
+        emptying = 2.0 * values * np.abs(axes).max(axis=0)  # the lam at which each axis would lose every loading
         selection = walk("EBIC (refit)", "lam / lam_max", _candidates(sample, emptying, solve))
         fit = solve(selection.chosen * emptying, EXACT)
     return SparsePCAResults(sample, method, fit, selection)
@@ -193,9 +187,7 @@ def _scotlass(cov: Covariance, limits: list[Limit], tol: float) -> Components:
     longest = max(len(fit.history) for fit in fits)
     history = np.sum([np.pad(fit.history, (0, longest - len(fit.history)), "edge") for fit in fits], axis=0)
     lam = np.array([limit.value if limit.kind == "lam" else np.nan for limit in limits])
-    return Components(
-        np.column_stack([fit.point for fit in fits]), lam, history, all(f.converged for f in fits)
-    )
+    return Components(np.column_stack([fit.point for fit in fits]), lam, history, all(f.converged for f in fits))
 
 
 def _adjusted_variance(cov: Covariance, loadings: Array) -> Array:
@@ -215,9 +207,7 @@ def _candidates(
     n, cost = sample.n, loading_cost(sample.n, sample.size * len(emptying))
     sd = np.sqrt(sample.covariance.diagonal)
     correlation = sample.covariance.scaled(1.0 / sd)
-    loss = once_per_support(
-        lambda _, loadings: _refitted_loss(correlation, unit_columns(loadings * sd[:, None]))
-    )
+    loss = once_per_support(lambda _, loadings: _refitted_loss(correlation, unit_columns(loadings * sd[:, None])))
     for share in falling(0.9, min(1e-3, 0.03 / np.sqrt(n)), 0.75):
         loadings = solve(share * emptying, ROUGH).loadings
         size = int(np.count_nonzero(loadings))

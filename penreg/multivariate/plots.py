@@ -23,9 +23,7 @@ def plot_matrix(frame: pd.DataFrame, label: str, ax: Axes | None) -> Axes:
     colours, lowest = ("RdBu", -limit) if (values < 0).any() else ("Blues", 0.0)
     image = ax.imshow(shown, cmap=colours, vmin=lowest, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label=label)
-    _name_ticks(
-        ax.xaxis, frame.columns, rotation=90 if n_columns > 8 or frame.index.equals(frame.columns) else 0
-    )
+    _name_ticks(ax.xaxis, frame.columns, rotation=90 if n_columns > 8 or frame.index.equals(frame.columns) else 0)
     _name_ticks(ax.yaxis, frame.index)
     return ax
 
@@ -65,9 +63,7 @@ def plot_network(weights: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.scatter(*places.T, s=50 if labelled else 10, color="0.2", zorder=3)
     box = {"facecolor": "white", "alpha": 0.75, "edgecolor": "none", "pad": 0.6}
     for name, place in zip(names, places, strict=True) if labelled else ():
-        ax.annotate(
-            literal(name, 24), place, (0, 7), textcoords="offset points", ha="center", size=8, bbox=box
-        )
+        ax.annotate(literal(name, 24), place, (0, 7), textcoords="offset points", ha="center", size=8, bbox=box)
     if values.any():
         ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0.0))
     ax.margins(0.08)

@@ -56,9 +56,7 @@ def solve_neighborhoods(
     scaled = levels / np.outer(sd, sd)
     np.fill_diagonal(scaled, np.inf)
     if levels.any():
-        coef = gram_lasso(
-            correlation, correlation, scaled, None if start is None else start.coef / ratio, tol=tol
-        )
+        coef = gram_lasso(correlation, correlation, scaled, None if start is None else start.coef / ratio, tol=tol)
     else:
         precision = _least_squares(correlation)
         coef = np.eye(len(cov)) - precision / np.diag(precision)[:, None]
@@ -107,9 +105,7 @@ def solve_space(cov: Array, levels: Array, start: RegressionFit | None, tol: flo
             break
         for _ in range(_SWEEPS_PER_ROUND):
             # A common factor makes cyclic descent crawl, and shuffled descent not.
-            for part in np.array_split(
-                random.permutation(len(values)), 1 + len(values) * p // _WORK_PER_CALL
-            ):
+            for part in np.array_split(random.permutation(len(values)), 1 + len(values) * p // _WORK_PER_CALL):
                 moved = values[part]
                 space_sweep(scaled, weight, product, pairs[0][part], pairs[1][part], moved, limits[part])
                 values[part] = moved

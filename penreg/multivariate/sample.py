@@ -146,19 +146,13 @@ def read_sample(
     """Read the arguments that all the multivariate methods share."""
     check_flag("standardize", standardize)
     if (data is None) == (cov is None):
-        raise ArgumentError(
-            "Pass either the data, or a covariance matrix as cov= (with nobs=), and not both."
-        )
+        raise ArgumentError("Pass either the data, or a covariance matrix as cov= (with nobs=), and not both.")
     if cov is not None:
         if formula is not None:
             raise ArgumentError("formula= needs the data. With cov=, select its rows and columns instead.")
-        return _from_covariance(
-            cov, None if nobs is None else check_count("nobs", nobs, 2), bool(standardize)
-        )
+        return _from_covariance(cov, None if nobs is None else check_count("nobs", nobs, 2), bool(standardize))
     if nobs is not None:
-        raise ArgumentError(
-            "nobs= goes with cov=. If the first argument is a covariance matrix, pass it as cov=."
-        )
+        raise ArgumentError("nobs= goes with cov=. If the first argument is a covariance matrix, pass it as cov=.")
     frame = _model_frame(data, formula, scope, missing)
     names = pd.Index(list(frame.spec.names))
     if isinstance(data, pd.DataFrame) and names.equals(data.columns.map(str)):
@@ -170,18 +164,14 @@ def _model_frame(data: Any, formula: str | None, scope: Any, missing: str) -> An
     if formula is None:
         return build_arrays(None, data, missing=missing)
     if not isinstance(formula, str) or not formula.lstrip().startswith("~"):
-        raise FormulaError(
-            f"These methods have no response: write a formula like '~ . - id'; got {formula!r}."
-        )
+        raise FormulaError(f"These methods have no response: write a formula like '~ . - id'; got {formula!r}.")
     return build(formula, data, scope=scope, missing=missing)
 
 
 def _from_rows(frame: Any, names: pd.Index, standardize: bool) -> Sample:
     n = len(frame.index)
     if n * len(names) > MAX_CELLS:
-        raise SizeError(
-            f"The data has {n:,} x {len(names):,} cells; the limit is {MAX_CELLS:,}. Use a sample."
-        )
+        raise SizeError(f"The data has {n:,} x {len(names):,} cells; the limit is {MAX_CELLS:,}. Use a sample.")
     if n < 2:
         raise DataError(f"At least two complete rows are needed; got {n}.")
     raw = frame.design.toarray()
@@ -207,9 +197,7 @@ def _varying(names: pd.Index, sd: Array) -> Array:
         raise DataError(f"The variance of {_listed(names[np.isinf(sd)])} overflows. Change the units.")
     used = np.flatnonzero(sd > 0)
     if len(used) == 0:
-        raise DataError(
-            "No variable varies, so there is nothing to analyse. Check the columns and the formula."
-        )
+        raise DataError("No variable varies, so there is nothing to analyse. Check the columns and the formula.")
     if len(used) < len(names):
         warn(f"Constant, so left out and reported as zeros: {_listed(names[sd == 0])}.", DataWarning)
     return used

@@ -87,9 +87,7 @@ def _climb(cov: Covariance, earlier: Array, limit: Limit, start: Array, tol: flo
         return fit
     # Steps with a moving penalty share no objective and can cycle. Then the support stays, unpenalized.
     support = (fit.point != 0).astype(np.float64)
-    return descend(
-        _Ascent(cov.scaled(support), earlier * support[:, None], Limit("lam", 0.0)).step, fit.point, tol
-    )
+    return descend(_Ascent(cov.scaled(support), earlier * support[:, None], Limit("lam", 0.0)).step, fit.point, tol)
 
 
 def _single_variable_start(rest: Covariance, axis: Array, earlier: Array) -> Array:

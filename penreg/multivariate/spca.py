@@ -92,9 +92,7 @@ class _Alternation:
         coefs, used = self.coefs, self.coefs != 0
         curved = coefs if self.ridge == np.inf else product + self.ridge * coefs
         penalty = 2.0 * self.levels[used] @ np.abs(coefs[used])
-        return axes, float(
-            self.cov.diagonal.sum() + np.vdot(coefs, curved) - 2.0 * np.vdot(axes, product) + penalty
-        )
+        return axes, float(self.cov.diagonal.sum() + np.vdot(coefs, curved) - 2.0 * np.vdot(axes, product) + penalty)
 
     def rotate(self, axes: Array) -> tuple[Array, Array]:
         """Return the best A for the current B, and ``S B``."""
@@ -158,9 +156,7 @@ class _Alternation:
         return level
 
     def _fit_level(self, k: int, target: Array, level: float) -> Array:
-        self.coefs[:, [k]] = self.regress(
-            target[:, None], np.full((len(target), 1), level), self.coefs[:, [k]]
-        )
+        self.coefs[:, [k]] = self.regress(target[:, None], np.full((len(target), 1), level), self.coefs[:, [k]])
         return self.coefs[:, k]
 
     def _gram(self, chosen: Array) -> Array:

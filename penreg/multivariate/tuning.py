@@ -38,9 +38,7 @@ class Tuning:
         """Draw the criterion against the values tried, and mark the choice."""
         ax = axes(ax)
         table = self.table[np.isfinite(self.table["criterion"])]
-        ax.errorbar(
-            table.index, table["criterion"], table.get("se"), marker="o", markersize=3, elinewidth=0.7
-        )
+        ax.errorbar(table.index, table["criterion"], table.get("se"), marker="o", markersize=3, elinewidth=0.7)
         ax.axvline(self.chosen, color="0.4", linestyle="--", label=f"chosen: {self.chosen:.3g}")
         if (table.index > 0).all():
             ax.set_xscale("log")
@@ -51,9 +49,7 @@ class Tuning:
         return ax
 
     def __repr__(self) -> str:
-        return (
-            f"<Tuning by {self.rule}: {self.table.index.name} = {self.chosen:.4g} of {len(self.table)} tried>"
-        )
+        return f"<Tuning by {self.rule}: {self.table.index.name} = {self.chosen:.4g} of {len(self.table)} tried>"
 
 
 def ebic_cost(n: int, candidates: int, gamma: float | None = None) -> Callable[[int], float]:
@@ -86,9 +82,7 @@ def walk(rule: str, parameter: str, rows: Iterable[dict[str, float]], patient: b
             if worse == PATIENCE and not patient:
                 break
     if best is None:
-        raise DataError(
-            f"No value of {parameter} that was tried gives a model that {rule} can score. Pass a value."
-        )
+        raise DataError(f"No value of {parameter} that was tried gives a model that {rule} can score. Pass a value.")
     return Tuning(rule, pd.DataFrame(seen).set_index("value").rename_axis(parameter), best["value"])
 
 

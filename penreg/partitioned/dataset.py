@@ -19,9 +19,7 @@ class PartitionedDataset(Dataset):
 
     design = outcome = whole = used = unavailable()
 
-    def __init__(
-        self, frame: PartitionedFrame, family: Family, labels: tuple[Any, ...] | None = None
-    ) -> None:
+    def __init__(self, frame: PartitionedFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
         self.frame, self.family = frame, family  # type: ignore[assignment]
         self.labels = (labels or ()) if frame.example is None else read_outcome(frame.example, family).labels
         self.rows = Rows(partial(scan, frame, family, self.labels))

@@ -53,9 +53,7 @@ class _Folds:
             return np.array([self._draw(plain_level(group)) % self.count for group in groups.tolist()])[codes]
         strata, seed = self.family.classes(chunk.outcome) if self.stratify else None, self._draw(chunk.place)
         # Turning the labels spreads the remainders of small chunks over all folds.
-        return (
-            assign_folds(chunk.design.shape[0], self.count, seed, strata) + seed % self.count
-        ) % self.count
+        return (assign_folds(chunk.design.shape[0], self.count, seed, strata) + seed % self.count) % self.count
 
     def _draw(self, key: object) -> int:
         """Return a random number that is the same in every process."""
@@ -128,15 +126,12 @@ def _score_folds(
     _check_count(len(censuses))
     if len(censuses) < (folds.count or 0):
         units = "groups" if folds.grouped else "rows"
-        raise ArgumentError(
-            f"There are too few {units} to fill {folds.count} folds at random. Use fewer folds."
-        )
+        raise ArgumentError(f"There are too few {units} to fill {folds.count} folds at random. Use fewer folds.")
     splits_of(list(censuses))  # which refuses a single fold
     paths, converged = {}, {}
     for samples in _training_samples(dataset.sample, folds, censuses):
         tasks = [
-            partial(_fit, Problem(sample, problem.layout, problem.penalty), lams, tol)
-            for sample in samples.values()
+            partial(_fit, Problem(sample, problem.layout, problem.penalty), lams, tol) for sample in samples.values()
         ]
         for fold, found in zip(samples, in_lockstep(dataset.rows.source, tasks), strict=True):
             paths[fold], converged[fold] = found
@@ -165,9 +160,7 @@ def _training_samples(
         batch = labels[start : start + step]
         small = {fold for fold in batch if 2 * censuses[fold].n <= sample.n}
         sums = folds.reduce(sample.rows, partial(_sums, small))
-        yield {
-            fold: sample.part(partial(folds.without, fold), others(fold), sums.get(fold)) for fold in batch
-        }
+        yield {fold: sample.part(partial(folds.without, fold), others(fold), sums.get(fold)) for fold in batch}
 
 
 def _sums(wanted: set[Any], fold: Any, chunk: Chunk) -> Any:

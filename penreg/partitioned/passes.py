@@ -105,6 +105,4 @@ def refuse(what: str, way_out: str = _IN_MEMORY) -> NoReturn:
 
 def unavailable() -> Any:
     """Return a property in place of one that would hold all rows."""
-    return property(
-        lambda _: refuse("Whatever reads exog or endog, as refit(), inference() and resampling do,")
-    )
+    return property(lambda _: refuse("Whatever reads exog or endog, as refit(), inference() and resampling do,"))

@@ -59,14 +59,10 @@ def _measure(steps: Any, function: Callable[[Chunk], Any], chunk: Chunk) -> Any:
         return function(chunk) if chunk.design.shape[0] else None
 
 
-def scan(
-    frame: PartitionedFrame, family: Family, labels: Any, function: Callable[[Chunk], Any], join: Join
-) -> Any:
+def scan(frame: PartitionedFrame, family: Family, labels: Any, function: Callable[[Chunk], Any], join: Join) -> Any:
     """The `Source` of a frame's chunks, once its first three arguments are bound."""
     code = frame.code
-    return frame.partitions.reduce(
-        lambda rows, place: function(_chunk(code(rows), family, labels, place)), join
-    )
+    return frame.partitions.reduce(lambda rows, place: function(_chunk(code(rows), family, labels, place)), join)
 
 
 def _chunk(frame: ModelFrame, family: Family, labels: Any, place: Place) -> Chunk:

@@ -164,9 +164,7 @@ class _Replacement:
         design = chunk.design
         values = self.mixing @ (design.select(self.sources).toarray() - self.origin).T
         others = np.setdiff1d(np.arange(design.shape[1]), self.columns)
-        return chunk._replace(
-            design=Stacked([design.subset(others), Dense(values.T)], [others, self.columns])
-        )
+        return chunk._replace(design=Stacked([design.subset(others), Dense(values.T)], [others, self.columns]))
 
 
 def _net(outcome: Outcome) -> Array:
@@ -174,9 +172,7 @@ def _net(outcome: Outcome) -> Array:
 
 
 def _levelled(level: Array, chunk: Chunk) -> Chunk:
-    return chunk._replace(
-        outcome=dataclasses.replace(chunk.outcome, y=_net(chunk.outcome) - level, offset=None)
-    )
+    return chunk._replace(outcome=dataclasses.replace(chunk.outcome, y=_net(chunk.outcome) - level, offset=None))
 
 
 def _triangle(sample: Sample, columns: Array) -> Any:

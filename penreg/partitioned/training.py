@@ -58,9 +58,7 @@ def build_partitioned(
     for name in named:
         header.column(name)
     plan = plan_formula(formula, binder, named)
-    partitions = Partitions(
-        data, [*named, *(name for variable in plan.everything for name in variable.inputs)]
-    )
+    partitions = Partitions(data, [*named, *(name for variable in plan.everything for name in variable.inputs)])
     classes = MAX_CLASSES + 1 if family.symmetric else 7
     reader, found = _study(partitions, Reader(plan, binder.constants, dict(extras)), classes, missing)
     report_undefined(found.undefined)

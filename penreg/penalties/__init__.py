@@ -53,6 +53,4 @@ def as_penalty(penalty: object) -> Penalty:
     try:
         return kind()
     except TypeError:
-        raise ArgumentError(
-            f"{penalty!r} has no defaults; pass penreg.penalties.{kind.__name__}(...)."
-        ) from None
+        raise ArgumentError(f"{penalty!r} has no defaults; pass penreg.penalties.{kind.__name__}(...).") from None

@@ -51,6 +51,9 @@ class Shape(NamedTuple):
     parameter: float = 0.0
 
 
+STRAIGHT = Shape()
+
+
 @dataclass(frozen=True)
 class Form:
     """A penalty that is a sum over blocks of coefficients t.
@@ -69,8 +72,8 @@ class Form:
 
     unit: Literal["column", "group", "lineage"] = "column"
     extent: Literal["sum", "norm", "spread"] = "sum"
-    outer: Shape = Shape()
-    inner: Shape = Shape()
+    outer: Shape = STRAIGHT
+    inner: Shape = STRAIGHT
     strength: float = 1.0
     l1: float = 0.0
     ridge: float = 0.0
@@ -95,9 +98,7 @@ class Penalty:
         """Whether selecting a term selects its ancestors."""
         return False
 
-    def describe(
-        self, names: Sequence[str], slopes: Array, spec: object
-    ) -> list[tuple[str, dict[str, list[object]]]]:
+    def describe(self, names: Sequence[str], slopes: Array, spec: object) -> list[tuple[str, dict[str, list[object]]]]:
         """Return extra tables for a summary, each a caption and named columns, given the slopes by output."""
         return []
 

@@ -37,9 +37,7 @@ def grid_edges(*shape: int) -> Array:
         raise SizeError(f"A grid of {math.prod(lengths):,} cells is beyond the limit of {MAX_NODES:,}.")
     cells = np.arange(math.prod(lengths)).reshape(lengths)
     lines = [np.moveaxis(cells, axis, -1) for axis in range(len(lengths))]
-    return np.concatenate(
-        [np.column_stack([line[..., :-1].ravel(), line[..., 1:].ravel()]) for line in lines]
-    )
+    return np.concatenate([np.column_stack([line[..., :-1].ravel(), line[..., 1:].ravel()]) for line in lines])
 
 
 def read_edges(edges: Any) -> Edges:
@@ -74,16 +72,12 @@ def locate(edges: Edges, names: Sequence[Any] | None, n_nodes: int, what: str) -
         numbered = any(isinstance(name, numbers.Real) for name in positions)
         for label in labels:
             if label not in positions and (numbered or not isinstance(label, numbers.Integral)):
-                raise ArgumentError(
-                    f"edges names {label!r}, which is not a {what}.{suggest(label, names[:20_000])}"
-                )
+                raise ArgumentError(f"edges names {label!r}, which is not a {what}.{suggest(label, names[:20_000])}")
         ends = np.array([positions.get(label, label) for label in labels], np.int64).reshape(-1, 2)
     elif ends.dtype.kind != "i":
         raise ArgumentError(f"The {what}s have no labels, so edges must give whole-number positions.")
     if (outside := (ends < 0) | (ends >= n_nodes)).any():
-        raise ArgumentError(
-            f"edges holds {ends[outside][0]}, but the {what}s are numbered from 0 to {n_nodes - 1}."
-        )
+        raise ArgumentError(f"edges holds {ends[outside][0]}, but the {what}s are numbered from 0 to {n_nodes - 1}.")
     kept = (ends[:, 0] != ends[:, 1]) & (edges.weights > 0)
     return Edges(ends[kept], edges.weights[kept])
 

@@ -57,9 +57,7 @@ class StructuredPenalty(Penalty):
         first = rows.indptr[:-1][np.diff(rows.indptr) == 2]
         first = first[rows.data[first] == -rows.data[first + 1]]
         sets = _equal_sets(coef, rows.indices[first[:, None] + [0, 1]], 0.0)
-        return [
-            _FusedSet(None, tuple(layout.names[j] for j in members), coef[members[0]]) for members in sets
-        ]
+        return [_FusedSet(None, tuple(layout.names[j] for j in members), coef[members[0]]) for members in sets]
 
 
 @dataclass(frozen=True)
@@ -128,19 +126,14 @@ class GeneralizedLasso(StructuredPenalty):
     def __post_init__(self) -> None:
         parts = self.D if isinstance(self.D, list | tuple) else ()
         if parts and all(_is_stored(part) for part in parts):
-            blocks = [
-                _Block._make(tuple(item) if isinstance(item, list) else item for item in part)
-                for part in parts
-            ]
+            blocks = [_Block._make(tuple(item) if isinstance(item, list) else item for item in part) for part in parts]
         else:
             several = parts and all(_is_weighted(part) for part in parts)
             blocks = [_read_block(*part) for part in (parts if several else [(1.0, self.D)])]
         object.__setattr__(self, "D", tuple(map(tuple, blocks)))
 
     def matrix(self, layout: Layout, means: Array, spreads: Array) -> sparse.csr_array:
-        return _apply_factors(
-            sparse.vstack([_place(_Block(*block), layout.names) for block in self.D]), layout
-        )
+        return _apply_factors(sparse.vstack([_place(_Block(*block), layout.names) for block in self.D]), layout)
 
 
 @dataclass(frozen=True)
@@ -162,9 +155,7 @@ class FusedLevels(StructuredPenalty):
         for factor in _factors(layout):
             alone[factor.columns] = False
             pairs = factor.pairs()
-            weights = (
-                factor.weights(pairs, means[factor.columns]) if layout.standardize else np.ones(len(pairs))
-            )
+            weights = factor.weights(pairs, means[factor.columns]) if layout.standardize else np.ones(len(pairs))
             differences = _incidence(Edges(pairs, weights), len(factor.levels))
             blocks.append(differences @ sparse.csr_array(factor.coding) @ identity[factor.columns])
         lasso = sparse.diags_array(spreads, format="csr") if layout.standardize else identity
@@ -176,9 +167,7 @@ class FusedLevels(StructuredPenalty):
             effects = factor.coding @ coef[factor.columns]
             # Under contrasts other than indicators, equal effects are sums that round differently.
             for members in _equal_sets(effects, factor.pairs(), _TIE * np.ptp(effects)):
-                found.append(
-                    _FusedSet(factor.label, tuple(factor.levels[j] for j in members), effects[members[0]])
-                )
+                found.append(_FusedSet(factor.label, tuple(factor.levels[j] for j in members), effects[members[0]]))
         return found
 
 
@@ -207,9 +196,7 @@ class _Factor(NamedTuple):
 def _factors(layout: Layout) -> Iterator[_Factor]:
     spec: Any = layout.spec
     if not hasattr(spec, "codings"):
-        raise ArgumentError(
-            "FusedLevels finds factors in a formula or a DataFrame. For an array use FusedLasso."
-        )
+        raise ArgumentError("FusedLevels finds factors in a formula or a DataFrame. For an array use FusedLasso.")
     for term in np.flatnonzero((spec.members >= 0).sum(axis=1) == 1).tolist():
         coding, label = spec.codings[spec.members[term].max()], layout.terms.labels[term]
         columns, k = layout.terms.columns.at(term), len(coding.levels or ())
@@ -219,12 +206,8 @@ def _factors(layout: Layout) -> Iterator[_Factor]:
                 f"{MAX_NOMINAL_LEVELS:,}. Order the levels, or pool the rare ones."
             )
         if k > 1:
-            contrasts = (
-                np.delete(np.eye(k), coding.reference, axis=1) if coding.matrix is None else coding.matrix
-            )
-            yield _Factor(
-                label, columns, coding.levels, coding.ordered, np.eye(k) if len(columns) == k else contrasts
-            )
+            contrasts = np.delete(np.eye(k), coding.reference, axis=1) if coding.matrix is None else coding.matrix
+            yield _Factor(label, columns, coding.levels, coding.ordered, np.eye(k) if len(columns) == k else contrasts)
 
 
 def _incidence(edges: Edges, n_nodes: int) -> sparse.csr_array:
@@ -251,20 +234,12 @@ def _equal_sets(values: Array, pairs: Array, tie: float) -> list[Array]:
     equal = np.abs(values[heads] - values[tails]) <= tie
     links = sparse.coo_array((np.ones(equal.sum()), (heads[equal], tails[equal])), shape=(len(values),) * 2)
     labels = connected_components(links, directed=False)[1]
-    return (
-        np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-        if len(values)
-        else []
-    )
+    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1]) if len(values) else []
 
 
 def _abridged(members: tuple[Any, ...]) -> str:
     whole = ", ".join(map(str, members))
-    return (
-        whole
-        if len(whole) <= 50 or len(members) < 4
-        else f"{members[0]}, ..., {members[-1]} ({len(members):,})"
-    )
+    return whole if len(whole) <= 50 or len(members) < 4 else f"{members[0]}, ..., {members[-1]} ({len(members):,})"
 
 
 def _is_weighted(part: Any) -> bool:
@@ -273,11 +248,7 @@ def _is_weighted(part: Any) -> bool:
 
 def _is_stored(part: Any) -> bool:
     """Whether this is a `_Block` already, as in a copy of the penalty or one read from a file."""
-    return (
-        isinstance(part, list | tuple)
-        and len(part) == len(_Block._fields)
-        and isinstance(part[-1], list | tuple)
-    )
+    return isinstance(part, list | tuple) and len(part) == len(_Block._fields) and isinstance(part[-1], list | tuple)
 
 
 def _read_block(weight: Any, given: Any) -> _Block:
@@ -303,9 +274,7 @@ def _place(block: _Block, names: Sequence[str]) -> sparse.csr_array:
         positions = {name: j for j, name in enumerate(names)}
         for name in block.columns:
             if name not in positions:
-                raise ArgumentError(
-                    f"D has the column {name!r}, which the model lacks.{suggest(name, names)}"
-                )
+                raise ArgumentError(f"D has the column {name!r}, which the model lacks.{suggest(name, names)}")
         indices = np.array([positions[name] for name in block.columns])[indices]
     elif block.columns != len(names):
         raise ArgumentError(

@@ -12,7 +12,8 @@ from penreg.caching import cached_property
 from penreg.problem.scores import Scorecard
 from penreg.solvers.basis import Basis
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.path import Fits, Solver
+from penreg.solvers.fits import Fits
+from penreg.solvers.path import Solver
 
 
 class Course:
@@ -77,8 +78,5 @@ class Course:
         """Return what criteria need; by default, only for the fits that can compete."""
         sample, deviances = self.sample, np.maximum(self.fits.deviances, self.rounding)
         df = self.df(sample.n * sample.n_outputs / 2) if df is None else df
-        llf = [
-            self.loglike(deviance, df[i], partial(self.prepared.take, [i]))
-            for i, deviance in enumerate(deviances)
-        ]
+        llf = [self.loglike(deviance, df[i], partial(self.prepared.take, [i])) for i, deviance in enumerate(deviances)]
         return Scorecard.of(sample, self.p, llf, deviances, df)

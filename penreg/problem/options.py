@@ -52,9 +52,7 @@ def _join(spec: Spec, groups: Mapping[Any, Any]) -> tuple[list[str], Array]:
     taken: dict[int, Any] = {}
     for name, listed in groups.items():
         if not pd.api.types.is_list_like(listed) or not len(listed):
-            raise ArgumentError(
-                f"groups[{name!r}] must list terms, as in groups={{'smoking': ['packs', 'years']}}."
-            )
+            raise ArgumentError(f"groups[{name!r}] must list terms, as in groups={{'smoking': ['packs', 'years']}}.")
         members = sorted({spec.find_term(label) for label in listed})
         for term in members:
             if taken.setdefault(term, name) != name:
@@ -175,9 +173,7 @@ def _bounds(given: Any, spec: Spec, members: Any) -> Array:
             ) from None
         lower, upper = limits[:, columns]
         if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-            raise ArgumentError(
-                f"{name} allows no value: the lower bound must not exceed the upper; got {pair!r}."
-            )
+            raise ArgumentError(f"{name} allows no value: the lower bound must not exceed the upper; got {pair!r}.")
     return limits
 
 
@@ -188,11 +184,6 @@ def read_lams(lam: Any) -> Array:
         lams = np.atleast_1d(np.asarray(lam, dtype=float)) if numeric else np.zeros(0)
     except (TypeError, ValueError):
         lams = np.zeros(0)
-    if (
-        isinstance(lam, bool)
-        or lams.ndim != 1
-        or not len(lams)
-        or not (np.isfinite(lams) & (lams >= 0)).all()
-    ):
+    if isinstance(lam, bool) or lams.ndim != 1 or not len(lams) or not (np.isfinite(lams) & (lams >= 0)).all():
         raise ArgumentError(f"lam must be a finite number of zero or more, or a list of them; got {lam!r}.")
     return np.unique(lams)[::-1].copy()

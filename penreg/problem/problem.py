@@ -6,6 +6,7 @@ import importlib
 
 from penreg.arrays import Array
 from penreg.caching import cached_property
+from penreg.design import Terms
 from penreg.penalties import Adaptive, Penalty
 from penreg.penalties.base import BlockPenalty, Layout
 from penreg.problem.course import Course
@@ -26,6 +27,12 @@ class Problem:
     def __init__(self, sample: Sample, layout: Layout, penalty: Penalty) -> None:
         self.sample, self.layout, self.penalty = sample, layout, penalty
 
+    @property
+    def whole_terms(self) -> Terms | None:
+        """The groups of columns, if the penalty selects each as a whole."""
+        whole = isinstance(self.penalty, BlockPenalty) and self.penalty.form().extent == "spread"
+        return self.layout.groups if whole else None
+
     def without(self, rows: Array) -> Problem:
         """Return the same problem on all other rows."""
         return Problem(self.sample.without(rows), self.layout, self.penalty)
@@ -34,9 +41,7 @@ class Problem:
     def solver(self) -> Solver:
         sample = self.sample
         if isinstance(self.penalty, BlockPenalty):
-            if rotation_pays(sample, self.layout, self.penalty.form()) and not isinstance(
-                self.penalty, Adaptive
-            ):
+            if rotation_pays(sample, self.layout, self.penalty.form()) and not isinstance(self.penalty, Adaptive):
                 return rotated_solver(sample, self.layout, self.penalty.form())
             sample = well_conditioned(sample, self.layout, self.penalty.form())
         return Solver(sample, bind(self.penalty, self.layout, sample))
@@ -47,9 +52,7 @@ class Problem:
         """Solve at the given lams, or on a grid from lam_max that ends at saturation."""
         solver = self.solver
         if lams is None:
-            return Course(
-                solver, solver.path(solver.grid(count, ratio), tol, solver.saturation), self.sample.p
-            )
+            return Course(solver, solver.path(solver.grid(count, ratio), tol, solver.saturation), self.sample.p)
         return Course(solver, solver.path(lams, tol), self.sample.p)
 
     def exact(self, lam: float) -> Course:

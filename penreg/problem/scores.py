@@ -15,7 +15,8 @@ class Scorecard(NamedTuple):
     """Some fits' log-likelihoods, deviances and df, with the size of their problem.
 
     `df` leaves out the intercepts, which `fixed` counts. `n` counts rows, `values` the response values that
-    they hold, and `p` the slopes.
+    they hold, and `p` the slopes. If whole terms are selected, `terms` holds how many there are, and how many
+    each fit has.
     """
 
     llf: Array
@@ -25,12 +26,13 @@ class Scorecard(NamedTuple):
     n: int
     values: int
     p: int
+    terms: tuple[int, Array] | None = None
 
     @classmethod
     def of(cls, sample: Sample, p: int, llf: object, deviance: object, df: object) -> Scorecard:
-        arrays = (np.atleast_1d(np.asarray(part, dtype=float)) for part in (llf, deviance, df))
+        llfs, deviances, dfs = (np.atleast_1d(np.asarray(part, dtype=float)) for part in (llf, deviance, df))
         outputs = sample.n_outputs - sample.family.symmetric
-        return cls(*arrays, sample.intercept_df, sample.n, sample.n * outputs, p * outputs)  # type: ignore[call-arg, arg-type]
+        return cls(llfs, deviances, dfs, sample.intercept_df, sample.n, sample.n * outputs, p * outputs)
 
     def information(self, weight: float) -> Array:
         return -2 * self.llf + weight * (self.df + self.fixed)

@@ -39,9 +39,7 @@ _REASONS = {
 def refuse(name: str, where: str, known: Sequence[str]) -> ArgumentError:
     """Return the error for an argument that is not supported."""
     reason = _REASONS.get(name.replace(".", "_"))
-    return ArgumentError(
-        f"{where} does not support {name!r}.{f' {reason}' if reason else suggest(name, known)}"
-    )
+    return ArgumentError(f"{where} does not support {name!r}.{f' {reason}' if reason else suggest(name, known)}")
 
 
 def strict(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -64,9 +62,7 @@ def numbers(name: str, values: Any, low: float = -np.inf, high: float = np.inf) 
     except (TypeError, ValueError):
         vector = np.array([np.nan])
     if vector.ndim != 1 or not len(vector) or not ((vector >= low) & (vector <= high)).all():
-        raise ArgumentError(
-            f"{name} must be one or more numbers from {low:g} to {high:g}; got {values!r:.80}."
-        )
+        raise ArgumentError(f"{name} must be one or more numbers from {low:g} to {high:g}; got {values!r:.80}.")
     return vector
 
 
@@ -102,9 +98,7 @@ def positions(name: str, values: Any, count: int, labels: Callable[[], Sequence[
                 raise ArgumentError(f"{name} names {label!r}, which is not known.{suggest(label, places)}")
         return np.array([places[label] for label in given.tolist()], np.int64)
     if given.dtype.kind not in "iuf" or given.ndim != 1 or not np.isin(given, np.arange(count)).all():
-        raise ArgumentError(
-            f"{name} must hold positions from 0 to {count - 1:,} (R's, less one); got {values!r:.80}."
-        )
+        raise ArgumentError(f"{name} must hold positions from 0 to {count - 1:,} (R's, less one); got {values!r:.80}.")
     return given.astype(np.int64)
 
 

@@ -37,9 +37,7 @@ def _read(
         links, outcome = np.asarray(source, float), response_of(newy, found, weights, kind == "binomial")
     outputs, n = outcome.y.shape
     if links.shape[: 1 + (outputs > 1)] != (n, outputs)[: 1 + (outputs > 1)] or not np.isfinite(links).all():
-        raise DataError(
-            f"There must be a finite prediction for each of the {n:,} rows and {outputs} output(s)."
-        )
+        raise DataError(f"There must be a finite prediction for each of the {n:,} rows and {outputs} output(s).")
     return kind, found, outcome, np.ascontiguousarray(links.reshape(n, outputs, -1).T)
 
 
@@ -53,9 +51,7 @@ def _outcome_like(fit: Glmnet, newx: Any, newy: Any, weights: Any) -> Outcome:
     outcome = data.like(newx, newy, 0.0 if "offset" in spec.extras else None).whole
     if weights is None:
         return outcome
-    return replace(
-        outcome, weights=one_each("weights", clean_column(weights, "weights"), outcome.y.shape[1], "rows")
-    )
+    return replace(outcome, weights=one_each("weights", clean_column(weights, "weights"), outcome.y.shape[1], "rows"))
 
 
 def assess_glmnet(
@@ -72,16 +68,12 @@ def assess_glmnet(
     """
     kind, found, outcome, eta = _read(object, newx, newy, weights, family, options)
     if kind != "cox":
-        return {
-            name: measures.score(name, kind, found, outcome, eta) for name in measures.glmnet_measures()[kind]
-        }
+        return {name: measures.score(name, kind, found, outcome, eta) for name in measures.glmnet_measures()[kind]}
     deviance = measures.score("deviance", kind, Cox("breslow"), outcome, eta) * outcome.weights.sum()
     return {"deviance": deviance, "C": measures.score("C", kind, found, outcome, eta)}
 
 
-def _classified(
-    source: Any, newx: Any, newy: Any, family: Any, options: dict[str, Any]
-) -> tuple[Outcome, Array]:
+def _classified(source: Any, newx: Any, newy: Any, family: Any, options: dict[str, Any]) -> tuple[Outcome, Array]:
     default = None if isinstance(source, Glmnet | CvGlmnet) else "binomial"
     _, found, outcome, eta = _read(source, newx, newy, None, family or default, options)
     if found.quadratic or not outcome.labels or found.classes(outcome) is None:
@@ -89,9 +81,7 @@ def _classified(
     return outcome, eta
 
 
-def confusion_glmnet(
-    object: Any, newx: Any = None, newy: Any = None, family: Any = None, **options: Any
-) -> Any:
+def confusion_glmnet(object: Any, newx: Any = None, newy: Any = None, family: Any = None, **options: Any) -> Any:
     """Return the counts of predicted by true classes: one table, or a list with one for each lambda."""
     outcome, eta = _classified(object, newx, newy, family, options)
     several, size = len(outcome.y) > 1, len(outcome.labels)

@@ -9,7 +9,7 @@ from penreg.kernels.descent import EXPONENTIAL, LEVEL, RIDGE
 from penreg.penalties.base import Form, Layout
 from penreg.r.concave import Concave, Settings
 from penreg.r.data import layout_of
-from penreg.solvers.path import Fits
+from penreg.solvers.fits import Fits
 from penreg.solvers.sample import Sample
 
 

@@ -17,7 +17,8 @@ from penreg.r.data import layout_of
 from penreg.r.paths import count_nonzero, from_null, log_grid
 from penreg.solvers.binding import bind_form, well_conditioned
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.path import Fits, Solver
+from penreg.solvers.fits import Fits
+from penreg.solvers.path import Solver
 from penreg.solvers.sample import Sample
 
 _MAX_ROUNDS = 1000
@@ -76,9 +77,7 @@ class Concave:
         """Each group's multiplier, with the root of its rank if that is part of it."""
         if not self.settings.form.size_power:
             return self.settings.multipliers
-        return (
-            self.settings.multipliers * np.bincount(self.members, self.ranks, len(self.layout.factors)) ** 0.5
-        )
+        return self.settings.multipliers * np.bincount(self.members, self.ranks, len(self.layout.factors)) ** 0.5
 
     def _rescale(self) -> None:
         # The bi-level penalties divide a group's sum by h, where the others multiply by it.
@@ -94,9 +93,7 @@ class Concave:
     def _moves(self) -> bool:
         """Whether the penalty that is minimized depends on the fit."""
         form = self.settings.form
-        return (self._h_by_column or self.sample.family.name == "poisson") and (
-            form.ridge > 0 or not form.convex
-        )
+        return (self._h_by_column or self.sample.family.name == "poisson") and (form.ridge > 0 or not form.convex)
 
     def _adapt(self, fit: Fits) -> None:
         """Set h from one fit: along each of its columns, or for all the largest Poisson mean."""
@@ -108,9 +105,7 @@ class Concave:
         if self._h_by_column:
             weights = np.maximum(by_row, 1e-4 * (name == "binomial")) / sample.n
             design, mean = sample.design.select(coefs.columns), sample.mean[coefs.columns]
-            squares = design.squares(weights) - mean * (
-                2 * design.tdot(weights[None])[0] - mean * weights.sum()
-            )
+            squares = design.squares(weights) - mean * (2 * design.tdot(weights[None])[0] - mean * weights.sum())
             blocks = self.lead + np.searchsorted(self.members, coefs.columns)
             self._h[blocks] = np.maximum(squares / sample.variance[coefs.columns], 1e-12)
         else:
@@ -159,9 +154,7 @@ class Concave:
         latents = self.solver.latents(blocks)
         thetas = np.array([self._theta(fit)[latents] for fit in solved])
         names = ("lams", "deviances", "kkt", "converged")
-        parts: dict[str, Any] = {
-            name: np.concatenate([getattr(fit, name) for fit in solved]) for name in names
-        }
+        parts: dict[str, Any] = {name: np.concatenate([getattr(fit, name) for fit in solved]) for name in names}
         return Fits(blocks=blocks, thetas=thetas, **parts)
 
     @cached_property
@@ -184,9 +177,7 @@ class Concave:
             if not self.by_column:
                 coefs = Coefs(coefs.columns[penalized], coefs.slopes[..., penalized], coefs.intercepts)
             groups = np.count_nonzero(group_norms(coefs, settings.of_column), axis=1)
-            ends += list(
-                np.flatnonzero((count_nonzero(coefs) > settings.dfmax) | (groups > settings.gmax)) + 1
-            )
+            ends += list(np.flatnonzero((count_nonzero(coefs) > settings.dfmax) | (groups > settings.gmax)) + 1)
         if not self.sample.family.quadratic:
             ends += list(np.flatnonzero(fits.deviances < 0.01 * self.empty_deviance))
         return int(min(ends)) if ends else None
@@ -249,9 +240,7 @@ class Concave:
                 self._slopes(fit) / np.repeat(self._h, np.diff(self.blocks.starts)),
             )
             sizes, updates = (np.add.reduceat(v**2, starts[:-1]) for v in (theta, theta + steps))
-            shares = np.sqrt(sizes / np.where(sizes > 0, updates, 1.0)) / (
-                self._h if self._h_by_column else 1
-            )
+            shares = np.sqrt(sizes / np.where(sizes > 0, updates, 1.0)) / (self._h if self._h_by_column else 1)
             counts[i] = np.diff(starts) @ np.where(free, 1.0, shares)
         return counts
 

@@ -77,9 +77,7 @@ def grpreg(
         if hasattr(group_multiplier, "keys"):
             group_multiplier = [group_multiplier.get(label, np.nan) for label in labels[~free]]
         count, form = int((~free).sum()), replace(form, size_power=0.0)
-        multipliers[~free] = one_each(
-            "group_multiplier", group_multiplier, count, "penalized groups", 0, 1e90
-        )
+        multipliers[~free] = one_each("group_multiplier", group_multiplier, count, "penalized groups", 0, 1e90)
     grid = (lambda_, nlambda, lambda_min, 1e-3 if family == "cox" else 1e-4, log_lambda)
     problem = _problem(data, form, of_column, multipliers, grid, (dfmax, gmax), (tol, eps))
     return _reported(Grpreg(data, problem, penalty, labels), warn)

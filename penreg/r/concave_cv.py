@@ -71,9 +71,7 @@ def cv_ncvsurv(X: Any, y: Any = None, **options: Any) -> CvFit:
 
 
 def _split_off(options: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: options.pop(name) for name in ("nfolds", "fold", "seed", "returnY", "se") if name in options
-    }
+    return {name: options.pop(name) for name in ("nfolds", "fold", "seed", "returnY", "se") if name in options}
 
 
 def _held_out(fit: Ncvreg, rows: Array) -> Array:
@@ -138,15 +136,11 @@ class CvFit:
         tests = [np.sort(order[split.test]) for split in splits_of(self.fold)]
         parts = run_tasks(partial(_held_out, fit), tests, None, "folds", data.n * data.p > 50_000)
         reached = min(map(len, parts))
-        eta = np.concatenate([part[:reached] for part in parts], axis=2)[
-            ..., np.argsort(np.concatenate(tests))
-        ]
+        eta = np.concatenate([part[:reached] for part in parts], axis=2)[..., np.argsort(np.concatenate(tests))]
         if kind == "cox":
             losses = event_losses(data.outcome, eta[:, 0])
         else:
-            losses = measures.row_losses(
-                "deviance", "GLM" if kind != "binomial" else kind, data.family, y, eta
-            )
+            losses = measures.row_losses("deviance", "GLM" if kind != "binomial" else kind, data.family, y, eta)
         self.lambda_, self.cve = fit.lambda_[:reached], losses.mean(axis=1)
         self.cvse = losses.std(axis=1, ddof=1) / np.sqrt(losses.shape[1])
         if se == "bootstrap":
@@ -154,17 +148,13 @@ class CvFit:
         self.min = int(np.nanargmin(self.cve))
         self.lambda_min = float(self.lambda_[self.min])
         self.null_dev = float(self.cve[0] if kind == "cox" else fit.problem.empty_deviance / data.n)
-        self.pe = (
-            measures.score("class", kind, data.family, data.outcome, eta) if kind == "binomial" else None
-        )
+        self.pe = measures.score("class", kind, data.family, data.outcome, eta) if kind == "binomial" else None
         self.Y = (eta if kind == "cox" else data.family.mean(eta))[:, 0, order].T if returnY else None
 
     def _bootstrap(self, eta: Array, seed: int) -> Array:
         outcome, random = self.fit.data.outcome, np.random.default_rng(seed)
         draws = (random.integers(self.fit.n, size=self.fit.n) for _ in range(_RESAMPLES))
-        totals = [
-            event_losses(outcome.take(r), eta[:, r]).sum(axis=1) for r in draws if outcome.y[0, r].any()
-        ]
+        totals = [event_losses(outcome.take(r), eta[:, r]).sum(axis=1) for r in draws if outcome.y[0, r].any()]
         return np.std(totals, axis=0, ddof=1) / outcome.y.sum()
 
     def _which(self, lambda_: Any, which: Any) -> Any:
@@ -238,9 +228,7 @@ class CvFit:
                 mean, error = self.pe, np.sqrt(self.pe * (1 - self.pe) / self.fit.n)
             x, x_label = plots.falling_axis(panel, self.lambda_, log_l)
             middle, *ends = (self._scaled(kind, mean + side * error) for side in (0, -1, 1))
-            draw_scores(
-                panel, x, middle, np.abs(ends[1] - ends[0]) / 2, {"min": x[self.min]} if vertical_line else {}
-            )
+            draw_scores(panel, x, middle, np.abs(ends[1] - ends[0]) / 2, {"min": x[self.min]} if vertical_line else {})
             panel.set(xlabel=x_label, ylabel=_TITLES[kind])
             if selected:
                 grouped = isinstance(self.fit, Grpreg)

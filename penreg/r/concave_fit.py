@@ -155,9 +155,7 @@ class Ncvreg:
                 return LogLik(-n / 2 * np.log(2 * np.pi * self.deviance / left) - left / 2, df + 1)
         if REML:
             raise ArgumentError('REML needs family="gaussian".')
-        return LogLik(
-            self.data.family.saturated_loglike(self.data.outcome, 1.0) - self.fits.deviances / 2, df
-        )
+        return LogLik(self.data.family.saturated_loglike(self.data.outcome, 1.0) - self.fits.deviances / 2, df)
 
     def AIC(self, k: float = 2.0) -> Array:
         value, df = self.logLik()
@@ -220,11 +218,7 @@ class Grpreg(Ncvreg):
         norms = group_norms(coefs, self._of_column)
         if kind == "norm":
             return pd.DataFrame(norms.T, self._labels)
-        return (
-            np.count_nonzero(norms, axis=1)
-            if kind == "ngroups"
-            else [list(self._labels[u]) for u in norms > 0]
-        )
+        return np.count_nonzero(norms, axis=1) if kind == "ngroups" else [list(self._labels[u]) for u in norms > 0]
 
     def _curves(self, norm: bool) -> tuple[Array, Array, list[str]]:
         labels = list(map(str, self._labels))

@@ -35,9 +35,7 @@ def by_output(name: str, offset: Any, frame: ModelFrame, outputs: int) -> Array:
     shape = (len(frame.rows) + frame.n_dropped, outputs)
     values = np.asarray(offset)
     if values.shape != shape or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-        raise DataError(
-            f"{name} must be finite numbers of shape {shape}, a column for each class or response."
-        )
+        raise DataError(f"{name} must be finite numbers of shape {shape}, a column for each class or response.")
     return np.ascontiguousarray(values[frame.rows].T, dtype=float)
 
 
@@ -99,9 +97,7 @@ class Data(Dataset):
         self.family.check_informative(sample.outcome, "The response outside one of the folds")
         return sample
 
-    def folds(
-        self, name: str, given: Any, count: int, seed: int | None, least: int, by: Array | None
-    ) -> Array:
+    def folds(self, name: str, given: Any, count: int, seed: int | None, least: int, by: Array | None) -> Array:
         """Return each row's fold: as given, or drawn at random, balanced over the classes in `by`."""
         if given is None:
             seed = 0 if seed is None else check_count("seed", seed, 0)
@@ -111,17 +107,13 @@ class Data(Dataset):
         whole = align(given, self.frame.source_index, self.n + self.frame.n_dropped, name)
         folds = np.asarray(whole)[self.frame.rows]
         if folds.dtype.kind not in "iuf" or not np.isfinite(folds).all() or len(np.unique(folds)) < least:
-            raise ArgumentError(
-                f"{name} must give each row the number of its fold, in {least} or more folds."
-            )
+            raise ArgumentError(f"{name} must give each row the number of its fold, in {least} or more folds.")
         return folds
 
     def new_rows(self, new: Any, offset: Any = None) -> tuple[ModelFrame, Array | None]:
         """Return new data coded as in training, and its offset."""
         if new is None:
-            raise ArgumentError(
-                "This type of prediction needs the rows to predict for, as its first argument."
-            )
+            raise ArgumentError("This type of prediction needs the rows to predict for, as its first argument.")
         spec = self.frame.spec
         if offset is None and (self.wide_offset or spec.extras.get("offset", "") is None):
             raise ArgumentError("The model was fitted with an offset, so predictions need newoffset=.")

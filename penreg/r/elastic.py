@@ -18,7 +18,8 @@ from penreg.r.paths import columns_used, count_nonzero, from_null, log_grid, mix
 from penreg.solvers.binding import bind_form
 from penreg.solvers.blockwise import Blockwise
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.path import Fits, Solver
+from penreg.solvers.fits import Fits
+from penreg.solvers.path import Solver
 from penreg.solvers.sample import Sample
 
 # R makes its first fit here, which leaves ridge coefficients tiny but not zero.
@@ -182,12 +183,8 @@ class Elastic:
             coefs = self.given.original(Coefs(coefs.columns, *scaled))
         if self.sample.family.symmetric and self.settings.bounds is None:
             # Only a penalty can tell the classes' coefficients from the same ones shifted.
-            free = ((fits.lams[:, None] == 0) | (solver is not self.solver)) | (
-                self.factors[coefs.columns] == 0
-            )
-            coefs = coefs._replace(
-                slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None]
-            )
+            free = ((fits.lams[:, None] == 0) | (solver is not self.solver)) | (self.factors[coefs.columns] == 0)
+            coefs = coefs._replace(slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None])
         return Solution(fits.lams, coefs, 1 - fits.deviances / self.null_deviance, fits.converged)
 
     def path(self) -> Solution:

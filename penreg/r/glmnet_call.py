@@ -107,9 +107,7 @@ def glmnet(
             raise ArgumentError(f"{name} needs {needs}.")
     options = _control(control, thresh=thresh, dfmax=dfmax, pmax=pmax)
     if lambda_min_ratio is not None:
-        lambda_min_ratio = max(
-            check_number("lambda_min_ratio", lambda_min_ratio, 0, 1, ends="[)"), options["eps"]
-        )
+        lambda_min_ratio = max(check_number("lambda_min_ratio", lambda_min_ratio, 0, 1, ends="[)"), options["eps"])
     most = data.p + 1 if options["dfmax"] is None else check_count("dfmax", options["dfmax"], 0)
     settings = Settings(
         kind=kind,

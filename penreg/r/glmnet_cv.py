@@ -215,9 +215,7 @@ class CvGlmnet:
         self.index = {rule: place[0] for rule, place in plain.places.items()}
         self.relaxed, self.fit_preval = None, None
         if fit.relaxed is not None:
-            self._choice = self.relaxed = Choice.of(
-                fit.lambda_, gammas[tried], cvm[tried], cvsd[tried], maximize
-            )
+            self._choice = self.relaxed = Choice.of(fit.lambda_, gammas[tried], cvm[tried], cvsd[tried], maximize)
         if links is not None:
             kept = [paths.by_row(eta) for eta in links]
             self.fit_preval = dict(zip(gammas.tolist(), kept, strict=True)) if self.relaxed else kept[0]

@@ -31,9 +31,7 @@ class Glmnet:
         The refits without a penalty, if `relax` was asked for.
     """
 
-    def __init__(
-        self, data: Data, problem: Elastic, solution: Solution, relaxed: Glmnet | None = None
-    ) -> None:
+    def __init__(self, data: Data, problem: Elastic, solution: Solution, relaxed: Glmnet | None = None) -> None:
         self.data, self.problem, self.coefs, self.relaxed = data, problem, solution.coefs, relaxed
         self.lambda_, self.dev_ratio, self.df = (
             solution.lams,
@@ -46,13 +44,7 @@ class Glmnet:
     def a0(self) -> Array | None:
         """The intercepts, with a row for each class or response if there are several; None for Cox."""
         intercepts = self.coefs.intercepts.T
-        return (
-            None
-            if not self.data.family.has_intercept
-            else intercepts
-            if len(intercepts) > 1
-            else intercepts[0]
-        )
+        return None if not self.data.family.has_intercept else intercepts if len(intercepts) > 1 else intercepts[0]
 
     @cached_property
     def beta(self) -> Any:

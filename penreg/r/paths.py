@@ -14,7 +14,8 @@ from penreg.errors import ArgumentError, ConvergenceWarning, warn
 from penreg.formula import ModelFrame
 from penreg.r.data import Data
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.path import Fits, Solver
+from penreg.solvers.fits import Fits
+from penreg.solvers.path import Solver
 
 
 def stack(parts: Sequence[Coefs]) -> Coefs:
@@ -32,9 +33,7 @@ def mix(coefs: Coefs, first: Array, second: Array, share: Array) -> Coefs:
     """Return ``share`` of each of the fits `first` plus the rest of the fits `second`."""
     share = share[:, None]
     slopes = share[:, None] * coefs.slopes[first] + (1 - share[:, None]) * coefs.slopes[second]
-    return Coefs(
-        coefs.columns, slopes, share * coefs.intercepts[first] + (1 - share) * coefs.intercepts[second]
-    )
+    return Coefs(coefs.columns, slopes, share * coefs.intercepts[first] + (1 - share) * coefs.intercepts[second])
 
 
 def interpolate(grid: Array, coefs: Coefs, at: Array) -> Coefs:
@@ -53,9 +52,7 @@ def beyond(grid: Array, at: Array) -> Array:
 
 def replaced(coefs: Coefs, which: Array, others: Coefs) -> Coefs:
     """Put `others` in the places that a mask marks."""
-    return stack([coefs, others]).take(
-        np.where(which, len(which) + which.cumsum() - 1, np.arange(len(which)))
-    )
+    return stack([coefs, others]).take(np.where(which, len(which) + which.cumsum() - 1, np.arange(len(which))))
 
 
 def columns_used(coefs: Coefs) -> Array:

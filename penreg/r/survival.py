@@ -29,18 +29,14 @@ def predict(kind: str, outcome: Outcome, fitted: Array, new: Array, frame: Model
     """Return, for each lambda, the new rows' median times, or a table of their curves by time."""
     cells = len(new) * new.shape[2] * int(outcome.y.sum())
     if kind != "median" and cells > MAX_CELLS:
-        raise SizeError(
-            f"The curves have {cells:,} values, and the limit is {MAX_CELLS:,}. Pass one lambda_."
-        )
+        raise SizeError(f"The curves have {cells:,} values, and the limit is {MAX_CELLS:,}. Pass one lambda_.")
     found = []
     for own, eta in zip(fitted[:, 0], new[:, 0], strict=True):
         times, steps = _log_steps(outcome, np.exp(own - own.mean()))
         scores = np.full(len(frame.full_index), np.nan)
         scores[frame.rows] = np.exp(eta - own.mean())
         if kind == "median":
-            found.append(
-                np.append(times, np.nan)[np.searchsorted(-steps.cumsum(), np.log(2) / scores, "right")]
-            )
+            found.append(np.append(times, np.nan)[np.searchsorted(-steps.cumsum(), np.log(2) / scores, "right")])
             continue
         baseline = steps.cumsum() if kind == "survival" else -np.expm1(steps).cumsum()
         curves = np.outer(scores, baseline)

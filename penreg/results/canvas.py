@@ -38,9 +38,7 @@ def literal(text: object, limit: int = 40) -> str:
     return abridge(show(str(text)), limit, "\N{HORIZONTAL ELLIPSIS}").replace("$", r"\$")
 
 
-def legend(
-    ax: Axes, handles: Sequence[Any], labels: Sequence[object], title: object = "", **place: Any
-) -> None:
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], title: object = "", **place: Any) -> None:
     """Add a legend of users' text, which matplotlib would skip if it began with an underscore."""
     box = ax.legend(handles, ["-"] * len(handles), title=literal(title), fontsize="small", **place)
     box.get_title().set_fontsize("small")

@@ -39,12 +39,8 @@ def compare(fits: Mapping[str, Estimate] | Iterable[Estimate], *, max_rows: int 
         for name, fit in named.items()
     ]
     statistics = {name: _statistics(fit) for name, fit in named.items()}
-    rows = sorted(
-        dict.fromkeys(row for column in statistics.values() for row in column), key=_LAST.__contains__
-    )
-    table = pd.DataFrame(
-        {name: [own.get(row) for row in rows] for name, own in statistics.items()}, rows, dtype=object
-    )
+    rows = sorted(dict.fromkeys(row for column in statistics.values() for row in column), key=_LAST.__contains__)
+    table = pd.DataFrame({name: [own.get(row) for row in rows] for name, own in statistics.items()}, rows, dtype=object)
     tables = [Table("Fit", table, None), _coefficients(named, limit, max_rows)]
     return Summary("Comparison of Penalized Regressions", facts, tables, _notes(named))
 
@@ -55,9 +51,7 @@ def _named(fits: object) -> dict[str, Estimate]:
     else:
         named = {f"({i})": fit for i, fit in enumerate(fits, 1)} if isinstance(fits, Iterable) else {}
     if not named or not all(isinstance(fit, Estimate) for fit in named.values()):
-        raise ArgumentError(
-            "compare takes a list or a dict of fitted models, as in compare({'a': fit1, 'b': fit2})."
-        )
+        raise ArgumentError("compare takes a list or a dict of fitted models, as in compare({'a': fit1, 'b': fit2}).")
     return named
 
 
@@ -96,9 +90,7 @@ def _notes(named: Mapping[str, Estimate]) -> list[str]:
     }
     for aspect, values in aspects.items():
         if len(set(values)) > 1:
-            notes.append(
-                f"Warning: the fits differ in their {aspect}, so their measures of fit do not compare."
-            )
+            notes.append(f"Warning: the fits differ in their {aspect}, so their measures of fit do not compare.")
     if len({fit.family.title for fit in named.values()}) > 1:
         notes.append("The families differ, so the deviances do not compare, and the coefficients may not.")
     return notes + [f"{name}: {note}" for name, fit in named.items() for note in fit_warnings(fit)]

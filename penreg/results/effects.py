@@ -64,9 +64,7 @@ def typical_inputs(spec: Recipe) -> dict[str, Any]:
     names = dict.fromkeys(name for variable in spec.variables for name in variable.inputs)
     typical = {name: _typical(spec.inputs[name]) for name in names}
     for variable, coding in zip(spec.variables, spec.codings, strict=True):
-        if coding.levels and coding.levels[coding.reference] in (
-            spec.inputs[variable.inputs[0]].levels or ()
-        ):
+        if coding.levels and coding.levels[coding.reference] in (spec.inputs[variable.inputs[0]].levels or ()):
             typical[variable.inputs[0]] = coding.levels[coding.reference]
     return typical
 
@@ -78,9 +76,7 @@ def _typical(source: Input) -> Any:
 def typical_frame(spec: Recipe, held: Mapping[str, Any], varied: pd.DataFrame | None = None) -> ModelFrame:
     """Return the coded rows of `varied`, or one row, with the other inputs as `held`."""
     varied = pd.DataFrame(index=[0]) if varied is None else varied
-    needed = {name: _typical(spec.inputs[name]) for offset in spec.offsets for name in offset.inputs} | dict(
-        held
-    )
+    needed = {name: _typical(spec.inputs[name]) for offset in spec.offsets for name in offset.inputs} | dict(held)
     fixed = pd.DataFrame({name: value for name, value in needed.items() if name not in varied}, varied.index)
     return spec.apply(pd.concat([varied, fixed], axis=1), unseen="nan", offset=0.0)
 
@@ -117,9 +113,7 @@ def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Input]) -> dict[s
     given = {}
     for name, values in (at or {}).items():
         if str(name) not in known:
-            raise ArgumentError(
-                f"at names {name!r}, which is no predictor of the model.{suggest(name, known)}"
-            )
+            raise ArgumentError(f"at names {name!r}, which is no predictor of the model.{suggest(name, known)}")
         given[str(name)] = list(values) if pd.api.types.is_list_like(values) else [values]
         if not given[str(name)]:
             raise ArgumentError(f"at gives no value for {name!r}.")

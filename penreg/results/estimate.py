@@ -150,7 +150,7 @@ class Estimate:
     @property
     def selected(self) -> list[str]:
         """The labels of the terms in the model."""
-        return [self.structure.labels[term] for term in np.flatnonzero(self.in_model)]
+        return [self.structure.labels[term] for term in np.flatnonzero(self.in_model).tolist()]
 
     @property
     def terms(self) -> pd.DataFrame:
@@ -200,9 +200,7 @@ class Estimate:
 
     def checked_baseline(self) -> Baseline:
         if self.baseline is None:
-            raise ArgumentError(
-                f"Only a Cox model has a baseline hazard, and this one is {self.family.title}."
-            )
+            raise ArgumentError(f"Only a Cox model has a baseline hazard, and this one is {self.family.title}.")
         return self.baseline
 
     def survival_rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
@@ -324,9 +322,7 @@ class Estimate:
         """Return the report of the fit, with at most `max_rows` rows in each table, or all if None."""
         return summarize(self, max_rows)
 
-    def effect(
-        self, term: str, *, which: str = "linear", at: Mapping[str, Any] | None = None
-    ) -> pd.DataFrame:
+    def effect(self, term: str, *, which: str = "linear", at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Return predictions as a term's inputs vary, with the others at their medians or reference levels.
 
         Any offset is zero. A Cox model's predictions are relative to the row of medians and reference levels.

@@ -58,9 +58,7 @@ class Results(Estimate):
                 SeparationWarning,
             )
         elif not fits.converged[0]:
-            warn(
-                f"The fit at lam = {self.lam:.4g} did not converge: kkt = {self.kkt:.1e}.", ConvergenceWarning
-            )
+            warn(f"The fit at lam = {self.lam:.4g} did not converge: kkt = {self.kkt:.1e}.", ConvergenceWarning)
 
     @cached_property
     def path(self) -> Any:
@@ -72,13 +70,10 @@ class Results(Estimate):
         course, sample, dataset = self.course, self.course.sample, self.model.dataset
         df, deviance = float(course.df()[0]), sample.deviance(course.prepared)
         null = sample.deviance(refit(sample, np.zeros(0, np.int64), tol=1e-12).coefs(sample))
-        llf, scale = (
-            statistic(deviance, df, lambda: course.prepared) for statistic in (sample.loglike, sample.scale)
-        )
+        llf, scale = (statistic(deviance, df, lambda: course.prepared) for statistic in (sample.loglike, sample.scale))
         card = Scorecard.of(sample, course.p, llf, deviance, df)
         criteria = [
-            float(scores[0])
-            for scores in (AIC().score(card), BIC().score(card), EBIC().score(card), card.gcv())
+            float(scores[0]) for scores in (AIC().score(card), BIC().score(card), EBIC().score(card), card.gcv())
         ]
         events = agreement = None
         if isinstance(self.family, Cox):
@@ -94,9 +89,9 @@ class Results(Estimate):
     def effects(self) -> Array:  # type: ignore[override]
         sample, coefs, terms = self.model.dataset.sample, self.predictor.coefs, self.structure
         slopes, owners = coefs.slopes[0], terms.of_column[coefs.columns]
-        squares = np.bincount(
-            owners, (slopes**2).sum(axis=0) * sample.variance[coefs.columns], len(terms)
-        ).astype(float)
+        squares = np.bincount(owners, (slopes**2).sum(axis=0) * sample.variance[coefs.columns], len(terms)).astype(
+            float
+        )
         for term in np.flatnonzero(np.bincount(owners) > 1):
             own = owners == term
             squares[term] = sample.spread(coefs.columns[own], slopes[:, own])
@@ -153,9 +148,7 @@ class Results(Estimate):
 
     def plot_residuals(self, ax: Axes | None = None, *, kind: str | None = None) -> Axes:
         """Plot residuals against the fit: Pearson's by default, or for Cox the martingale residuals."""
-        return plots.plot_residuals(
-            self, ax, kind or ("martingale" if isinstance(self.family, Cox) else "pearson")
-        )
+        return plots.plot_residuals(self, ax, kind or ("martingale" if isinstance(self.family, Cox) else "pearson"))
 
     resid = property(residuals, doc="The response less its fitted mean; for Cox, the martingale residuals.")
     resid_response = property(lambda self: self.residuals("response"))

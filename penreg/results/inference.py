@@ -158,9 +158,7 @@ class Inference:
             Table(caption + ", smallest p-value first" * (len(frame) > limit), frame, max_rows)
             for caption, frame in (("Terms", terms), ("Coefficients", table))
         ]
-        title = (
-            "Debiased Inference" if self.method == "debiased" else "Inference by Repeated Sample Splitting"
-        )
+        title = "Debiased Inference" if self.method == "debiased" else "Inference by Repeated Sample Splitting"
         return Summary(title, self._facts, tables, self._notes)
 
     def plot(
@@ -178,9 +176,7 @@ class Inference:
         return f"<Inference: {self.method}, {found:,} of {len(self.terms):,} terms with adjusted p <= 0.05>"
 
 
-def infer(
-    model: Any, method: str, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
-) -> Inference:
+def infer(model: Any, method: str, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Inference:
     """Run one of the methods on a model's rows."""
     check_choice("method", method, ("debiased", "split"))
     if not np.isfinite(model.layout.column_factors).any():
@@ -222,18 +218,14 @@ def _debiased(model: Any, n_jobs: int | None) -> Inference:
         pvalues = wald_pvalues((values / errors) ** 2, 1, found.df)
     joint = found.joint_pvalues(np.tile(groups.of_column[columns], len(values)), len(groups))
     terms = {"columns": groups.columns.sizes, "p_value": joint, "p_adjusted": _holm(joint)}
-    notes = [
-        "p_adjusted is Holm's, over all terms. The coefficients' p-values and intervals are not adjusted."
-    ]
+    notes = ["p_adjusted is Holm's, over all terms. The coefficients' p-values and intervals are not adjusted."]
     if pilot is None:
         how = "the unpenalized fit of all terms, as there are enough rows"
     else:
         how = f"one step from a refit of {len(pilot):,} columns, by the nodewise lasso"
         notes.append("The method assumes that few of the coefficients are large.")
     if separated:
-        message = (
-            "The predictors separate the outcomes, so some estimates and intervals are arbitrarily large."
-        )
+        message = "The predictors separate the outcomes, so some estimates and intervals are arbitrarily large."
         warn(f"{message} Merge rare levels, or use stability().", SeparationWarning)
         notes.append(f"Warning: {message}")
     facts = [*model_facts(model), ("Coefficients", values.size), ("Estimates", how)]

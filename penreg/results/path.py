@@ -109,7 +109,12 @@ class Path:
         return compare_rules(self, rules)
 
     def generalized_df(
-        self, select: Rule | str | None = None, *, n_draws: int = 100, seed: int = 0, n_jobs: int | None = None
+        self,
+        select: Rule | str | None = None,
+        *,
+        n_draws: int = 100,
+        seed: int = 0,
+        n_jobs: int | None = None,
     ) -> pd.Series | float:
         """Estimate Ye's df, ``sum(d fitted / d y)`` less the intercept's, from `n_draws` perturbed responses.
 
@@ -137,9 +142,7 @@ class Path:
         dataset = self.model.dataset
         totals, counts = np.zeros(dataset.whole.y.shape), np.zeros(len(dataset.whole.weights))
         for rows, coefs in folds:
-            eta = coefs.take(matches[:1]).linear(
-                dataset.design.take(rows), dataset.outcome.take(rows).offset
-            )[0]
+            eta = coefs.take(matches[:1]).linear(dataset.design.take(rows), dataset.outcome.take(rows).offset)[0]
             places = rows if dataset.used is None else dataset.used[rows]
             totals[:, places] += eta if which == "linear" else dataset.family.mean(eta)
             counts[places] += 1

@@ -50,24 +50,16 @@ class Predictor:
     def params(self) -> Array:
         """Return the coefficients, any intercept first, with shape (fits, outputs, names)."""
         slopes = self.coefs.full(len(self.spec.names))
-        return (
-            np.concatenate([self.coefs.intercepts[:, :, None], slopes], axis=2) if self.intercept else slopes
-        ) + 0.0
+        return (np.concatenate([self.coefs.intercepts[:, :, None], slopes], axis=2) if self.intercept else slopes) + 0.0
 
     def values(self, frame: ModelFrame, which: str) -> Array:
         """Return predictions of shape (fits, outputs, rows); for classes, (fits, 1, rows) positions in `labels`."""
         check_choice("which", which, ("mean", "linear", "class"))
         if which == "class" and (self.family.quadratic or not self.labels):
-            raise ArgumentError(
-                f'which="class" needs a binomial or multinomial model, not {self.family.title}.'
-            )
+            raise ArgumentError(f'which="class" needs a binomial or multinomial model, not {self.family.title}.')
         eta = self.coefs.linear(frame.design, frame.offset)
         if which == "class":
-            return (
-                eta.argmax(axis=1, keepdims=True)
-                if self.family.symmetric
-                else 1 * (self.family.mean(eta) > 0.5)
-            )
+            return eta.argmax(axis=1, keepdims=True) if self.family.symmetric else 1 * (self.family.mean(eta) > 0.5)
         return eta if which == "linear" else self.family.mean(eta)
 
     def table(self, frame: ModelFrame, which: str, every_row: bool) -> pd.DataFrame:

@@ -83,9 +83,7 @@ def _exog(fit: Any, whole_terms: bool) -> pd.DataFrame:
 
 def _check_cells(cells: float) -> None:
     if cells > MAX_CELLS:
-        raise SizeError(
-            f"The refit's dense design would have {cells:,.0f} cells; the limit is {MAX_CELLS:,}."
-        )
+        raise SizeError(f"The refit's dense design would have {cells:,.0f} cells; the limit is {MAX_CELLS:,}.")
 
 
 def _glm(family: GLM, outcome: Outcome, endog: Any, exog: pd.DataFrame, options: dict[str, Any]) -> Any:
@@ -127,9 +125,7 @@ def _cox(family: Cox, outcome: Outcome, exog: pd.DataFrame, response: str, optio
     import statsmodels.api as sm
 
     if not (outcome.unweighted or family.frequency_weights or family.ties == "breslow"):
-        raise ArgumentError(
-            "statsmodels' PHReg takes no weights, and these are not repeated rows. Use inference()."
-        )
+        raise ArgumentError("statsmodels' PHReg takes no weights, and these are not repeated rows. Use inference().")
     rows = _repeats(outcome.weights, exog.shape[1], "PHReg")
     outcome, exog = outcome.take(rows), exog.iloc[rows]
     model = sm.PHReg(

@@ -184,9 +184,7 @@ def _fact_lines(facts: list[list[str]], phrases: int, width: int) -> list[str]:
     indent = max((len(label) + 1 for label, _ in long), default=0)
     lines = []
     for label, value in long:
-        lines += textwrap.wrap(
-            value or "-", width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent
-        )
+        lines += textwrap.wrap(value or "-", width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent)
     middle = (len(short) + 1) // 2
     pairs = zip_longest(short[:middle], short[middle:], fillvalue="")
     return lines + [left + right.rjust(width - half) for left, right in pairs]

@@ -25,9 +25,7 @@ def compare_rules(path: Any, rules: Any) -> pd.DataFrame:
     if isinstance(rules, str | Rule):
         rules = [rules]
     if not pd.api.types.is_list_like(rules) or not len(rules := _named(rules)):
-        raise ArgumentError(
-            "rules must list rules or their names, as in ['bic', 'cv'], or map labels to them."
-        )
+        raise ArgumentError("rules must list rules or their names, as in ['bic', 'cv'], or map labels to them.")
     labels, rows, default_cv = [], [], None
     for label, rule in rules:
         if isinstance(rule, str) and rule in ("cv", "cv1se"):  # these two share their folds' fits

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import penreg
 from penreg.arrays import Ragged
 from penreg.design import Terms
 from penreg.errors import ArgumentError, FileFormatError, NoRowsError, check_number
@@ -26,6 +25,7 @@ from penreg.results.selection import Selection
 from penreg.results.storage import plain, read_numbers, read_positions
 from penreg.results.survival import Baseline
 from penreg.solvers.coefs import Coefs
+from penreg.version import __version__
 
 FORMAT = "penreg-model"
 VERSION = 1
@@ -111,9 +111,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     except FileFormatError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError) as error:
-        raise FileFormatError(
-            f"{path} is damaged ({type(error).__name__}: {error}). Save it again."
-        ) from error
+        raise FileFormatError(f"{path} is damaged ({type(error).__name__}: {error}). Save it again.") from error
 
 
 def _as_path(path: object) -> Path:
@@ -134,16 +132,14 @@ def _parse(path: Path) -> dict[str, Any]:
         except (ValueError, RecursionError) as error:
             if FORMAT.encode() not in head and not json.dumps({"format": FORMAT}).encode().startswith(head):
                 raise foreign from None
-            raise FileFormatError(
-                f"{path} is truncated or damaged ({error}). Copy or save it again."
-            ) from None
+            raise FileFormatError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from None
     version = stored.get("version")
     if stored.get("format") != FORMAT or not isinstance(version, int) or version < 1:
         raise foreign
     if version > VERSION:
         raise FileFormatError(
             f"{path} has format version {version}, from penreg {stored.get('penreg')}, and penreg "
-            f"{penreg.__version__} reads up to version {VERSION}. Upgrade penreg."
+            f"{__version__} reads up to version {VERSION}. Upgrade penreg."
         )
     return stored
 
@@ -169,7 +165,7 @@ def _store(fit: Estimate, allow_functions: bool) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "penreg": penreg.__version__,
+        "penreg": __version__,
         "family": storage.store_family(fit.family),
         "penalty": storage.store_penalty(fit.penalty),
         **plain(numbers),

@@ -47,9 +47,7 @@ class Selection:
     _held_out: Callable[[float, str], pd.Series | pd.DataFrame] | None = field(default=None)
 
     @classmethod
-    def of(
-        cls, choice: Choice, lams: Array, held_out: Callable[..., pd.Series | pd.DataFrame] | None
-    ) -> Selection:
+    def of(cls, choice: Choice, lams: Array, held_out: Callable[..., pd.Series | pd.DataFrame] | None) -> Selection:
         one_se = None if choice.one_se is None else float(lams[choice.one_se])
         marks = (float(lams[choice.index]), float(lams[choice.best]), one_se)
         return cls(choice.name, choice.description, lams, choice.scores, choice.se, *marks, None, held_out)

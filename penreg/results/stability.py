@@ -36,9 +36,7 @@ class Stability:
         if not found.converged:
             warn("Some of the fits on halves of the data did not converge.", ConvergenceWarning)
         self.q, self.threshold, self.error_bound = found.q, found.threshold, found.bound
-        self.path = pd.DataFrame(
-            found.path, pd.RangeIndex(1, len(found.path) + 1, name="q"), term_index(model)
-        )
+        self.path = pd.DataFrame(found.path, pd.RangeIndex(1, len(found.path) + 1, name="q"), term_index(model))
         self.frequencies = self.path.loc[self.q].rename("frequency")
         self.selected = list(self.frequencies.index[self.frequencies >= self.threshold])
         self._optional = found.optional
@@ -56,15 +54,11 @@ class Stability:
         facts = [*self._facts, ("Terms per half (q)", self.q), ("Threshold", self.threshold)]
         facts += [("Expected false terms", f"at most {self.error_bound:.2g}")]
         caption = f"Terms: {len(self.selected):,} of {len(self.frequencies):,} selected"
-        notes = [
-            "frequency: the share of halves of the rows in which the term is among the first q to enter."
-        ]
+        notes = ["frequency: the share of halves of the rows in which the term is among the first q to enter."]
         if np.count_nonzero(self.frequencies[self._optional] >= self.threshold) >= self.q:
             notes.append("All q places are taken, so more terms may matter. Raise q, and with it the bound.")
         elif self.frequencies[self._optional].sum() < self.q / 2:
-            notes.append(
-                "Most halves have fewer than q terms, as several enter at once or none does. Try a larger q."
-            )
+            notes.append("Most halves have fewer than q terms, as several enter at once or none does. Try a larger q.")
         table = Table(caption, self.tidy().set_index("term"), max_rows)
         return Summary("Stability Selection", facts, [table], notes)
 

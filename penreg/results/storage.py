@@ -56,9 +56,7 @@ def read_positions(stored: Any, limit: int) -> Array:
 
 def read_record(kind: type, stored: Mapping[str, Any]) -> Any:
     """Return a dataclass whose fields are numbers, truth values or None."""
-    return kind(
-        **{name: item if isinstance(item, int | None) else float(item) for name, item in stored.items()}
-    )
+    return kind(**{name: item if isinstance(item, int | None) else float(item) for name, item in stored.items()})
 
 
 def store_penalty(penalty: Penalty) -> dict[str, Any]:

@@ -29,9 +29,7 @@ def summarize(fit: Estimate, max_rows: int | None) -> Summary:
     merged = outputs is None and list(fit.structure.labels) == list(spec.names)
     tables = [] if merged else _terms(fit, limit, max_rows)
     tables += _coefficients(fit, limit, max_rows, merged)
-    for caption, columns in fit.penalty.describe(
-        spec.names, fit.predictor.coefs.full(len(spec.names))[0], spec
-    ):
+    for caption, columns in fit.penalty.describe(spec.names, fit.predictor.coefs.full(len(spec.names))[0], spec):
         tables.append(Table(caption, pd.DataFrame(columns).set_index(next(iter(columns))), max_rows))
     notes = _notes(fit)
     cut = any(len(table.frame) > limit for table in tables)
@@ -72,9 +70,7 @@ def _coefficients(fit: Estimate, limit: float, max_rows: int | None, merged: boo
     columns = rows - predictor.intercept
     names = [predictor.spec.names[j] if j >= 0 else "Intercept" for j in columns.tolist()]
     if predictor.outputs is not None:
-        return _by_output(
-            caption, pd.DataFrame(values[rows], names, list(map(str, predictor.outputs))), max_rows
-        )
+        return _by_output(caption, pd.DataFrame(values[rows], names, list(map(str, predictor.outputs))), max_rows)
     table = pd.DataFrame({"coef": values[rows, 0]}, names)
     meaningful = np.append(_has_unit(predictor.spec), False)[columns] & (values[rows, 0] != 0)
     if fit.family.ratio_name and meaningful.any():
@@ -92,10 +88,7 @@ def _by_output(caption: str, table: pd.DataFrame, max_rows: int | None) -> list[
         return [Table(caption, table, max_rows)]
     firsts = range(0, count if max_rows is None else min(count, _MAX_OUTPUTS), _OUTPUTS_PER_TABLE)
     spans = [(first, min(first + _OUTPUTS_PER_TABLE, count)) for first in firsts]
-    return [
-        Table(f"{caption} ({a + 1} to {b} of {count:,} outputs)", table.iloc[:, a:b], max_rows)
-        for a, b in spans
-    ]
+    return [Table(f"{caption} ({a + 1} to {b} of {count:,} outputs)", table.iloc[:, a:b], max_rows) for a, b in spans]
 
 
 def _has_unit(spec: Spec) -> Array:
@@ -168,16 +161,12 @@ def _facts(fit: Estimate) -> list[tuple[str, object]]:
     facts: dict[str, object] = {
         "Formula": abridge(" ".join((spec.formula or "").split()), 300) or None,
         "Response": _response(fit),
-        "Family": fit.family.title
-        + ", weighted" * fit.status.weighted
-        + ", with an offset" * fit.predictor.has_offset,
+        "Family": fit.family.title + ", weighted" * fit.status.weighted + ", with an offset" * fit.predictor.has_offset,
         "Penalty": fit.penalty.title + ", chosen from the model's terms" * fit.status.automatic_penalty,
         "lam": f"{show(fit.lam)}, {lam_origin(fit)}",
     }
     if selection and selection.se is not None:
-        facts["Held out"] = (
-            f"{selection.name} {show(selection.score)} (SE {selection.se[selection.index]:.2g})"
-        )
+        facts["Held out"] = f"{selection.name} {show(selection.score)} (SE {selection.se[selection.index]:.2g})"
     facts |= {
         "Rows used": numbers.nobs,
         "Rows dropped (missing)": numbers.n_dropped,

@@ -26,9 +26,7 @@ class Baseline(NamedTuple):
         own = self.strata == stratum
         steps = np.append(-np.inf, np.logaddexp.accumulate(self.log_jumps[own]))
         with np.errstate(over="ignore"):
-            return np.exp(
-                -np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")])
-            )
+            return np.exp(-np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")]))
 
     def table(self, levels: tuple[Any, ...] | None) -> pd.DataFrame:
         with np.errstate(over="ignore"):
@@ -48,9 +46,7 @@ class Baseline(NamedTuple):
         if times.ndim != 1 or np.isnan(times).any():
             raise ArgumentError("times must be a number or a list of numbers.")
         if len(times) * len(eta) > MAX_CELLS:
-            raise SizeError(
-                f"{len(eta):,} curves at {len(times):,} times exceed {MAX_CELLS:,} values. Pass times=."
-            )
+            raise SizeError(f"{len(eta):,} curves at {len(times):,} times exceed {MAX_CELLS:,} values. Pass times=.")
         strata = np.zeros(len(eta), np.int64) if frame.strata is None else frame.strata
         places = frame.rows if every_row else np.arange(len(eta))
         index = frame.full_index if every_row else frame.index

@@ -64,7 +64,7 @@ class Criterion(Rule):
             return Choice(best, self.label, self.describe(card), scores, best)
         if not course.solver.regularizer.selects:
             raise ArgumentError("refit=True scores selected sets, and ridge selects nothing. Use GCV or CV.")
-        search = RefitSearch(course, self.score)
+        search = RefitSearch(course, self.score, candidates.problem.whole_terms)
         scores = search.scores()
         winner = search.keys[int(np.argmin(np.where(np.isnan(scores), np.inf, scores)))]
         rows = [i for i, key in enumerate(search.keys) if key == winner]
@@ -102,9 +102,7 @@ class AICc(Criterion):
     def score(self, card: Scorecard) -> Array:
         k = card.df + card.fixed
         left = card.values - k - 1
-        return card.information(2.0) + np.divide(
-            2 * k * (k + 1), left, out=np.full(len(k), np.inf), where=left > 0
-        )
+        return card.information(2.0) + np.divide(2 * k * (k + 1), left, out=np.full(len(k), np.inf), where=left > 0)
 
 
 @dataclass(frozen=True)
@@ -120,6 +118,8 @@ class BIC(Criterion):
 @dataclass(frozen=True)
 class EBIC(Criterion):
     """Chen and Chen's extended BIC, which adds ``2 gamma log(p choose df)``.
+
+    That counts the models of one size. So for refits under a penalty that selects whole terms, it counts terms.
 
     Parameters
     ----------
@@ -143,7 +143,7 @@ class EBIC(Criterion):
         return f"EBIC (gamma = {self._gamma(card):.2g})"
 
     def score(self, card: Scorecard) -> Array:
-        return BIC().score(card) + 2 * self._gamma(card) * log_choose(card.p, card.df)
+        return BIC().score(card) + 2 * self._gamma(card) * log_choose(*(card.terms or (card.p, card.df)))
 
 
 @dataclass(frozen=True)
@@ -236,9 +236,7 @@ class Auto(Rule):
     """EBIC of unpenalized refits; GCV for ridge, which selects nothing."""
 
     def choose(self, candidates: Candidates) -> Choice:
-        return (EBIC(refit=True) if candidates.course.solver.regularizer.selects else GCV()).choose(
-            candidates
-        )
+        return (EBIC(refit=True) if candidates.course.solver.regularizer.selects else GCV()).choose(candidates)
 
 
 def reference_scale(candidates: Candidates) -> float:

@@ -92,25 +92,17 @@ class CV(Rule):
         n, groups = len(dataset.outcome.weights), dataset.extra("groups") if self.groups is not None else None
         classes = dataset.family.classes(dataset.outcome)
         if self._splitter:
-            pairs = self.folds.split(
-                np.zeros((n, 1)), dataset.outcome.y[0] if classes is None else classes, groups
-            )
+            pairs = self.folds.split(np.zeros((n, 1)), dataset.outcome.y[0] if classes is None else classes, groups)
             return [Split(np.asarray(test), np.delete(np.arange(n), train)) for train, test in pairs]
         if not self._drawn:
             return splits_of(dataset.extra("folds"))
         strata, seeds = classes if self.stratify else None, range(self.seed, self.seed + self.repeats)
         units = n if groups is None else len(np.unique(groups))
         if self.folds > units:
-            raise ArgumentError(
-                f"folds={self.folds} exceeds the {units:,} {'rows' if groups is None else 'groups'}."
-            )
+            raise ArgumentError(f"folds={self.folds} exceeds the {units:,} {'rows' if groups is None else 'groups'}.")
         if groups is None:
             return [split for seed in seeds for split in splits_of(assign_folds(n, self.folds, seed, strata))]
-        return [
-            split
-            for seed in seeds
-            for split in splits_of(assign_group_folds(groups, self.folds, seed, strata))
-        ]
+        return [split for seed in seeds for split in splits_of(assign_group_folds(groups, self.folds, seed, strata))]
 
     def choose(self, candidates: Candidates) -> Choice:
         course, problem, dataset = candidates
@@ -129,9 +121,7 @@ class CV(Rule):
         """Choose from each fold's scores, a row for each, and its total weight."""
         count, usable = len(scores) // self.repeats, ~np.isnan(scores).all(axis=1)
         if not usable.any():
-            raise DataError(
-                f"No fold has the two kinds of outcome that {metric.label} compares. Use fewer folds."
-            )
+            raise DataError(f"No fold has the two kinds of outcome that {metric.label} compares. Use fewer folds.")
         with np.errstate(invalid="ignore", over="ignore"):
             mean = np.average(scores[usable], axis=0, weights=weights[usable])
             spread = np.average((scores[usable] - mean) ** 2, axis=0, weights=weights[usable])
@@ -142,15 +132,11 @@ class CV(Rule):
         rule = "one-SE rule" if self.rule == "1se" else "maximum" if metric.maximize else "minimum"
         how = f"{count}-fold CV{f', {self.repeats} repeats' * (self.repeats > 1)} ({metric.label}, {rule})"
         index = best if self.rule == "min" else one_se
-        return Choice(
-            index, f"CV {metric.label}", how, mean, best, metric.maximize, se, one_se, held_out, converged
-        )
+        return Choice(index, f"CV {metric.label}", how, mean, best, metric.maximize, se, one_se, held_out, converged)
 
 
 @singledispatch
-def cross_validate(
-    dataset: Dataset, rule: CV, problem: Problem, lams: Array, tol: float, heavy: bool
-) -> Choice:
+def cross_validate(dataset: Dataset, rule: CV, problem: Problem, lams: Array, tol: float, heavy: bool) -> Choice:
     """Fit a path without each fold, score it on that fold, and return the rule's verdict."""
     metric, splits = find_metric(rule.metric, dataset.family, dataset.outcome), rule.splits(dataset)
     task = partial(_score_split, problem, dataset, metric, lams, tol)
@@ -209,9 +195,7 @@ class Validation(Rule):
         endog, data = self.data if isinstance(self.data, tuple) and len(self.data) == 2 else (None, self.data)
         metric, scores, n = validate(dataset.like(data, endog, self.offset), self.metric, course.coefs)
         if np.isnan(scores).all():
-            raise DataError(
-                f"The validation data lacks the two kinds of outcome that {metric.label} compares."
-            )
+            raise DataError(f"The validation data lacks the two kinds of outcome that {metric.label} compares.")
         best = int(np.nanargmax(scores) if metric.maximize else np.nanargmin(scores))
         how = f"{metric.label} on {n:,} validation rows"
         return Choice(best, f"validation {metric.label}", how, scores, best, metric.maximize)

@@ -58,9 +58,7 @@ class Metric(NamedTuple):
         step = max(_MAX_CELLS // outcome.y.size, 1)
         batches = (coefs.take(slice(first, first + step)) for first in range(0, len(coefs.slopes), step))
         with np.errstate(all="ignore"):
-            return np.concatenate(
-                [self.measure(family, outcome, b.linear(design, outcome.offset)) for b in batches]
-            )
+            return np.concatenate([self.measure(family, outcome, b.linear(design, outcome.offset)) for b in batches])
 
 
 METRICS = {
@@ -69,9 +67,7 @@ METRICS = {
     "mae": Metric("mean absolute error", _absolute_error),
     "misclassification": Metric("misclassification rate", _misclassification),
     "auc": Metric("AUC", _auc, maximize=True),
-    "concordance": Metric(
-        "concordance", lambda _, outcome, eta: concordance(outcome, eta[:, 0]), maximize=True
-    ),
+    "concordance": Metric("concordance", lambda _, outcome, eta: concordance(outcome, eta[:, 0]), maximize=True),
 }
 
 
@@ -83,7 +79,5 @@ def find_metric(name: str | None, family: Family, outcome: Outcome) -> Metric:
     if outcome.labels and not family.quadratic:
         allowed += ["misclassification"] + ["auc"] * (not family.symmetric)
     if check_choice("metric", name, METRICS) not in allowed:
-        raise ArgumentError(
-            f"metric={name!r} has no meaning for the {family.title} family; use one of {allowed}."
-        )
+        raise ArgumentError(f"metric={name!r} has no meaning for the {family.title} family; use one of {allowed}.")
     return METRICS[name]

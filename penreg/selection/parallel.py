@@ -55,9 +55,7 @@ def run_tasks(
         backend, _ = joblib.parallel.get_active_backend(prefer="threads")
         streamed = "generator" if backend.supports_return_generator else "list"
         parallel = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as=streamed)
-        return list(
-            _with_progress(parallel(joblib.delayed(function)(item) for item in items), len(items), label)
-        )
+        return list(_with_progress(parallel(joblib.delayed(function)(item) for item in items), len(items), label))
 
 
 def _configured() -> bool:

@@ -101,9 +101,7 @@ def generalized_df(
     check_count("seed", seed, 0)
     check_perturbable(candidates)
     sample = candidates.problem.sample
-    task = partial(
-        _respond, candidates, procedures, procedures(candidates), _Noise(candidates, scale, size), seed
-    )
+    task = partial(_respond, candidates, procedures, procedures(candidates), _Noise(candidates, scale, size), seed)
     draws = run_tasks(task, range(n_draws), n_jobs, "perturbations", sample.n * sample.p > 100_000)
     df = np.mean([change for change, _ in draws], axis=0) - sample.intercept_df
     return Sensitivity(df, all(converged for _, converged in draws))

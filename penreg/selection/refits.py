@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.design import Terms
 from penreg.problem.course import Course
 from penreg.problem.scores import Scorecard
 from penreg.solvers.basis import Basis
@@ -27,10 +28,11 @@ class RefitSearch:
 
     No set fits better than a union that holds it, so one refit bounds the scores of a whole run of sets. A
     best-first search over runs finds the exact winner with a few refits. If refits are cheap, all are done.
+    `terms` is given if the penalty selects each term whole.
     """
 
-    def __init__(self, course: Course, score: Callable[[Scorecard], Array]) -> None:
-        self.course, self.score, self.sample = course, score, course.sample
+    def __init__(self, course: Course, score: Callable[[Scorecard], Array], terms: Terms | None = None) -> None:
+        self.course, self.score, self.sample, self.terms = course, score, course.sample, terms
         faces = course.faces()
         self.keys = [face_key(face, course) for face in faces]
         outputs = self.sample.n_outputs
@@ -42,6 +44,7 @@ class RefitSearch:
             np.array([sizes[self.keys[i]] for i in self.rows]),
         )
         self.subsets = [face for face in self.faces if not isinstance(face, Basis)]
+        self.counts = np.array([self._count_terms(face) for face in self.faces])
         self._least_squares = None
         if self.sample.family.quadratic and len(self.subsets) == len(self.faces):
             self._least_squares = LeastSquaresRefits(self.sample, np.unique(np.concatenate(self.subsets)))
@@ -56,10 +59,12 @@ class RefitSearch:
                 self._bound(first, first + 1)
         else:
             self._search()
-        known = {key: self._scores(*self._refits[key], self._refits[key][0].df) for key in self._refits}
-        limit = self.sample.n * self.sample.n_outputs / 2
-        kept = {key for key in known if self._refits[key][0].df <= limit or key == self.keys[0]}
-        return np.array([known[key][0] if key in kept else np.nan for key in self.keys])
+        limit, known = self.sample.n * self.sample.n_outputs / 2, {}
+        for place, row in enumerate(self.rows):
+            fit, llf = self._refits.get(self.keys[row], (None, np.nan))
+            if fit is not None and (fit.df <= limit or self.keys[row] == self.keys[0]):
+                known[self.keys[row]] = self._scores(fit, llf, fit.df, slice(place, place + 1))[0]
+        return np.array([known.get(key, np.nan) for key in self.keys])
 
     def _search(self) -> None:
         queue = [(-np.inf, 0, len(self.faces))]
@@ -89,7 +94,7 @@ class RefitSearch:
             self._refits[key] = fit._replace(deviance=deviance), llf
         fit, llf = self._refits[key]
         aliased = _size(face, key, self.course) - fit.df
-        bound = self._scores(fit, llf, (self.sizes[first:last] - aliased).clip(0)).min()
+        bound = self._scores(fit, llf, (self.sizes[first:last] - aliased).clip(0), slice(first, last)).min()
         Scorecard.of(self.sample, self.course.p, llf, fit.deviance, fit.df).check(np.array([bound]))
         return np.inf if np.isnan(bound) else float(bound)
 
@@ -100,11 +105,16 @@ class RefitSearch:
         start = solver.regularizer.basis.take(solver.latents(fits.blocks)).expand(fits.thetas[[row]])[0]
         return refit(self.sample, face, start, tol=1e-5)
 
-    def _scores(self, fit: Refit, llf: float, df: Array | int) -> Array:
-        return self.score(Scorecard.of(self.sample, self.course.p, llf, fit.deviance, df))
+    def _count_terms(self, face: Array | Basis) -> int:
+        if self.terms is None or isinstance(face, Basis):
+            return 0
+        places = face % (self.sample.p + 1)
+        return len(np.unique(self.terms.of_column[places[places > 0] - 1]))
+
+    def _scores(self, fit: Refit, llf: float, df: Array | int, sets: slice) -> Array:
+        card = Scorecard.of(self.sample, self.course.p, llf, fit.deviance, df)
+        return self.score(card if self.terms is None else card._replace(terms=(len(self.terms), self.counts[sets])))
 
 
 def _size(face: Array | Basis, key: bytes, course: Course) -> int:
-    return (
-        face.sparse().shape[0] - len(course.sample.intercepts) if isinstance(face, Basis) else len(key) // 8
-    )
+    return face.sparse().shape[0] - len(course.sample.intercepts) if isinstance(face, Basis) else len(key) // 8

@@ -76,9 +76,7 @@ def bind_form(form: Form, layout: Layout, sample: Sample, weights: Weights | Non
     factors = Weights(layout.factors, np.tile(layout.column_factors, (sample.n_outputs, 1)))
     if weights is not None:
         pairs = zip(factors, weights, strict=True)
-        factors = Weights(
-            *(given * np.where((given == 0) | np.isinf(given), 1.0, weight) for given, weight in pairs)
-        )
+        factors = Weights(*(given * np.where((given == 0) | np.isinf(given), 1.0, weight) for given, weight in pairs))
     parts = (_whitened if form.extent == "spread" else _scaled)(form, layout, sample, factors)
 
     lead = len(sample.intercepts)
@@ -130,7 +128,7 @@ def _whitened(form: Form, layout: Layout, sample: Sample, factors: Weights) -> _
     blocks, owners = whitening.blocks, whitening.blocks.owners
     _check_bounds(layout, blocks)
     # A block drops out with an excluded ancestor, and if its own columns add nothing.
-    excluded = np.isinf(layout.column_factors)[blocks.values]
+    excluded = np.isinf(layout.column_factors[blocks.values])
     usable = np.isfinite(factors.groups) & (np.bincount(owners, excluded, len(factors.groups)) == 0)
     usable &= np.bincount(owners, whitening.kept & owned_slots(layout, blocks), len(usable)) > 0
     slots = np.flatnonzero(whitening.kept & usable[owners])
@@ -159,15 +157,13 @@ def _whitened(form: Form, layout: Layout, sample: Sample, factors: Weights) -> _
     basis = Mixing(scipy.sparse.vstack([intercepts, matrix], format="csr"))
     columns = np.repeat(columns, outputs)
     units = np.where(sample.variance > 0, np.sqrt(sample.variance), np.abs(sample.mean))[columns]
-    return _Parts(
-        basis, ranks * outputs, multipliers, np.zeros(len(columns)), columns, units, np.ones(len(columns))
-    )
+    return _Parts(basis, ranks * outputs, multipliers, np.zeros(len(columns)), columns, units, np.ones(len(columns)))
 
 
 def _check_bounds(layout: Layout, blocks: Ragged) -> None:
     if layout.bounds is None:
         return
-    mixed = np.isfinite(layout.bounds).any(axis=0)[blocks.values] & (blocks.sizes[blocks.owners] > 1)
+    mixed = np.isfinite(layout.bounds[:, blocks.values]).any(axis=0) & (blocks.sizes[blocks.owners] > 1)
     if mixed.any():
         term = layout.terms.labels[layout.terms.of_column[blocks.values[mixed][0]]]
         raise ArgumentError(

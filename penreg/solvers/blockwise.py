@@ -83,9 +83,7 @@ class Blockwise(Piecewise):
 
     def restrict(self, blocks: Array, latents: Array) -> Blockwise:
         old = self.blocks
-        restricted = Blocks(
-            starts_of(self._sizes[blocks]), old.table[blocks], old.coordinates[latents], old.shapes
-        )
+        restricted = Blocks(starts_of(self._sizes[blocks]), old.table[blocks], old.coordinates[latents], old.shapes)
         penalty = Blockwise(restricted, self.basis, self.orthonormal)
         if POWER in (old.shapes.outer, old.shapes.inner):
             # Zero is always a local minimum. Within a working set descent tries the jumps, and may refuse them.
@@ -94,9 +92,7 @@ class Blockwise(Piecewise):
         return penalty
 
     def origin(self) -> Array:
-        return np.minimum(
-            np.maximum(self.blocks.coordinates[:, LOWER], 0.0), self.blocks.coordinates[:, UPPER]
-        )
+        return np.minimum(np.maximum(self.blocks.coordinates[:, LOWER], 0.0), self.blocks.coordinates[:, UPPER])
 
     def values(self, thetas: Array, lams: Array) -> Array:
         if self.plain:
@@ -112,9 +108,7 @@ class Blockwise(Piecewise):
         levels = descent.entry_levels(self.blocks, kernel_ready(gradient))
         levels[~self._penalized] = 0.0
         # At its very level, a jump ties with zero.
-        return (
-            levels * (1 + 1e-9) if POWER in (self.blocks.shapes.outer, self.blocks.shapes.inner) else levels
-        )
+        return levels * (1 + 1e-9) if POWER in (self.blocks.shapes.outer, self.blocks.shapes.inner) else levels
 
     def _curvatures(self, hessian: Hessian) -> Array:
         if "curvatures" not in hessian.memo:
@@ -124,11 +118,23 @@ class Blockwise(Piecewise):
         return hessian.memo["curvatures"]
 
     def sweep(self, problem: Quadratic, max_sweeps: int) -> int:
-        hessian, damping, *batch = problem
+        hessian, damping, thetas, gradients, lams, tolerances, chained = problem
+        gram, rows, indices, state = hessian.for_kernel()
+        model = descent.Model.around(state, self._curvatures(hessian), damping, len(self._sizes))
         general = None if self.plain else True
-        curvatures = self._curvatures(hessian)
         return descent.descend(
-            *hessian.for_kernel(), curvatures, damping, self.blocks, general, *batch, max_sweeps
+            gram,
+            rows,
+            indices,
+            model,
+            self.blocks,
+            general,
+            thetas,
+            gradients,
+            lams,
+            tolerances,
+            chained,
+            max_sweeps,
         )
 
     def smooth(self, theta: Array, lam: float) -> Smooth:
@@ -153,9 +159,7 @@ class Blockwise(Piecewise):
             reach = np.where(step != 0, (wall - theta) / step, np.inf)
             if by_norm:
                 inward = -self._by_block(theta * step)
-                vanish = self._by_latent(
-                    np.where(held & (inward > 0), self._by_block(theta**2) / inward, np.inf)
-                )
+                vanish = self._by_latent(np.where(held & (inward > 0), self._by_block(theta**2) / inward, np.inf))
         kink = float(min(reach.min(initial=np.inf), vanish.min(initial=np.inf)))
         lengths = np.append(lengths, min(kink, 1.0))[:, None]
         points = np.where(lengths >= reach, wall, theta + lengths * step)
@@ -180,17 +184,13 @@ class Blockwise(Piecewise):
         fixed = ~self._penalized
         kept = np.count_nonzero(moving[fixed][len(sample.intercepts) :])
         if sample.family.symmetric:
-            kept = min(
-                kept, (fixed.sum() - len(sample.intercepts)) // sample.n_outputs * (sample.n_outputs - 1)
-            )
+            kept = min(kept, (fixed.sum() - len(sample.intercepts)) // sample.n_outputs * (sample.n_outputs - 1))
         return float(sample.intercept_df + kept + np.count_nonzero(moving & ~fixed))
 
     def _yuan_lin(self, theta: Array, lam: float, probe: Probe) -> float:
         """Return each block's trace formula as if the blocks were orthogonal to one another."""
         sample = probe.sample
-        _, _, across, coupling, _ = descent.derivatives(self.blocks, kernel_ready(theta), lam)[
-            :, self.starts[:-1]
-        ]
+        _, _, across, coupling, _ = descent.derivatives(self.blocks, kernel_ready(theta), lam)[:, self.starts[:-1]]
         share = 1 - sample.family.symmetric / sample.n_outputs
         h, active = probe.curvature_at(theta) / share, self._by_block(np.abs(theta)) > 0
         radial = np.where(h + across + coupling > 0, h + across + coupling, h)
@@ -201,7 +201,9 @@ class Blockwise(Piecewise):
 
     def identify(self, theta: Array, lam: float, probe: Probe) -> Array:
         """Move the weight of each aliased column to those before it, wherever that costs no more."""
-        if not 1 < len(theta) <= _MAX_IDENTIFIED or (lam > 0 and self.blocks.table[:, RIDGE].any()):
+        # Far more latents than rows are all aliased, and it is the penalty that identifies them.
+        limit = np.clip(probe.sample.n * probe.sample.n_outputs, 500, _MAX_IDENTIFIED)
+        if not 1 < len(theta) <= limit or (lam > 0 and self.blocks.table[:, RIDGE].any()):
             return theta
         gram = probe.design_gram()
         if solve_aliased(gram, theta)[1] == len(theta):

@@ -88,9 +88,7 @@ class RowHessian:
         if scipy.sparse.issparse(self.columns):
             squares = self.columns.multiply(self.columns) @ self.weights.T
         else:
-            squares = np.stack(
-                [np.einsum("ji,ji,i->j", self.columns, self.columns, w) for w in self.weights], 1
-            )
+            squares = np.stack([np.einsum("ji,ji,i->j", self.columns, self.columns, w) for w in self.weights], 1)
         return self._own(squares) - self.centre * (2 * self.sums - self.centre * self.totals[self.output])
 
     def dot(self, steps: Array) -> Array:
@@ -104,16 +102,14 @@ class RowHessian:
     def root(self, latents: Array) -> Array:
         """Return R, with a row for each latent, such that ``R @ R.T`` is their Hessian."""
         columns, output = self.columns[latents], self.output[latents]
-        centred = (columns.toarray() if scipy.sparse.issparse(columns) else columns) - self.centre[
-            latents, None
-        ]
+        centred = (columns.toarray() if scipy.sparse.issparse(columns) else columns) - self.centre[latents, None]
         return np.hstack([centred * (output == k)[:, None] * np.sqrt(w) for k, w in enumerate(self.weights)])
 
     def for_kernel(self) -> tuple[Any, Any, Any, Array]:
         outputs, n = self.weights.shape
         if scipy.sparse.issparse(self.columns):
             starts, values = kernel_ready(self.columns.indptr, np.int64), self.columns.data
-            indices = self.memo.setdefault("indices", self.columns.indices.astype(np.uint32))
+            indices = kernel_ready(self.columns.indices, np.int32).view(np.uint32)
         else:
             starts, values, indices = np.arange(self.size + 1) * n, self.columns.ravel(), None
         rows = Rows(starts, values, self.output, self.centre, self.sums, self.weights, self.totals)

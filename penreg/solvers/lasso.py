@@ -12,9 +12,7 @@ from penreg.solvers.hessians import GramHessian
 from penreg.solvers.regularizer import Quadratic
 
 
-def gram_lasso(
-    gram: Array, linear: Array, levels: Array | float, start: Array | None = None, *, tol: float
-) -> Array:
+def gram_lasso(gram: Array, linear: Array, levels: Array | float, start: Array | None = None, *, tol: float) -> Array:
     """Minimize ``b' gram b / 2 - c' b + sum(levels * abs(b))`` for each row c of `linear`.
 
     `levels` broadcasts to the shape of `linear`, and an infinite one excludes its coordinate. `tol` bounds
@@ -32,7 +30,5 @@ def gram_lasso(
         blocks.coordinates[:, UPPER] = np.where(excluded[i], 0.0, np.inf)
         blocks.coordinates[:, LOWER] = -blocks.coordinates[:, UPPER]
         row = slice(i, i + 1)
-        penalty.minimize(
-            Quadratic(hessian, 1.0, thetas[row], gradients[row], np.ones(1), np.full(1, tol / 2), False)
-        )
+        penalty.minimize(Quadratic(hessian, 1.0, thetas[row], gradients[row], np.ones(1), np.full(1, tol / 2), False))
     return thetas

@@ -50,4 +50,4 @@ def solve_aliased(gram: Array, vector: Array) -> tuple[Array, int]:
     if solved is not None and (solved[1] > ALIASED * gram.diagonal()).all():
         return solved[0], len(gram)
     factor, _ = whitener(gram)
-    return factor.T @ (factor @ vector), np.count_nonzero(factor.diagonal())
+    return factor.T @ (factor @ vector), int(np.count_nonzero(factor.diagonal()))

@@ -9,6 +9,7 @@ from functools import singledispatch
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.design import Dense, Design
 from penreg.design.base import CHUNK_CELLS
 from penreg.design.growing import GrowingDesign
@@ -99,15 +100,15 @@ class DesignLoss(Loss):
         places, firsts = np.unique(self.places[self._slot_of_place[self.places] < 0], return_index=True)
         places = places[np.argsort(firsts)]
         self._slot_of_place[places] = len(self.columns.centre) + np.arange(len(places))
-        step = (
-            max(4 * CHUNK_CELLS // int(sample.design.filled()[places - 1].mean() + 1), 8)
-            if len(places)
-            else 1
-        )
+        step = max(4 * CHUNK_CELLS // int(sample.design.filled()[places - 1].mean() + 1), 8) if len(places) else 1
         for start in range(0, len(places), step):
             chunk = places[start : start + step]
             self.columns.append(sample.design.select(chunk - 1), sample.centre[chunk], sample.p + 1)
         self.slots = self._slot_of_place[self.places]
+
+    @cached_property
+    def _whole(self) -> Design:
+        return self.sample.design.single() if self.single else self.sample.design
 
     def predict(self, coefs: Array) -> Array:
         centre, outcome = self.columns.centre, self.sample.outcome
@@ -136,24 +137,20 @@ class DesignLoss(Loss):
         table[:, 0] = slopes.sum(axis=1)
         if sample.centred:
             slopes -= table[:, :1] * sample.weights
-        table[:, 1:] = sample.design.tdot(slopes)
+        table[:, 1:] = self._whole.tdot(slopes)
         return table.reshape(len(traces), -1)
 
     def linearize(self, coefs: Array) -> float:
         sample = self.sample
         if not sample.family.quadratic:
             with np.errstate(all="ignore"):
-                self.curvature = sample.family.curvature(
-                    sample.outcome, self.predict(coefs[None])[0].astype(float)
-                )
+                self.curvature = sample.family.curvature(sample.outcome, self.predict(coefs[None])[0].astype(float))
         return float(self.curvature.diagonal.sum()) / sample.total / sample.n_outputs
 
     def hessian(self, rows: Array | None = None) -> Array:
         sample = self.sample
         if sample.family.quadratic:
-            block = self._cross(
-                sample.outcome.weights, self.slots if rows is None else self.slots[rows], self.slots
-            )
+            block = self._cross(sample.outcome.weights, self.slots if rows is None else self.slots[rows], self.slots)
             chosen = self.outputs if rows is None else self.outputs[rows]
             return block if sample.n_outputs == 1 else block * (chosen[:, None] == self.outputs)
         if sample.n_outputs == 1:
@@ -165,9 +162,7 @@ class DesignLoss(Loss):
             for other, columns in enumerate(members[: k + 1]):
                 weights = self.curvature.diagonal[k] if other == k else self.curvature.between(k, other)
                 if weights is not None and len(rows) and len(columns):
-                    block = self._cross(weights, self.slots[rows], self.slots[columns]) * (
-                        1 if other == k else -1
-                    )
+                    block = self._cross(weights, self.slots[rows], self.slots[columns]) * (1 if other == k else -1)
                     hessian[np.ix_(rows, columns)], hessian[np.ix_(columns, rows)] = block, block.T
         return hessian
 
@@ -186,9 +181,7 @@ class DesignLoss(Loss):
         block = first.cross(weights, None if np.array_equal(rows, columns) else self._part(columns))
         if centre.any():
             sums = self.columns.design.tdot(weights[None])[0]
-            block -= (
-                centre[rows, None] * (sums - sums[0] * centre)[columns] + sums[rows, None] * centre[columns]
-            )
+            block -= centre[rows, None] * (sums - sums[0] * centre)[columns] + sums[rows, None] * centre[columns]
         return block
 
     def _across_rows(self) -> Array | float:

@@ -37,9 +37,7 @@ class Points:
     @classmethod
     def at(cls, working: WorkingSet, theta: Array, lam: float) -> Points:
         losses, gradients, traces = working.evaluate(theta[None])
-        return cls(
-            np.array([lam]), np.zeros(1), theta[None].copy(), gradients, losses, list(traces), np.zeros(1)
-        )
+        return cls(np.array([lam]), np.zeros(1), theta[None].copy(), gradients, losses, list(traces), np.zeros(1))
 
     def take(self, rows: Any) -> Points:
         rows = np.arange(len(self.lams))[rows]
@@ -66,9 +64,7 @@ def settle(working: WorkingSet, points: Points, todo: Array, chained: bool) -> P
     if exact_model:
         points.violations[todo] = np.inf
     else:
-        points.violations[todo] = _worst(
-            working, points.thetas[todo], points.gradients[todo], points.lams[todo]
-        )
+        points.violations[todo] = _worst(working, points.thetas[todo], points.gradients[todo], points.lams[todo])
     rounding = 2e-6 if working.loss.single else 1e-13
     damping, stalls = 1.0, 0
     for step in range(_MAX_STEPS):
@@ -76,7 +72,7 @@ def settle(working: WorkingSet, points: Points, todo: Array, chained: bool) -> P
         goals = 0.6 * points.tolerances[todo] / 4 ** min(step if exact_model else stalls, 3)
         if not exact_model:
             # The model is itself off by a part of the step, so early solves need not be tight.
-            goals = np.maximum(goals, 0.02 * (before.min() if chained else before))
+            goals = np.maximum(goals, 0.08 * (before.min() if chained else before))
         problem = Quadratic(hessian, damping, starts.copy(), points.gradients[todo], lams, goals, chained)
         thetas = penalty.minimize(problem)
         losses, gradients, traces = working.evaluate(thetas)

@@ -44,7 +44,7 @@ class Piecewise(Regularizer):
         hessian, damping, thetas, gradients, lams, tolerances, chained = problem
         size, explicit = hessian.size, isinstance(hessian, GramHessian)
         # As many sweeps as a few Newton steps would cost.
-        budget = int(25 + size / 25 + 2e6 / (size + 30) ** 2) if explicit else 20
+        budget = int(25 + size / 25 + 2e6 / (size + 30) ** 2) if explicit else 100
         done, rounds = 0, 0
         if not chained and explicit and lams[0] == 0:
             self._newton(hessian, damping, thetas[0], gradients[0], 0.0)
@@ -57,9 +57,7 @@ class Piecewise(Regularizer):
             done, rounds = done + finished, 0 if finished else rounds + 1
             if done == len(lams):
                 break
-            progress = not explicit or self._newton(
-                hessian, damping, thetas[done], gradients[done], lams[done]
-            )
+            progress = not explicit or self._newton(hessian, damping, thetas[done], gradients[done], lams[done])
             if rounds >= (_MAX_ROUNDS if progress else 3):
                 # Rounding has taken over. The caller sees the violation, and decides.
                 if chained and done + 1 < len(lams):
@@ -74,9 +72,7 @@ class Piecewise(Regularizer):
         for _ in range(_MAX_NEWTON_STEPS):
             smooth = self.smooth(theta, lam)
             step = np.zeros_like(theta)
-            step[smooth.free] = _direction(
-                hessian, damping, gradient[smooth.free] + smooth.gradient, smooth, lam
-            )
+            step[smooth.free] = _direction(hessian, damping, gradient[smooth.free] + smooth.gradient, smooth, lam)
             points, kink = self.walk(theta, step, lam, lengths)
             moves = points - theta
             curved = damping * hessian.dot(moves)
@@ -107,7 +103,7 @@ def _direction(hessian: GramHessian, damping: float, slope: Array, smooth: Smoot
         return -solve_aliased(gram, slope)[0]
     # On a singular face, a little ridge turns the step along the flat direction, to the first kink.
     gram.flat[:: len(gram) + 1] *= 1 + 2e3 * np.finfo(float).eps + 10 * np.finfo(hessian.matrix.dtype).eps
-    bend = 0.0 if smooth.hessian is None else smooth.hessian.toarray()
+    bend: Any = 0.0 if smooth.hessian is None else smooth.hessian.toarray()
     solved = solve_definite(gram + bend, slope)
     if solved is None and smooth.hessian is not None:
         gram += bend + np.diag((np.abs(bend).sum(axis=1) - np.abs(bend.diagonal()) - bend.diagonal()).clip(0))

@@ -67,9 +67,7 @@ def refit(sample: Sample, face: Array | Basis, start: Array | None = None, tol: 
     theta: Array | None = None
     if not isinstance(face, Basis):
         coordinates = np.concatenate([sample.intercepts, face[face % (sample.p + 1) > 0]])
-        squares = np.append(1.0, sample.variance + (not sample.centred) * sample.mean**2)[
-            coordinates % (sample.p + 1)
-        ]
+        squares = np.append(1.0, sample.variance + (not sample.centred) * sample.mean**2)[coordinates % (sample.p + 1)]
         coordinates, units = coordinates[squares > 0], np.sqrt(squares[squares > 0])
         face, theta = (
             Scaling(coordinates, 1 / units, sample.size),

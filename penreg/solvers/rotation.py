@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
@@ -24,7 +24,8 @@ def rotation_pays(sample: Sample, layout: Layout, form: Form) -> bool:
     return ridge and sample.centred and 2 * sample.n < sample.p > 500 and sample.n <= _MAX_ROWS
 
 
-class _Unrotate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Unrotate:
     """The first columns are the unpenalized ones. Each other is a combination `duals` of the centred rows."""
 
     design: Design
@@ -64,9 +65,7 @@ def rotated_solver(sample: Sample, layout: Layout, form: Form) -> Solver:
 
     values = np.asfortranarray(np.hstack([design.select(free).toarray(), vectors * roots]))
     width = values.shape[1]
-    rotated = sample.changed(
-        Dense(values), np.zeros(width), _Unrotate(design, sample.mean, free, inverse, duals)
-    )
+    rotated = sample.changed(Dense(values), np.zeros(width), _Unrotate(design, sample.mean, free, inverse, duals))
     terms = Terms.unrelated([""] * width, np.arange(width))
     plain = Layout(terms.labels, terms, terms, 1.0 * (np.arange(width) >= len(free)), standardize=False)
     solver = Solver(rotated, bind_form(form, plain, rotated))

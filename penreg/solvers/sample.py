@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -224,9 +225,7 @@ class Sample:
     def null_squares(self) -> float:
         """Return the mean square of the loss's derivative by row, with no predictor in the model."""
         with np.errstate(all="ignore"):
-            slopes = (
-                self.family.evaluate(self.outcome, self._null_predictor()[None])[1][0] / self.outcome.weights
-            )
+            slopes = self.family.evaluate(self.outcome, self._null_predictor()[None])[1][0] / self.outcome.weights
         return float((slopes**2).sum(axis=0) @ self.weights)
 
     @cached_property
@@ -235,9 +234,7 @@ class Sample:
         return self.curvature * (1 + float(np.abs(self.start).max())) ** 2
 
     def _null_predictor(self) -> Array:
-        return self.start[:, None] + (
-            np.zeros(self.n) if self.outcome.offset is None else self.outcome.offset
-        )
+        return self.start[:, None] + (np.zeros(self.n) if self.outcome.offset is None else self.outcome.offset)
 
     def reach(self, change: Coefs) -> float:
         """Return how far a change of coefficients moves any linear predictor from the others."""
@@ -332,11 +329,10 @@ class Sample:
         return self.saturated(1.0)
 
 
-class _Unshift(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Unshift:
     shift: Array
     level: Array
 
     def __call__(self, coefs: Coefs) -> Coefs:
-        return coefs._replace(
-            intercepts=coefs.intercepts + self.level - coefs.slopes @ self.shift[coefs.columns]
-        )
+        return coefs._replace(intercepts=coefs.intercepts + self.level - coefs.slopes @ self.shift[coefs.columns])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse
 
@@ -32,9 +34,7 @@ class Shim(Piecewise):
         self.levels, self.parents, self.basis = levels, kernel_ready(parents, np.int64), basis
         self.starts, self.permanent = np.arange(len(levels) + 1), np.flatnonzero(levels == 0)
         child, side = np.nonzero(parents >= 0)
-        self._descent = scipy.sparse.csr_array(
-            (np.ones(len(child)), (child, parents[child, side])), (len(levels),) * 2
-        )
+        self._descent = scipy.sparse.csr_array((np.ones(len(child)), (child, parents[child, side])), (len(levels),) * 2)
 
     def restrict(self, blocks: Array, latents: Array) -> Regularizer:
         places = np.full(len(self.levels) + 1, _NONE)
@@ -42,9 +42,7 @@ class Shim(Piecewise):
         parents = places[self.parents[latents]]
         # An interaction whose parent is outside the working set is held at zero, by being its own parent.
         orphans = (parents < 0) & (self.parents[latents] >= 0)
-        return Shim(
-            self.levels[latents], np.where(orphans, np.arange(len(latents))[:, None], parents), self.basis
-        )
+        return Shim(self.levels[latents], np.where(orphans, np.arange(len(latents))[:, None], parents), self.basis)
 
     def _slopes(self, thetas: Array) -> Array:
         """Return the penalty's slope in each latent for lam = 1, its children aside."""
@@ -52,18 +50,14 @@ class Shim(Piecewise):
         return np.divide(self.levels, products, out=np.full(products.shape, np.inf), where=products > 1e-200)
 
     def _costs(self, thetas: Array) -> Array:
-        return np.multiply(
-            self._slopes(thetas), np.abs(thetas), out=np.zeros(thetas.shape), where=thetas != 0
-        )
+        return np.multiply(self._slopes(thetas), np.abs(thetas), out=np.zeros(thetas.shape), where=thetas != 0)
 
     def values(self, thetas: Array, lams: Array) -> Array:
         return np.multiply(lams, self._costs(thetas).sum(axis=1), out=np.zeros(len(lams)), where=lams > 0)
 
     def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
         # Moving a main effect with every d fixed carries its interactions along.
-        carried = np.divide(
-            (thetas * gradients) @ self._descent, thetas, out=np.zeros(thetas.shape), where=thetas != 0
-        )
+        carried = np.divide((thetas * gradients) @ self._descent, thetas, out=np.zeros(thetas.shape), where=thetas != 0)
         with np.errstate(invalid="ignore", over="ignore"):
             levels, slopes = lams[:, None] * self._slopes(thetas), gradients + carried
             gaps = np.where(thetas != 0, np.abs(slopes + levels * np.sign(thetas)), np.abs(slopes) - levels)
@@ -77,18 +71,13 @@ class Shim(Piecewise):
         hessian, damping, thetas, gradients, lams, tolerances, chained = problem
         child, side = np.nonzero(self.parents >= 0)
         pairs = Ragged.from_labels(self.parents[child, side], len(self.levels))
-        family = (
-            self.parents,
-            pairs.starts,
-            child[pairs.values],
-            np.argsort(self.parents[:, 0] >= 0, kind="stable"),
-        )
+        children, order = child[pairs.values], np.argsort(self.parents[:, 0] >= 0, kind="stable")
+        solve = partial(alternate, hessian.for_kernel()[0], damping, self.parents, pairs.starts, children, order)
         for i, lam in enumerate(lams):
             if chained and i:
                 thetas[i], gradients[i] = thetas[i - 1], gradients[i - 1]
-            state = (lam * self.levels, thetas[i], gradients[i], tolerances[i], max_sweeps)
             # With no penalty, the Newton step before any sweep has solved the problem.
-            if lam > 0 and not alternate(hessian.for_kernel()[0], damping, *family, *state):
+            if lam > 0 and not solve(lam * self.levels, thetas[i], gradients[i], tolerances[i], max_sweeps):
                 return i
         return len(lams)
 
@@ -103,9 +92,7 @@ class Shim(Piecewise):
             (scipy.sparse.eye_array(len(theta)) - self._descent).tocsc()[:, free],
         )
         gradient, scaled = (costs @ powers) * inverse, powers @ scipy.sparse.diags_array(inverse)
-        hessian = scaled.T @ scipy.sparse.diags_array(costs) @ scaled - scipy.sparse.diags_array(
-            gradient * inverse
-        )
+        hessian = scaled.T @ scipy.sparse.diags_array(costs) @ scaled - scipy.sparse.diags_array(gradient * inverse)
         return Smooth(free, gradient, hessian)
 
     def walk(self, theta: Array, step: Array, lam: float, lengths: Array) -> tuple[Array, float]:
@@ -136,16 +123,14 @@ def _bind_shim(penalty: SHIM, layout: Layout, sample: Sample) -> Shim:
     columns = np.vstack([[_NONE, _NONE], parents])[places]
     latents = latent_at[outputs[:, None] * (sample.p + 1) + 1 + columns]
     latents = np.where(columns < 0, _NONE, np.where(latents < 0, own, latents))
-    return Shim(
-        lasso.blocks.table[:, LEVEL] * np.where(columns[:, 0] >= 0, penalty.ratio, 1.0), latents, lasso.basis
-    )
+    return Shim(lasso.blocks.table[:, LEVEL] * np.where(columns[:, 0] >= 0, penalty.ratio, 1.0), latents, lasso.basis)
 
 
 def _parent_columns(layout: Layout) -> Array:
     """Return the one or two main-effect columns that each interaction column is a product of."""
     terms, names = layout.terms, layout.names
     parents = np.full((len(terms.of_column), 2), _NONE)
-    for term in np.flatnonzero(terms.ancestors.sizes):
+    for term in np.flatnonzero(terms.ancestors.sizes).tolist():
         ancestors = terms.ancestors.at(term)
         if len(ancestors) > 2 or terms.ancestors.sizes[ancestors].any():
             raise ArgumentError(

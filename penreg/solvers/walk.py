@@ -17,7 +17,7 @@ _FEW_LATENTS = 48
 _FEW_LATENTS_WITH_GRAM = 320
 _MAX_BATCH_CELLS = 1 << 23
 #: A block is admitted if it is predicted to enter above this share of the batch's last lam.
-_MARGIN = 0.85
+_MARGIN = 0.93
 
 
 class Walk:
@@ -98,10 +98,7 @@ class Walk:
         room = max(len(working.blocks), 100, int(np.isinf(priority[blocks]).sum()))
         if len(blocks) > room:
             blocks = np.sort(blocks[np.argpartition(-priority[blocks], room)[:room]])
-        if (
-            len(working.blocks) + len(blocks) > 0.8 * len(wanted)
-            and self.regularizer.starts[-1] < self.sample.n
-        ):
+        if len(working.blocks) + len(blocks) > 0.8 * len(wanted) and self.regularizer.starts[-1] < self.sample.n:
             blocks = np.flatnonzero(~working.member)
         if len(blocks):
             working.admit(blocks)
@@ -131,9 +128,7 @@ class Walk:
             if not len(todo):
                 return points, wholes
             wholes[todo] = working.whole_gradients([points.traces[row] for row in todo])
-            outside = regularizer.violations(
-                working.spread(points.thetas[todo]), wholes[todo], points.lams[todo]
-            )
+            outside = regularizer.violations(working.spread(points.thetas[todo]), wholes[todo], points.lams[todo])
             outside[:, working.blocks] = 0.0
             worst = outside.max(axis=1)
             points.violations[todo] = np.maximum(points.violations[todo], worst)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -83,9 +84,7 @@ class Whitening:
         mean, variance, columns = self.sample.mean, self.sample.variance, self.blocks.values
         factor, lower = self._by_slot(self.rows.data), self._by_slot(self._covariances)
         aliased = np.flatnonzero(~self.kept)
-        relations = (
-            scipy.sparse.eye_array(len(columns), format="csr")[aliased] - lower[aliased] @ factor.T @ factor
-        )
+        relations = scipy.sparse.eye_array(len(columns), format="csr")[aliased] - lower[aliased] @ factor.T @ factor
         levels = relations @ mean[columns]
         found = np.abs(levels) > 1e-7 * (abs(relations) @ (np.abs(mean) + np.sqrt(variance))[columns])
         if not found.any():
@@ -108,7 +107,8 @@ def _check_size(sizes: Array) -> None:
         )
 
 
-class Unmix(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Unmix:
     """Maps coefficients of orthogonalized columns, each ``mixing @ X - level``, to those of X."""
 
     mixing: Any
@@ -160,9 +160,7 @@ def conditioned(whitening: Whitening, owned: Array) -> Sample:
             values[done], done = residuals[place], done + 1
             rows.append((blocks.at(block), mixing[place]))
     others = np.setdiff1d(np.arange(sample.p), replaced)
-    targets = np.concatenate(
-        [others, *(np.full(len(row[0]), j) for j, row in zip(replaced, rows, strict=True))]
-    )
+    targets = np.concatenate([others, *(np.full(len(row[0]), j) for j, row in zip(replaced, rows, strict=True))])
     sources = np.concatenate([others, *(row[0] for row in rows)])
     entries = np.concatenate([np.ones(len(others)), *(row[1] for row in rows)])
     mixing = scipy.sparse.csr_array((entries, (targets, sources)), shape=(sample.p, sample.p))
@@ -174,9 +172,7 @@ def conditioned(whitening: Whitening, owned: Array) -> Sample:
     )
 
 
-def _orthogonalize(
-    sample: Sample, held: Design, weights: Array, columns: Array, inherited: int
-) -> tuple[Array, Array]:
+def _orthogonalize(sample: Sample, held: Design, weights: Array, columns: Array, inherited: int) -> tuple[Array, Array]:
     """Return each centred column's residual on those before it, zero if aliased, and its coefficients."""
     residuals = (held.select(columns).toarray() - sample.mean[columns]).T.copy()
     magnitude = np.abs(sample.mean + sample.shift)[columns] + 100 * np.sqrt(sample.variance[columns])

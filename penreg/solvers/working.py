@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Array, kernel_ready, runs
 from penreg.errors import SizeError
+from penreg.solvers.basis import Scaling
 from penreg.solvers.hessians import GramHessian, Hessian, RowHessian
 from penreg.solvers.losses import DesignLoss, make_loss
 from penreg.solvers.regularizer import Regularizer
@@ -134,4 +135,5 @@ class WorkingSet:
                 f"This fit needs {size:,} coefficients in play at once, and the limit for such a model is "
                 f"{MAX_MATRIX_SIZE:,}. Use a larger lam or lam_min_ratio, or fewer columns."
             )
-        return size > MAX_MATRIX_SIZE or size * size > 3 * cells
+        # Mixing a Gram's rows and columns costs about as much again as forming it.
+        return size > MAX_MATRIX_SIZE or size * size > (3 if isinstance(self.basis, Scaling) else 1.2) * cells

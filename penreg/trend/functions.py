@@ -102,9 +102,7 @@ def fused_signal(
         pairs = grid_edges(*shape)
         links = Edges(pairs, np.ones(len(pairs)))
         if len(shape) > 1:
-            y, weights, offset = (
-                _flatten(*given, y) for given in ((y, "y"), (weights, "weights"), (offset, "offset"))
-            )
+            y, weights, offset = (_flatten(*given, y) for given in ((y, "y"), (weights, "weights"), (offset, "offset")))
     else:
         index = None if sparse.issparse(edges) else index_of(y)
         labels = None if index is None or index.equals(pd.RangeIndex(len(y))) else index.tolist()

@@ -54,16 +54,12 @@ def read_response(y: Any, family: Any, weights: Any, offset: Any, x: Array | Non
         raise ArgumentError(f"A signal has one mean at each point, which the {family.name} family has not.")
     name, value = read_endog(y, index, n_rows)
     extras = read_extras({"weights": weights, "offset": offset}, None, index, n_rows)
-    complete = training_rows(
-        find_gaps({name: value, **extras} | ({} if x is None else {"x": x})), n_rows, "drop"
-    )
+    complete = training_rows(find_gaps({name: value, **extras} | ({} if x is None else {"x": x})), n_rows, "drop")
     rows = np.arange(n_rows) if complete is None else complete
     mass = as_numbers(extras["weights"])[rows] if "weights" in extras else np.ones(len(rows))
     outcome = family.read(Response.of(name, take(value, complete)), mass)
     if len(outcome.y) > 1:
-        raise DataError(
-            f"y has {len(outcome.y)} columns. Filter them one at a time, or use fused_signal for a grid."
-        )
+        raise DataError(f"y has {len(outcome.y)} columns. Filter them one at a time, or use fused_signal for a grid.")
     shift = np.array(extras["offset"]) if "offset" in extras else None
     outcome = dataclasses.replace(outcome, offset=None if shift is None else shift[None, rows])
     readings = Readings(name, family, outcome, rows, pd.RangeIndex(n_rows) if index is None else index, shift)
@@ -94,9 +90,7 @@ class Positions:
                 times = pd.to_datetime(pd.Index(new))
             return _days(times, self.origin)
         except (TypeError, ValueError) as error:
-            raise DataError(
-                f"{self.name!r} must hold times of the kind fitted, such as {self.origin}."
-            ) from error
+            raise DataError(f"{self.name!r} must hold times of the kind fitted, such as {self.origin}.") from error
 
 
 def read_positions(x: Any, y: Any) -> Positions:

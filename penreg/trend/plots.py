@@ -19,9 +19,7 @@ def scatter(ax: Axes | None, x: pd.Index, y: Array, names: tuple[object, object]
     """Draw the data; of a long signal, evenly spaced rows."""
     ax, every = axes(ax), -(-len(y) // _MAX_POINTS)
     size = float(np.clip(60 / np.sqrt(len(y)), 1.0, 4.0))
-    ax.plot(
-        _drawable(x[::every]), y[::every], "o", color="0.65", markersize=size, markeredgewidth=0, label="data"
-    )
+    ax.plot(_drawable(x[::every]), y[::every], "o", color="0.65", markersize=size, markeredgewidth=0, label="data")
     ax.set(xlabel=_axis_name(names[0], x), ylabel=literal(names[1]))
     if isinstance(x, pd.DatetimeIndex):
         from matplotlib.dates import ConciseDateFormatter

@@ -91,9 +91,7 @@ class SignalResults(ABC):
             ("BIC", self.bic),
             ("Converged", self.converged),
         ]
-        return Summary(
-            self._smoother.title, facts, [self._table()], ["The penalty shrinks each change toward zero."]
-        )
+        return Summary(self._smoother.title, facts, [self._table()], ["The penalty shrinks each change toward zero."])
 
     def __repr__(self) -> str:
         return f"<{self._smoother.title}, lam = {self.lam:.4g}, df_model = {self.df_model:,}>"
@@ -176,9 +174,7 @@ class TrendResults(SignalResults):
         return self._fit.signal.knots + (self._smoother.order + 1) // 2
 
     def _table(self) -> Table:
-        ends = {
-            name: self.segments[name].astype(str) for name in ("from", "to") if self.knots.dtype.kind != "f"
-        }
+        ends = {name: self.segments[name].astype(str) for name in ("from", "to") if self.knots.dtype.kind != "f"}
         return Table(f"Knots: {len(self.knots):,}. The pieces between them:", self.segments.assign(**ends))
 
 
@@ -216,9 +212,7 @@ class FusedSignalResults(SignalResults):
 
     def _table(self) -> Table:
         _, first, sizes = np.unique(self._labels, return_index=True, return_counts=True)
-        frame = pd.DataFrame({"nodes": sizes, "level": self.family.mean(self._signal[first])}).rename_axis(
-            "group"
-        )
+        frame = pd.DataFrame({"nodes": sizes, "level": self.family.mean(self._signal[first])}).rename_axis("group")
         frame = frame.sort_values("nodes", ascending=False, kind="stable")
         names = [self._smoother.node_name(node) for node in first[frame.index[: Table.max_rows]]]
         frame["first node"] = pd.Series(names, frame.index[: len(names)])

@@ -144,9 +144,7 @@ class GraphSmoother(Smoother):
         if self.shape is None or len(self.shape) == 1:
             return str(self.readings.index[node])
         axes = self.axes or map(range, self.shape)
-        return ", ".join(
-            str(axis[at]) for axis, at in zip(axes, np.unravel_index(node, self.shape), strict=True)
-        )
+        return ", ".join(str(axis[at]) for axis, at in zip(axes, np.unravel_index(node, self.shape), strict=True))
 
     def interleave(self, n_folds: int) -> Array:
         if self.shape is None:

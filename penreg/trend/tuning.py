@@ -51,9 +51,7 @@ def read_rule(select: Any) -> Criterion | CV:
     if not isinstance(rule, Criterion | CV):
         raise ArgumentError(f"A signal is tuned by a criterion or by CV, and not by {type(rule).__name__}.")
     if isinstance(rule, CV) and (rule.repeats > 1 or rule.groups is not None):
-        raise ArgumentError(
-            "A signal's folds are interleaved, so they have no repeats or groups. Pass fold ids."
-        )
+        raise ArgumentError("A signal's folds are interleaved, so they have no repeats or groups. Pass fold ids.")
     return rule
 
 
@@ -96,16 +94,12 @@ def _splits(folds: Any, smoother: Smoother) -> list[Split]:
         return [Split(np.asarray(test), np.delete(np.arange(n), train)) for train, test in pairs]
     if isinstance(folds, numbers.Integral):
         if int(folds) > n - 2:
-            raise ArgumentError(
-                f"folds={folds} is too many for {n:,} points. Use fewer folds, or a criterion."
-            )
+            raise ArgumentError(f"folds={folds} is too many for {n:,} points. Use fewer folds, or a criterion.")
         labels = smoother.interleave(int(folds))
         return [split for split in splits_of(labels) if labels[split.test[0]] >= 0]
     if isinstance(folds, str):
         raise ArgumentError(f"folds={folds!r} names a column, but a signal has none. Pass the values.")
-    given = align(
-        np.ravel(folds) if np.ndim(folds) > 1 else folds, readings.index, len(readings.index), "folds"
-    )
+    given = align(np.ravel(folds) if np.ndim(folds) > 1 else folds, readings.index, len(readings.index), "folds")
     labels = as_factor(convert(given, "folds")).codes[readings.rows]
     if (labels < 0).any():
         raise DataError("folds has missing values. Give every row a fold.")

@@ -181,9 +181,7 @@ def test_rows_that_new_data_could_not_supply(df, term):
 
 
 def test_methods_and_braces(df):
-    got = matrix(
-        "y ~ x.clip(0, 1) + a.isin(['p']) + {x + z} + I(a.str.upper() == 'Q') + I(k not in [1, 2])", df
-    )
+    got = matrix("y ~ x.clip(0, 1) + a.isin(['p']) + {x + z} + I(a.str.upper() == 'Q') + I(k not in [1, 2])", df)
     assert_allclose(got, np.c_[df.x.clip(0, 1), df.a == "p", df.x + df.z, df.a == "q", df.k > 2])
 
 
@@ -235,9 +233,7 @@ def test_awkward_column_names(df, name):
 def test_numbers_as_column_names(df, names):
     data = df[["y", "x", "z"]].set_axis(names, axis=1)
     assert_array_equal(matrix("0 ~ .", data), df[["x", "z"]])
-    assert_allclose(
-        matrix("`0` ~ `1` + 2 + log(`2`) + exp(Q(1))", data), np.c_[df.x, df.z, np.log(df.z), np.exp(df.x)]
-    )
+    assert_allclose(matrix("`0` ~ `1` + 2 + log(`2`) + exp(Q(1))", data), np.c_[df.x, df.z, np.log(df.z), np.exp(df.x)])
 
 
 def test_duplicate_names(df):
@@ -336,9 +332,7 @@ def test_large_designs_are_not_expanded():
     assert isinstance(build("~ C(g)", {"g": np.arange(3000) % 1000}, scope={}).design, Sparse)
 
 
-@pytest.mark.parametrize(
-    "right", [".^4", "(x + z + k + y)^4 - (x + z + k + y)^3", "poly(x, 4):poly(y, 4):poly(z, 4)"]
-)
+@pytest.mark.parametrize("right", [".^4", "(x + z + k + y)^4 - (x + z + k + y)^3", "poly(x, 4):poly(y, 4):poly(z, 4)"])
 @pytest.mark.parametrize("many_terms", [0, assemble.MANY_TERMS])
 def test_storage_does_not_change_the_design(df, monkeypatch, right, many_terms):
     expected = matrix("~ " + right, df)
@@ -356,13 +350,9 @@ def test_random_formulas_build_or_explain(df):
     operators = [*"+++++**::-/", "%in%", "^2+", "", "|", ",", "("]
     built = 0
     for _ in range(600):
-        words = [
-            word for _ in range(rng.integers(1, 5)) for word in (rng.choice(operators), rng.choice(operands))
-        ]
+        words = [word for _ in range(rng.integers(1, 5)) for word in (rng.choice(operators), rng.choice(operands))]
         try:
-            frame = build(
-                f"{rng.choice(['y', 'y', '', *operands[:8]])} ~ {' '.join(words[1:])}", df, scope={}
-            )
+            frame = build(f"{rng.choice(['y', 'y', '', *operands[:8]])} ~ {' '.join(words[1:])}", df, scope={})
         except (FormulaError, DataError):
             continue
         built += 1

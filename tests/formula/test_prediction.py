@@ -16,9 +16,7 @@ def reloaded(spec, functions=None):
     )
 
 
-@pytest.mark.parametrize(
-    "term", ["a", "C(a, Treatment('q'))", "relevel(a, 'q')", "factor(a, labels=c(1, 2, 3))"]
-)
+@pytest.mark.parametrize("term", ["a", "C(a, Treatment('q'))", "relevel(a, 'q')", "factor(a, labels=c(1, 2, 3))"])
 def test_unseen_levels(df, term):
     spec = build(f"y ~ {term}", df, scope={}).spec
     new = pd.DataFrame({"a": ["r", "new"]}, index=[7, 7])

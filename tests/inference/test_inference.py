@@ -90,9 +90,7 @@ def test_nodewise_rows_meet_the_lasso_conditions():
     level = 0.5 * np.sqrt(np.log(100) / 80)
     for j in range(0, 100, 20):
         others = np.delete(z, j, axis=1)
-        spread = np.std(
-            z[:, j] - Lasso(level, tol=1e-8, max_iter=10_000).fit(others, z[:, j]).predict(others)
-        )
+        spread = np.std(z[:, j] - Lasso(level, tol=1e-8, max_iter=10_000).fit(others, z[:, j]).predict(others))
         pull = np.abs(others.T @ z @ rows[j]).max() / 80 / rows[j, j]
         assert pull == pytest.approx(level * spread, abs=2e-3)
 
@@ -104,9 +102,7 @@ def test_wide_intervals_cover(family):
         y, x, slopes = wide(seed)
         if family == "cox":
             slopes = slopes / 3
-            y = np.column_stack(
-                [np.random.default_rng(seed + 99).exponential(np.exp(-x @ slopes)), np.ones(80)]
-            )
+            y = np.column_stack([np.random.default_rng(seed + 99).exponential(np.exp(-x @ slopes)), np.ones(80)])
         lower, upper = fit_of(y, x, family=family).inference().conf_int().to_numpy().T
         covered.append((lower <= slopes) & (slopes <= upper))
     assert 0.92 <= np.mean(covered) <= 0.98
@@ -150,9 +146,7 @@ def test_one_split_equals_least_squares_on_the_second_half():
 def test_combined_pvalues_follow_their_definition():
     pvalues = np.random.default_rng(0).random((40, 5)) ** 4 / 3
     levels = np.arange(2, 41) / 40
-    quantiles = [
-        np.quantile(pvalues, level - 1e-9, axis=0, method="inverted_cdf") / level for level in levels
-    ]
+    quantiles = [np.quantile(pvalues, level - 1e-9, axis=0, method="inverted_cdf") / level for level in levels]
     expected = np.minimum((1 - np.log(0.05)) * np.min(quantiles, axis=0), 1)
     np.testing.assert_allclose(combine_pvalues(pvalues), expected)
 
@@ -191,9 +185,7 @@ def test_stability_takes_the_largest_q_within_its_bound():
     assert found.error_bound == pytest.approx(found.q**2 / 99 / (2 * (0.5 - 0.01)))
     assert found.error_bound <= 1 < error_bound(found.q + 1, 99, 0.75, 50)
     assert set(found.selected) == {*found.frequencies.index[:3], "x50"}
-    assert error_bound(8, 10, 0.9, 50) == pytest.approx(
-        64 / 10 / 0.8
-    )  # too large a share for the unimodal bound
+    assert error_bound(8, 10, 0.9, 50) == pytest.approx(64 / 10 / 0.8)  # too large a share for the unimodal bound
 
 
 CASES = [(family, "heredity") for family in FAMILIES] + [("gaussian", penalty) for penalty in PENALTIES]
@@ -203,9 +195,7 @@ CASES += [("poisson", "fused_lasso"), ("gaussian", "fused_levels")]
 @pytest.mark.parametrize(("family", "penalty"), CASES)
 def test_every_family_and_penalty(family, penalty):
     left, kind = FAMILIES[family]
-    fit = penreg.fit(
-        f"{left} ~ a*b + c + d + g", DATA, family=kind, penalty=PENALTIES.get(penalty, penalty), lam=0.1
-    )
+    fit = penreg.fit(f"{left} ~ a*b + c + d + g", DATA, family=kind, penalty=PENALTIES.get(penalty, penalty), lam=0.1)
     for found in (fit.inference(), fit.inference("split", n_splits=4)):
         assert found.terms["p_adjusted"].idxmin() != "d" and found.terms.loc["d", "p_adjusted"] > 0.01
         assert len(found.tidy()) == found.params.size == len(found.conf_int())

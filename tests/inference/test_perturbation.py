@@ -15,18 +15,16 @@ DATA = table()
 def test_ridge_has_the_df_of_its_trace(family):
     left, kind = FAMILIES[family]
     offset = "" if family == "multinomial" else " + offset(shift)"
-    model = penreg.Model(
-        f"{left} ~ a + b + c + d + g{offset}", DATA, family=kind, penalty="ridge", weights="w"
-    )
+    model = penreg.Model(f"{left} ~ a + b + c + d + g{offset}", DATA, family=kind, penalty="ridge", weights="w")
     path = model.path([0.02, 1e-3])
     np.testing.assert_allclose(path.generalized_df(n_draws=150), path.table()["df"], rtol=0.15, atol=0.5)
 
 
 def test_a_search_costs_more_df_than_it_keeps():
     random = np.random.default_rng(0)
-    path = penreg.Model.from_arrays(
-        random.normal(size=100), random.normal(size=(100, 30)), penalty="bridge"
-    ).path(n_lam=20, lam_min_ratio=0.1)
+    path = penreg.Model.from_arrays(random.normal(size=100), random.normal(size=(100, 30)), penalty="bridge").path(
+        n_lam=20, lam_min_ratio=0.1
+    )
     rule = penreg.selection.AIC(refit=True)
     assert path.generalized_df(rule, n_draws=40) > path.select(rule).df_model + 1
 

@@ -35,9 +35,7 @@ def chain(random):
     """Make rows whose graph joins each variable to the next."""
 
     def make(n, p, rho=0.5):
-        return random.multivariate_normal(
-            np.zeros(p), rho ** np.abs(np.subtract.outer(range(p), range(p))), n
-        )
+        return random.multivariate_normal(np.zeros(p), rho ** np.abs(np.subtract.outer(range(p), range(p))), n)
 
     return make
 

@@ -64,9 +64,7 @@ def test_defaults_find_clusters_in_a_twentieth_of_the_columns(random, method):
     fit = sparse_kmeans(x, 3, method=method)
     weights = np.atleast_2d(fit.weights)
     assert adjusted_rand_score(labels, fit.labels) > 0.94
-    assert (
-        adjusted_rand_score(labels, KMeans(3, n_init=20, random_state=0).fit_predict(x / x.std(axis=0))) < 0.7
-    )
+    assert adjusted_rand_score(labels, KMeans(3, n_init=20, random_state=0).fit_predict(x / x.std(axis=0))) < 0.7
     assert weights[:, :15].sum() > 0.6 * weights.sum()
 
 

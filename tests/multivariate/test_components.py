@@ -96,9 +96,7 @@ def test_scotlass_meets_its_constraints_at_a_stationary_point(frame, bound):
             cp.norm1(a) <= bound,
             *(a @ before == 0 for before in loadings.T[:k]),
         ]
-        assert cp.Problem(cp.Maximize(slope @ a), constraints).solve() == pytest.approx(
-            slope @ vector, abs=1e-5
-        )
+        assert cp.Problem(cp.Maximize(slope @ a), constraints).solve() == pytest.approx(slope @ vector, abs=1e-5)
 
 
 def test_bounded_direction_is_optimal_with_ties_too(random):
@@ -172,8 +170,6 @@ def test_grouping_under_a_bound(frame):
     assert ((fit.loadings != 0).sum(axis=1) == 1).all()
     assert fit.bound.max() <= 1.6 + 1e-9
     assert never_rises(fit.history[0])
-    assert_allclose(
-        fit.loadings["G1"], sparse_pca(frame, 1, method="scotlass", bound=1.6).loadings["PC1"], atol=1e-6
-    )
+    assert_allclose(fit.loadings["G1"], sparse_pca(frame, 1, method="scotlass", bound=1.6).loadings["PC1"], atol=1e-6)
     assert len(group_variables(frame, bound=1).groups) == 10
     assert_allclose(group_variables(frame, bound=4).loadings, sparse_pca(frame, 1, lam=0).loadings, atol=1e-6)

@@ -98,9 +98,7 @@ def test_free_and_forbidden_edges_on_a_singular_sample(chain):
 def test_a_labelled_penalty_matrix_goes_by_name(frame, r):
     levels = pd.DataFrame(r["levels"], frame.columns, frame.columns)
     shuffled = levels.loc[list("cabjihdefg"), list("defghijbca")]
-    assert_allclose(
-        graphical_lasso(frame, 1, penalty_factor=shuffled).precision, r["glasso_levels"], atol=1e-7
-    )
+    assert_allclose(graphical_lasso(frame, 1, penalty_factor=shuffled).precision, r["glasso_levels"], atol=1e-7)
     with pytest.raises(ArgumentError, match="'aa', which is not a variable"):
         graphical_lasso(frame, 0.1, penalty_factor={("aa", "b"): 0})
 
@@ -114,9 +112,7 @@ def test_no_penalty_gives_the_classical_estimates(frame):
         assert_allclose(graphical_lasso(frame, lam).partial_correlation, partial, atol=1e-6)
         assert_allclose(partial_correlation(frame, lam).partial_correlation, partial, atol=1e-6)
         slopes = np.linalg.lstsq(frame.iloc[:, 1:] - frame.iloc[:, 1:].mean(), frame["a"])[0]
-        assert_allclose(
-            neighborhood_selection(frame, lam, standardize=False).coef.iloc[0, 1:], slopes, atol=1e-6
-        )
+        assert_allclose(neighborhood_selection(frame, lam, standardize=False).coef.iloc[0, 1:], slopes, atol=1e-6)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -136,9 +132,7 @@ def test_neighborhoods_are_lassos(r):
     either = neighborhood_selection(x, 0.5, rule="or", standardize=False)
     assert_array_equal(either.adjacency, chosen | chosen.T)
     assert len(either.edges) > len(fit.edges)
-    assert_array_equal(
-        neighborhood_selection(x, 0.1).coef != 0, (r["neighborhoods"].T != 0) & ~np.eye(10, dtype=bool)
-    )
+    assert_array_equal(neighborhood_selection(x, 0.1).coef != 0, (r["neighborhoods"].T != 0) & ~np.eye(10, dtype=bool))
 
 
 @pytest.mark.parametrize(("n", "p"), [(60, 8), (10, 12)])

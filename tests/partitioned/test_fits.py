@@ -88,8 +88,7 @@ def test_glm_default_selection_and_table(table, split):
 @pytest.mark.parametrize("select", ["aic", "cp", "gcv", CV("fold"), CV("g", rule="1se", metric="mae")])
 def test_rules(table, split, select):
     ours, theirs = (
-        penreg.fit("y ~ x*z + C(k)", data, weights="w", offset="o", select=select)
-        for data in (split(table), table)
+        penreg.fit("y ~ x*z + C(k)", data, weights="w", offset="o", select=select) for data in (split(table), table)
     )
     assert_same(ours, theirs)
     np.testing.assert_allclose(ours.selection.scores, theirs.selection.scores, rtol=1e-6)

@@ -24,9 +24,7 @@ def _response(rng, x, family):
         return (eta + rng.normal(size=eta.shape) * [1, 2, 0.5] + 1).round(2)
     eta = eta[:, 0]
     if family == "cox":
-        return np.column_stack(
-            [np.argsort(np.argsort(rng.exponential(np.exp(-eta)))) + 1, rng.random(n) < 0.75]
-        )
+        return np.column_stack([np.argsort(np.argsort(rng.exponential(np.exp(-eta)))) + 1, rng.random(n) < 0.75])
     if family == "gaussian":
         return (3 * (eta + rng.normal(size=n)) + 2).round(2)
     return rng.poisson(np.exp(0.7 + eta / 2)) if family == "poisson" else 1 * (eta + rng.logistic(size=n) > 0)

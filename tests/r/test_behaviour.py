@@ -32,9 +32,7 @@ def test_a_formula_drops_rows_with_their_folds_and_groups_by_term():
 def test_beyond_the_grid_is_solved_not_clamped():
     plain = sm.OLS(Y, sm.add_constant(X)).fit().params
     np.testing.assert_allclose(r.glmnet(X, Y, lambda_=[0.5, 0.3]).coef([0.4, 0]).iloc[:, 1], plain, atol=1e-7)
-    np.testing.assert_allclose(
-        r.grpreg(X, Y, [1, 1, 2, 2], lambda_min=0.5, tol=1e-9).coef(0), plain, atol=1e-7
-    )
+    np.testing.assert_allclose(r.grpreg(X, Y, [1, 1, 2, 2], lambda_min=0.5, tol=1e-9).coef(0), plain, atol=1e-7)
     assert not r.glmnet(X, Y, lambda_=[0.5, 0.3]).coef(50).to_numpy()[1:].any()
 
 
@@ -45,9 +43,7 @@ def test_tied_times_do_not_depend_on_row_order(function):
 
 
 def test_bootstrap_errors_are_near_the_quick_ones():
-    quick, drawn = (
-        r.cv_ncvsurv(X, TIMES, fold=FOLDS, nlambda=5, se=se).cvse for se in ("quick", "bootstrap")
-    )
+    quick, drawn = (r.cv_ncvsurv(X, TIMES, fold=FOLDS, nlambda=5, se=se).cvse for se in ("quick", "bootstrap"))
     assert (np.abs(np.log(drawn / quick)) < 1.2).all()
 
 
@@ -77,9 +73,7 @@ def test_make_x_codes_every_level_and_imputes_training_means():
 
 def test_small_folds_fall_back_as_in_r():
     with pytest.warns(DataWarning, match="AUC"):
-        assert (
-            r.cv_glmnet(X, HIGH, family="binomial", type_measure="auc", nlambda=5).name == "Binomial Deviance"
-        )
+        assert r.cv_glmnet(X, HIGH, family="binomial", type_measure="auc", nlambda=5).name == "Binomial Deviance"
 
 
 @pytest.mark.parametrize(

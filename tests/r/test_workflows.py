@@ -136,9 +136,7 @@ def test_groups(grpreg):
 
 def test_groups_for_classes(grpreg):
     x, group = grpreg["x"], grpreg["group"]
-    cv = r.cv_grpreg(
-        x, grpreg["low"], group, family="binomial", fold=np.arange(len(x)) % 5, nlambda=20, **TIGHT
-    )
+    cv = r.cv_grpreg(x, grpreg["low"], group, family="binomial", fold=np.arange(len(x)) % 5, nlambda=20, **TIGHT)
     assert str(cv.summary()).splitlines() == list(grpreg["low_summary"])
     grpreg.match(low_response=cv.predict(x[:6], "response"), low_residuals=cv.fit.residuals(which=4)[:6])
 
@@ -150,7 +148,5 @@ def test_groups_for_survival(grpreg):
     grpreg.match(
         median=fit.predict(x[:6], "median", which=19),
         cox_residuals=fit.residuals(which=19)[:6],
-        **{
-            kind: fit.predict(x[:1], kind, which=19).iloc[0].asof([10, 40]) for kind in ("survival", "hazard")
-        },
+        **{kind: fit.predict(x[:1], kind, which=19).iloc[0].asof([10, 40]) for kind in ("survival", "hazard")},
     )

@@ -17,9 +17,7 @@ def texts(ax):
     return [text.get_text() for text in shown]
 
 
-@pytest.mark.parametrize(
-    "family", ["gaussian", "responses", "trials", "multinomial", "poisson", "cox", "probit"]
-)
+@pytest.mark.parametrize("family", ["gaussian", "responses", "trials", "multinomial", "poisson", "cox", "probit"])
 def test_each_plot_draws_on_the_given_axes(family):
     fit = fit_family(family, [0.1, 0.01], select="bic")
     plots = [fit.plot, fit.path.plot, fit.selection.plot, fit.plot_residuals, fit.plot_heredity]
@@ -37,8 +35,7 @@ def test_paths_are_standardized_and_coloured_by_term():
     ax = path.plot()
     (lines,) = ax.collections
     ends = {
-        round(line[-1, 1], 9): tuple(tint)
-        for line, tint in zip(lines.get_segments(), lines.get_colors(), strict=True)
+        round(line[-1, 1], 9): tuple(tint) for line, tint in zip(lines.get_segments(), lines.get_colors(), strict=True)
     }
     tints = [ends[round(end, 9)] for end in path.params.iloc[-1, 1:] * model.exog[:, 1:].std(axis=0)]
     assert pd.factorize(pd.Series(tints))[0].tolist() == [0, 0, 0, 1, 2, 2, 3, 3]

@@ -55,9 +55,7 @@ def test_empty_models(formula, file):
 
 def test_arrays_with_groups(file):
     X = DATA[["a", "b", "c"]].to_numpy()
-    loaded = round_trip(
-        penreg.Model.from_arrays(DATA.y.to_numpy(), X, groups=["u", "v", "u"]).fit(0.01), file, X
-    )
+    loaded = round_trip(penreg.Model.from_arrays(DATA.y.to_numpy(), X, groups=["u", "v", "u"]).fit(0.01), file, X)
     assert loaded.selected == ["u", "v"]
 
 

@@ -93,18 +93,14 @@ def test_each_output_has_its_own_structure(family):
     rng, n = np.random.default_rng(0), 90
     X, eta = design(rng, n)
     Y = np.column_stack([eta, -eta, 0 * eta]) + rng.gumbel(size=(n, 3))
-    res = Model.from_arrays(
-        Y if family == "gaussian" else Y.argmax(axis=1), X, family=family, penalty=FusedLasso(0.3)
-    )
+    res = Model.from_arrays(Y if family == "gaussian" else Y.argmax(axis=1), X, family=family, penalty=FusedLasso(0.3))
     res = res.fit(0.03)
     B = cp.Variable((P + 1, 3))
     linear = sm.add_constant(X) @ B
     if family == "gaussian":
         total = cp.sum_squares(Y - linear) / 2
     else:
-        total = cp.sum(cp.log_sum_exp(linear, axis=1)) - cp.sum(
-            cp.multiply(np.eye(3)[Y.argmax(axis=1)], linear)
-        )
+        total = cp.sum(cp.log_sum_exp(linear, axis=1)) - cp.sum(cp.multiply(np.eye(3)[Y.argmax(axis=1)], linear))
     objective = total / n + 0.03 * cp.sum(cp.abs(FUSED @ B[1:]))
     best = minimum(objective)
     B.value = res.params.to_numpy()
@@ -197,9 +193,7 @@ def levels_data(n=1200, seed=0):
     g, stage, x = rng.integers(12, size=n), rng.integers(6, size=n), 50 * rng.normal(size=(2, n))
     y = np.array([0, 1.5, -1.5])[g % 3] + (stage > 2) + x[0] / 50 + rng.normal(size=n)
     stages = pd.Categorical(stage, ordered=True)
-    return pd.DataFrame(
-        {"y": y, "g": np.array(list("abcdefghijkl"))[g], "stage": stages, "x": x[0], "z": x[1]}
-    )
+    return pd.DataFrame({"y": y, "g": np.array(list("abcdefghijkl"))[g], "stage": stages, "x": x[0], "z": x[1]})
 
 
 def test_twelve_levels_merge_to_their_three_sets():
@@ -227,12 +221,8 @@ def test_fused_levels_matches_cvxpy(standardize):
         shares = data[name].value_counts(normalize=True).sort_index().to_numpy()
         effects = np.vstack([np.zeros(17), np.eye(17)[first:]])
         for j, k in pairs:
-            rows.append(
-                (effects[j] - effects[k]) * (scale * np.sqrt(shares[j] + shares[k]) if standardize else 1)
-            )
-    assert_optimal(
-        res, X, lambda eta: loss("gaussian", data["y"].to_numpy(), eta, np.ones(300)), np.array(rows)
-    )
+            rows.append((effects[j] - effects[k]) * (scale * np.sqrt(shares[j] + shares[k]) if standardize else 1))
+    assert_optimal(res, X, lambda eta: loss("gaussian", data["y"].to_numpy(), eta, np.ones(300)), np.array(rows))
 
 
 @pytest.mark.parametrize("formula", ["y ~ C(g, Treatment('e')) + x", "y ~ C(g, Sum) + x", "y ~ 0 + g + x"])

@@ -102,10 +102,7 @@ def test_degrees_of_freedom_match_monte_carlo(order):
     noises = rng.normal(size=(300, 60))
     center = trend_filter(3 * np.sin(x / 6), order=order, lam=0.03).fittedvalues.to_numpy()
     fits = [trend_filter(3 * np.sin(x / 6) + noise, order=order, lam=0.03) for noise in noises]
-    gaps = [
-        (fit.fittedvalues - center) @ noise - fit.df_model - 1
-        for fit, noise in zip(fits, noises, strict=True)
-    ]
+    gaps = [(fit.fittedvalues - center) @ noise - fit.df_model - 1 for fit, noise in zip(fits, noises, strict=True)]
     assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(len(gaps))
 
 
@@ -174,8 +171,7 @@ def test_cross_validation_equals_fits_on_interleaved_folds(wave):
     res = trend_filter(y, x, select=CV(folds=4))
     folds = np.r_[-1, np.arange(198) % 4, -1]
     errors = [
-        trend_filter(y[folds != k], x[folds != k], lam=res.lam).predict(x[folds == k]) - y[folds == k]
-        for k in range(4)
+        trend_filter(y[folds != k], x[folds != k], lam=res.lam).predict(x[folds == k]) - y[folds == k] for k in range(4)
     ]
     assert res.selection.scores.min() == pytest.approx(np.mean(np.concatenate(errors) ** 2))
     assert trend_filter(y, x, select=CV(folds=4, n_jobs=2)).lam == res.lam
@@ -190,9 +186,7 @@ def test_every_rule_recovers_a_wave(wave, select):
     assert res.selection.plot(ax=Figure().subplots()).has_data()
 
 
-@pytest.mark.parametrize(
-    ("y", "order"), [(np.full(30, 0.1), 0), (np.arange(30) * 0.1, 1), ([1.0, 3.0], 1), ([2], 0)]
-)
+@pytest.mark.parametrize(("y", "order"), [(np.full(30, 0.1), 0), (np.arange(30) * 0.1, 1), ([1.0, 3.0], 1), ([2], 0)])
 def test_a_signal_that_needs_no_knots(y, order):
     res = trend_filter(y, order=order)
     np.testing.assert_allclose(res.fittedvalues, y, atol=1e-12)
@@ -211,9 +205,7 @@ def test_binomial_labels_counts_and_separation():
     y = draw("binomial", np.sin(x / 6), rng)
     counts = pd.DataFrame({"yes": y.reshape(40, 6).sum(axis=1)}).assign(no=lambda d: 6 - d["yes"])
     by_row = trend_filter(np.where(y, "yes", "no"), x, family="binomial", lam=0.02)
-    np.testing.assert_allclose(
-        trend_filter(counts, family="binomial", lam=0.02).fittedvalues, by_row.fittedvalues[::6]
-    )
+    np.testing.assert_allclose(trend_filter(counts, family="binomial", lam=0.02).fittedvalues, by_row.fittedvalues[::6])
     with pytest.warns(SeparationWarning):
         res = trend_filter(x > 20, x, family="binomial")
     np.testing.assert_allclose(res.fittedvalues, x > 20, atol=1e-6)

@@ -141,8 +141,6 @@ def test_quadratic_plus_any_penalty_matrix(kind, design):
         b.value = coef
         assert objective.value <= best + 1e-9
         fused = np.abs(D @ coef) < 1e-9
-        assert structure.face(structure.signs(coef) == 0).size == p - np.linalg.matrix_rank(
-            D * fused[:, None]
-        )
+        assert structure.face(structure.signs(coef) == 0).size == p - np.linalg.matrix_rank(D * fused[:, None])
         simple = (np.count_nonzero(D, axis=1) <= 2) & fused
         assert not (np.sign(D[simple]) @ coef).any()

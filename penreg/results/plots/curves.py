@@ -137,19 +137,13 @@ def _name_ends(ax: Axes, x: float, ends: Array, names: Sequence[str]) -> None:
         )
 
 
-def draw_scores(
-    ax: Axes | None, x: Array, scores: Array, se: Array | None, marks: Mapping[str, float]
-) -> Axes:
+def draw_scores(ax: Axes | None, x: Array, scores: Array, se: Array | None, marks: Mapping[str, float]) -> Axes:
     """Draw the finite `scores` with bars of one standard error, and a labelled vertical line at each mark."""
     ax, finite = axes(ax), np.isfinite(scores)
-    ax.plot(
-        x, np.full(len(x), scores[finite][0] if finite.any() else 0.0), linestyle="none"
-    )  # spans the axis
+    ax.plot(x, np.full(len(x), scores[finite][0] if finite.any() else 0.0), linestyle="none")  # spans the axis
     if se is not None:
         barred = finite & np.isfinite(se)
-        ax.vlines(
-            x[barred], scores[barred] - se[barred], scores[barred] + se[barred], color=MUTED, linewidth=1
-        )
+        ax.vlines(x[barred], scores[barred] - se[barred], scores[barred] + se[barred], color=MUTED, linewidth=1)
     ax.plot(x[finite], scores[finite], "o", color=colour(0), markersize=3.5)
     if not finite.any():
         remark(ax, "No fit has a finite score.")

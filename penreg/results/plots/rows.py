@@ -27,9 +27,7 @@ def plot_residuals(fit: Results, ax: Axes | None, kind: str) -> Axes:
     """Draw the residuals of the rows used against their fit, with the means of equal bins."""
     cox, used, outputs = not fit.family.has_intercept, fit.model.dataset.used, fit.predictor.outputs
     tables = fit.predict(which="linear" if cox else "mean"), fit.residuals(kind)
-    x, y = (
-        table.to_numpy().reshape(len(table), -1)[slice(None) if used is None else used].T for table in tables
-    )
+    x, y = (table.to_numpy().reshape(len(table), -1)[slice(None) if used is None else used].T for table in tables)
     ax, keys = axes(ax), []
     ax.axhline(0, color="0.3", linewidth=0.6)
     rows = [_thinned(own, MAX_POINTS // len(y)) for own in y]

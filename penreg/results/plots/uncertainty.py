@@ -11,17 +11,13 @@ _GREY, _MAX_LABELS = "0.55", 15
 _DASHES = ("-", "--", "-.", ":", (0, (6, 3)))  # a parent often shares its line with its interaction
 
 
-def plot_intervals(
-    table: pd.DataFrame, alpha: float, max_rows: int, standardize: bool, ax: Axes | None
-) -> Axes:
+def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize: bool, ax: Axes | None) -> Axes:
     """Draw the first rows of a tidy table. An interval with no end runs, dotted, to the edge."""
     shown = table.iloc[:max_rows]
     ax = axes(ax, (7.0, 1.8 + 0.24 * max(len(shown), 4)))
     scales = shown["spread"].to_numpy() if standardize else 1.0
     with np.errstate(invalid="ignore"):
-        estimate, low, high = (
-            shown[name].to_numpy() * scales for name in ("estimate", "conf_low", "conf_high")
-        )
+        estimate, low, high = (shown[name].to_numpy() * scales for name in ("estimate", "conf_low", "conf_high"))
     ends = np.concatenate([[0.0], estimate, low, high])
     left, right = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
     margin = 0.05 * (right - left) or 1.0
@@ -37,9 +33,7 @@ def plot_intervals(
         ax.hlines(places[rows], low[rows].clip(*edges), high[rows].clip(*edges), shade, line, linewidth=1.6)
         ax.plot(estimate[rows], places[rows], "o", color=shade, markersize=5)
     ax.set_yticks(places, [literal(label) for label in shown.index])
-    label = (
-        f"{'coefficient times SD' if standardize else 'coefficient'}, with {100 * (1 - alpha):g}% interval"
-    )
+    label = f"{'coefficient times SD' if standardize else 'coefficient'}, with {100 * (1 - alpha):g}% interval"
     ax.set(xlim=edges, ylim=(len(shown) - 0.4, -0.6), xlabel=label)
     title = f"The {len(shown)} smallest p-values of {len(table):,}\n" * (len(shown) < len(table))
     ax.set_title(f"{title}Blue: significant after adjusting for all terms", fontsize="medium")
@@ -67,9 +61,7 @@ def plot_stability(path: pd.DataFrame, q: int, threshold: float, ax: Axes | None
     ax.axhline(threshold, color="0.2", linestyle="--", linewidth=0.8)
     ax.axvline(q, color="0.2", linestyle="--", linewidth=0.8)
     if handles:
-        legend(
-            ax, handles, path.columns[order[:count]], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-        )
+        legend(ax, handles, path.columns[order[:count]], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="terms selected in each half", ylabel="selection frequency", ylim=(-0.02, 1.02))
     ax.set_xlim(sizes[0] - 0.1, sizes[-1] + 0.1)

@@ -80,9 +80,7 @@ def lam_max(structure: GraphStructure, gradient: Array) -> float:
     return lam
 
 
-def _descend_face(
-    structure: GraphStructure, hessian: Array, slope: Array, coef: Array, signs: Array
-) -> Array:
+def _descend_face(structure: GraphStructure, hessian: Array, slope: Array, coef: Array, signs: Array) -> Array:
     """Move toward the best point with these `signs`, fusing each row that would change its sign.
 
     In coordinates where the Hessian is the identity, a fused row is one more direction to project out of the

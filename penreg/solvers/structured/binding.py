@@ -46,9 +46,7 @@ class Structured(Regularizer):
 
     def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
         points = zip(thetas / self._units, self._slopes(gradients), lams, strict=True)
-        return np.array(
-            [active_set.violations(self._structure, *point).max(initial=0.0) for point in points]
-        )[:, None]
+        return np.array([active_set.violations(self._structure, *point).max(initial=0.0) for point in points])[:, None]
 
     def entry_levels(self, theta: Array, gradient: Array) -> Array:
         return np.array([active_set.lam_max(self._structure, self._slopes(gradient))])
@@ -104,11 +102,7 @@ def _bind_structured(penalty: StructuredPenalty, layout: Layout, sample: Sample)
     columns, lead = np.flatnonzero(np.isfinite(layout.column_factors)), len(sample.intercepts)
     rows = penalty.matrix(layout, sample.mean + sample.shift, np.sqrt(sample.variance))[:, columns]
     rows = sparse.block_diag([rows] * sample.n_outputs, format="csr")
-    matrix = sparse.csr_array(
-        (rows.data, rows.indices + lead, rows.indptr), (rows.shape[0], rows.shape[1] + lead)
-    )
+    matrix = sparse.csr_array((rows.data, rows.indices + lead, rows.indptr), (rows.shape[0], rows.shape[1] + lead))
     spreads = np.sqrt(sample.variance + (not sample.centred) * sample.mean**2)[columns]
     targets = np.concatenate([sample.intercepts, sample.coordinates(columns).ravel()])
-    return Structured(
-        matrix, targets, np.concatenate([np.ones(lead), *[spreads] * sample.n_outputs]), sample.size
-    )
+    return Structured(matrix, targets, np.concatenate([np.ones(lead), *[spreads] * sample.n_outputs]), sample.size)

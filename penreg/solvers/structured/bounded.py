@@ -55,9 +55,7 @@ class RowSpace:
             n_probes *= 2
 
 
-def bounded_least_squares(
-    rows: sparse.csr_array, target: Array, limit: Array, u: Array
-) -> tuple[Array, Array]:
+def bounded_least_squares(rows: sparse.csr_array, target: Array, limit: Array, u: Array) -> tuple[Array, Array]:
     """From u, minimize ``norm(target - rows' u)`` with ``abs(u) <= limit``; return u and the residual."""
     free, best = np.abs(u) < limit, np.inf
     for _ in range(_MAX_RELEASES):
@@ -70,9 +68,7 @@ def bounded_least_squares(
     return u, residual
 
 
-def _minimize_free(
-    rows: sparse.csr_array, target: Array, limit: Array, u: Array, free: Array
-) -> tuple[Array, Array]:
+def _minimize_free(rows: sparse.csr_array, target: Array, limit: Array, u: Array, free: Array) -> tuple[Array, Array]:
     """Minimize over the `free` entries, fixing each that meets its bound on the way."""
     columns = rows.T
     while True:

@@ -68,9 +68,7 @@ class Graph:
         room[place] = np.concatenate([capacity - flow, capacity + flow])
         pending = np.empty((n, 3), np.int64)
         pending[0] = 0, n, 0
-        state = Division(
-            room, pull - self.outflow(flow), np.zeros(n), np.arange(n), np.zeros(n, np.int64), pending
-        )
+        state = Division(room, pull - self.outflow(flow), np.zeros(n), np.arange(n), np.zeros(n, np.int64), pending)
         weight, noise = kernel_ready(weight), np.abs(pull) + np.bincount(self.heads, capacity, n)
         n_pending = 1
         while n_pending:

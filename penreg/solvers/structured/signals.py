@@ -203,9 +203,7 @@ class GraphDenoiser:
             if ratio <= lam * (1 + _TIE):
                 return float(lam)
             lam = ratio
-            side, flow = graph.denoise(
-                np.ones(len(residual)), residual, lam * graph.strength, flow, max_depth=1
-            )
+            side, flow = graph.denoise(np.ones(len(residual)), residual, lam * graph.strength, flow, max_depth=1)
 
     def violation(self, residual: Array, fit: Denoised, lam: float) -> float:
         graph = self._graph

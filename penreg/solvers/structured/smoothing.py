@@ -124,9 +124,7 @@ class SignalProblem:
         return 0.0 if self.family.quadratic else float(np.abs(self._flat.residual).sum())
 
     def _restricted(self, knots: Array) -> Callable[[Array, Array, Denoised | None], Denoised]:
-        return lambda weight, pull, _: Denoised(
-            self.denoiser.refit(weight, pull, knots), _NO_KNOTS, np.zeros(0)
-        )
+        return lambda weight, pull, _: Denoised(self.denoiser.refit(weight, pull, knots), _NO_KNOTS, np.zeros(0))
 
     def _newton(
         self,
@@ -158,9 +156,7 @@ class SignalProblem:
         surprise = np.abs(full.residual - point.residual + weight * (full.values - point.values)).sum()
         return bool(surprise <= accuracy * self._accuracy_unit + _ROUNDING * self._flat_curvature.sum())
 
-    def _backtrack(
-        self, point: _Point, penalty: float, full: _Point, full_penalty: float
-    ) -> tuple[_Point, float]:
+    def _backtrack(self, point: _Point, penalty: float, full: _Point, full_penalty: float) -> tuple[_Point, float]:
         """Halve a step until the objective falls. Between the ends, the penalty's chord bounds it."""
         trial, length = full, 1.0
         for _ in range(_MAX_HALVINGS):

@@ -146,9 +146,7 @@ class MatrixStructure(GraphStructure):
         limit = lam * self._lengths[at]
         if lam > 10 * self._dual_lam:  # multipliers that large would drown the force in rounding
             self._dual[:] = 0.0
-        u, residual = bounded_least_squares(
-            self._rows[at], force / self._spread, limit, self._dual[at] * limit
-        )
+        u, residual = bounded_least_squares(self._rows[at], force / self._spread, limit, self._dual[at] * limit)
         if lam > 0:
             self._dual[at], self._dual_lam = u / limit, lam
         direction = residual / self._spread
