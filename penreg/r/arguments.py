@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_number, suggest
+from penreg.errors import ArgumentError, check_flag, check_number, suggest
 from penreg.solvers.path import PATH_TOL
 
 Arguments = ParamSpec("Arguments")
@@ -43,13 +43,16 @@ def refuse(name: str, where: str, known: Sequence[str]) -> ArgumentError:
 
 
 def strict(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make a function say why it does not take a keyword."""
-    known = list(inspect.signature(function).parameters)
+    """Make a function say why it does not take a keyword, and refuse a flag that is not one."""
+    known = list(parameters := inspect.signature(function).parameters)
+    flags = {name for name in known if isinstance(parameters[name].default, bool)}
 
     @functools.wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         for name in kwargs.keys() - known:
             raise refuse(name, function.__name__, known)
+        for name in kwargs.keys() & flags:
+            check_flag(name, kwargs[name])
         return function(*args, **kwargs)
 
     return checked

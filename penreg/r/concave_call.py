@@ -70,7 +70,7 @@ def grpreg(
         As in `glmnet`, and no more than `eps` by default.
     """
     data = _data(X, y, family)
-    labels, of_column, free = _groups(group, data)
+    labels, of_column, free = _groups(data.in_order("group", group), data)
     form = _form(_GROUP_PENALTIES, penalty, alpha, gamma=gamma, tau=tau)
     multipliers = np.where(free, 0.0, 1.0)
     if group_multiplier is not None:
@@ -115,7 +115,7 @@ def ncvreg(
     """
     data = _data(X, y, family)
     form = _form(_COLUMN_PENALTIES, penalty, alpha, gamma=gamma)
-    factors = one_each("penalty_factor", penalty_factor, data.p, "columns", 0, 1e90)
+    factors = one_each("penalty_factor", data.in_order("penalty_factor", penalty_factor), data.p, "columns", 0, 1e90)
     grid = (lambda_, nlambda, lambda_min, 1e-3, True)
     problem = _problem(data, form, np.arange(data.p), factors, grid, (dfmax, None), (tol, eps))
     return _reported(Ncvreg(data, problem, penalty), warn)

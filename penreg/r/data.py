@@ -89,6 +89,14 @@ class Data(Dataset):
             return [f"V{j + 1}" for j in range(self.p)]
         return list(self.frame.spec.names)
 
+    def in_order(self, name: str, values: Any) -> Any:
+        """Return values for the columns in their order: as they are, unless they go by the columns' names."""
+        if not hasattr(values, "keys") or not all(isinstance(key, str) for key, _ in values.items()):
+            return values
+        if absent := [column for column in self.names if column not in values]:
+            raise ArgumentError(f"{name} goes by name, and has no value for the column {absent[0]!r}.")
+        return [values[column] for column in self.names]
+
     def without(self, rows: Array) -> Sample:
         """Return the sample of all other rows."""
         if self.used is not None:

@@ -95,7 +95,7 @@ def glmnet(
     if found.quadratic and (kind == "mgaussian") != (len(data.outcome.y) > 1):
         raise DataError('y must have several columns for family="mgaussian", and one for "gaussian".')
     grouped = check_choice("type_multinomial", type_multinomial, ("ungrouped", "grouped")) == "grouped"
-    bounds = _bounds(lower_limits, upper_limits, data.p)
+    bounds = _bounds(data.in_order("lower_limits", lower_limits), data.in_order("upper_limits", upper_limits), data.p)
     for given, name, needs, met in [
         (grouped, "type_multinomial", 'family="multinomial"', kind == "multinomial"),
         (cox_ties != "breslow", "cox_ties", 'family="cox"', kind == "cox"),
@@ -115,7 +115,7 @@ def glmnet(
         grid=user_grid(lambda_),
         nlambda=check_count("nlambda", nlambda, 1, MAX_LAMBDAS),
         ratio=lambda_min_ratio,
-        factors=one_each("penalty_factor", penalty_factor, data.p, "columns"),
+        factors=one_each("penalty_factor", data.in_order("penalty_factor", penalty_factor), data.p, "columns"),
         excluded=_exclusion(exclude, data),
         bounds=bounds,
         standardize=bool(standardize),

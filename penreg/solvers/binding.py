@@ -63,7 +63,7 @@ def well_conditioned(sample: Sample, layout: Layout, form: Form) -> Sample:
     if form.extent != "spread":
         return sample
     whitening = whitening_of(layout, sample, form.unit)
-    return conditioned(whitening, owned_slots(layout, whitening.blocks))
+    return conditioned(sample, whitening, owned_slots(layout, whitening.blocks))
 
 
 @bind.register
@@ -139,7 +139,7 @@ def _whitened(form: Form, layout: Layout, sample: Sample, factors: Weights) -> _
         blocks.values[slots],
     )
     rows.eliminate_zeros()
-    constant = None if sample.centred else whitening.constant()
+    constant = None if sample.centred else whitening.constant(sample)
     if constant is not None:
         # It has no spread, so it is not penalized.
         rows, columns = (

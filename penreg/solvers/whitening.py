@@ -41,7 +41,7 @@ class Whitening:
     def __init__(self, sample: Sample, blocks: Ragged) -> None:
         sizes = blocks.sizes
         _check_size(sizes)
-        self.blocks, self.sample = blocks, sample
+        self.blocks = blocks
         firsts = np.repeat(blocks.starts[:-1], sizes)
         widths = np.arange(len(firsts)) - firsts + 1
         self._starts, self._partners = starts_of(widths), runs(firsts, widths)
@@ -79,9 +79,9 @@ class Whitening:
         lower, values = self._by_slot(self._covariances), slopes[self.blocks.values]
         return self._by_slot(self.rows.data) @ (lower @ values + lower.T @ values - lower.diagonal() * values)
 
-    def constant(self) -> Any | None:
+    def constant(self, sample: Sample) -> Any | None:
         """Return a row of coefficients that gives a column of ones, if one block's columns can."""
-        mean, variance, columns = self.sample.mean, self.sample.variance, self.blocks.values
+        mean, variance, columns = sample.mean, sample.variance, self.blocks.values
         factor, lower = self._by_slot(self.rows.data), self._by_slot(self._covariances)
         aliased = np.flatnonzero(~self.kept)
         relations = scipy.sparse.eye_array(len(columns), format="csr")[aliased] - lower[aliased] @ factor.T @ factor
@@ -91,7 +91,7 @@ class Whitening:
             return None
         best = int(np.argmax(found))
         row = relations[[best]] / levels[best]
-        row = scipy.sparse.csr_array((row.data, columns[row.indices], row.indptr), shape=(1, self.sample.p))
+        row = scipy.sparse.csr_array((row.data, columns[row.indices], row.indptr), shape=(1, sample.p))
         row.data[np.abs(row.data) * (np.abs(mean) + np.sqrt(variance))[row.indices] < 1e-9] = 0.0
         row.eliminate_zeros()
         return row
@@ -128,13 +128,13 @@ class Unmix:
         return np.array([spsolve(square.T.tocsc(), row) for row in slopes])
 
 
-def conditioned(whitening: Whitening, owned: Array) -> Sample:
+def conditioned(sample: Sample, whitening: Whitening, owned: Array) -> Sample:
     """Replace each nearly collinear column by its residual on the columns before it in its own block.
 
     No block's span changes, so neither does a fit, but a product of variables far from zero keeps its digits.
     `owned` tells the slots whose columns belong to their block rather than to an ancestor.
     """
-    sample, blocks = whitening.sample, whitening.blocks
+    blocks = whitening.blocks
     owners = blocks.owners
     poor = owned & (whitening.shares < _ILL_CONDITIONED)
     poor &= (blocks.sizes[owners] <= 200) & (blocks.sizes[owners] * sample.n_held <= _MAX_CELLS_IN_BLOCK)
