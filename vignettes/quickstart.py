@@ -6,10 +6,10 @@
 # unless its parents are in, and it keeps the levels of education together.
 
 # %%
-import statsmodels.api as sm
+from statsmodels.datasets import anes96
 
 import penreg
 
-voters = sm.datasets.anes96.load_pandas().data
+voters = anes96.load_pandas().data
 res = penreg.fit("vote ~ C(educ) + age + income + selfLR*ClinLR + selfLR*DoleLR", voters, family="binomial")
 print(res.summary())
