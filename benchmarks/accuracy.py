@@ -40,11 +40,7 @@ def path_violation(x, y, family, lams, coefs, groups=None, mix=1.0, gamma=np.inf
         return gaps.max() / lams[0] if mix else gaps[:, 1:].max() / (lams[0] / 1000)
     worst = 0.0
     for group in groups:
-        theta, gradient, level = (
-            thetas[group, :, 0],
-            gradients[group, :, 0],
-            (1 - l1) * lams * np.sqrt(len(group)),
-        )
+        theta, gradient, level = (thetas[group, :, 0], gradients[group, :, 0], (1 - l1) * lams * np.sqrt(len(group)))
         if not l1:
             block = x[:, group].toarray() if scipy.sparse.issparse(x) else x[:, group]
             root = np.linalg.cholesky(np.atleast_2d(np.corrcoef(block.T)))

@@ -25,11 +25,7 @@ def solve():
         centred = (whiten @ blocks).reshape(p, n).T
     options = {"lmda_path": given["lam"], "alpha": float(given["mix"]), "early_exit": False}
     glm = getattr(adelie.glm, str(given["family"]))(y)
-    return (
-        adelie.grpnet(centred, glm, groups=np.arange(0, p, size), progress_bar=False, **options),
-        mean,
-        whiten,
-    )
+    return (adelie.grpnet(centred, glm, groups=np.arange(0, p, size), progress_bar=False, **options), mean, whiten)
 
 
 seconds, (state, mean, whiten) = best_time(solve)

@@ -80,10 +80,7 @@ def explain_grpreg(case, result, answer, off):
         ]
         verdicts = {judge(*pair)[0] for pair in zip(parts, ask_r("grpreg", parts), strict=True)}
         return min(verdicts - {"agrees", "unexplained", "R fails"}, default=None)
-    ours, theirs = (
-        np.asarray(result["coef"]),
-        np.array(answer["coef"], float).reshape(len(result["coef"]), -1),
-    )
+    ours, theirs = (np.asarray(result["coef"]), np.array(answer["coef"], float).reshape(len(result["coef"]), -1))
     gaps = [
         [violation(x, y, args, lam, coef) / fit.lambda_[0] for coef in pair]
         for lam, *pair in zip(fit.lambda_, ours.T, theirs.T, strict=False)

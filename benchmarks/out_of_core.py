@@ -48,11 +48,7 @@ def simulate(seed, n):
     df["region"], df["fold"] = rng.choice(["east", "north", "south", "west"], n), rng.integers(0, 10, n)
     eta = 0.5 * df.x1 - 0.3 * df.x2 + 0.1 * df.x3 + 0.4 * (df.region == "south") + 0.2 * df.x1 * df.x2
     latent = eta + rng.logistic(size=n)
-    responses = {
-        "event": latent > 0,
-        "grade": np.digitize(latent, [-1, 1]),
-        "count": rng.poisson(np.exp(eta)),
-    }
+    responses = {"event": latent > 0, "grade": np.digitize(latent, [-1, 1]), "count": rng.poisson(np.exp(eta))}
     return df.assign(y=eta + rng.normal(size=n), **responses)
 
 

@@ -26,10 +26,7 @@ def glmnet(x, y, family, mix=1.0):
     setup += f"library(glmnet); y <- {_RESPONSES.get(family, 'y')}"
     ties = ", cox.ties = 'efron'" * (family == "cox")
     call = f"glmnet(x, y, family = '{family}', alpha = {mix}{ties})"
-    coef = {
-        "cox": "rbind(0, as.matrix(coef(fit)))",
-        "multinomial": "sapply(coef(fit), as.matrix, simplify = 'array')",
-    }
+    coef = {"cox": "rbind(0, as.matrix(coef(fit)))", "multinomial": "sapply(coef(fit), as.matrix, simplify = 'array')"}
     outputs = {"lam": "fit$lambda", "coef": coef.get(family, "as.matrix(coef(fit))")}
     seconds, answer = run_r("glmnet", setup=setup, call=call, outputs=outputs, inputs=inputs | {"y": y})
     return seconds, answer | {"coef": answer["coef"].swapaxes(0, 1)}

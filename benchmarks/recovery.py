@@ -15,11 +15,7 @@ from penreg import multivariate as mv
 
 def support_scores(found, true):
     hits = (found & true).sum()
-    return {
-        "recall": hits / true.sum(),
-        "precision": hits / max(found.sum(), 1),
-        "exact": (found == true).all(),
-    }
+    return {"recall": hits / true.sum(), "precision": hits / max(found.sum(), 1), "exact": (found == true).all()}
 
 
 def graph(estimator, n, p):

@@ -39,13 +39,7 @@ def measure(name):
     if case.floor:
         listed.append(f"X'X alone {best_time(case.floor)[0]:.3g}")
     gain = min(time for time, _ in peers.values()) / seconds if peers else None
-    cells = [
-        name,
-        f"{seconds:.3g}",
-        shown(case.error(case.answer(result))),
-        f"{threaded:.3g}",
-        "; ".join(listed),
-    ]
+    cells = [name, f"{seconds:.3g}", shown(case.error(case.answer(result))), f"{threaded:.3g}", "; ".join(listed)]
     return "| " + " | ".join([*cells, f"{gain:.1f}" if gain else ""]).replace(" ()", "") + " |", gain
 
 

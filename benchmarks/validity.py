@@ -63,10 +63,7 @@ def debiased():
     def measure(fit, slopes):
         found = fit.inference("debiased")
         lower, upper = found.conf_int().to_numpy().T
-        covered, rejected = (
-            (lower <= slopes) & (slopes <= upper),
-            found.terms["p_adjusted"].to_numpy() <= 0.05,
-        )
+        covered, rejected = ((lower <= slopes) & (slopes <= upper), found.terms["p_adjusted"].to_numpy() <= 0.05)
         return {
             "all slopes": covered.mean(),
             "nonzero slopes": covered[slopes != 0].mean(),
@@ -128,11 +125,7 @@ def df():
         reported = np.array([path.table()["df"] for path in paths])
         error = (products - reported).std(axis=0) / np.sqrt(len(noise))
         for i, lam in enumerate(lams):
-            row = {
-                "df_model": reported[:, i].mean(),
-                "Monte Carlo": products[:, i].mean(),
-                "its SE": error[i],
-            }
+            row = {"df_model": reported[:, i].mean(), "Monte Carlo": products[:, i].mean(), "its SE": error[i]}
             table[f"{penalty}, lam = {lam}"] = row
     return pd.DataFrame(table).T
 
@@ -190,18 +183,8 @@ def bilevel():
     """Ten groups of five, two with two true columns each: the share of columns selected; n = 200, 50 runs."""
     slopes, groups, table = np.zeros(50), np.arange(50) // 5, {}
     slopes[[0, 1, 5, 6]] = 1, -1, 1, 0.7
-    kinds = {
-        "true": slopes != 0,
-        "noise in true groups": (slopes == 0) & (groups < 2),
-        "other noise": groups >= 2,
-    }
-    for penalty in (
-        "group_lasso",
-        "sparse_group_lasso",
-        "group_bridge",
-        "composite_mcp",
-        "group_exponential",
-    ):
+    kinds = {"true": slopes != 0, "noise in true groups": (slopes == 0) & (groups < 2), "other noise": groups >= 2}
+    for penalty in ("group_lasso", "sparse_group_lasso", "group_bridge", "composite_mcp", "group_exponential"):
         chosen = []
         for run in range(50):
             random = np.random.default_rng(run)

@@ -35,8 +35,7 @@ MAX_EXOG_CELLS = 1_000_000_000
 
 # What users of other libraries try first.
 _BORROWED_OPTIONS = dict.fromkeys(
-    ("alpha", "lambda_", "l1_ratio", "L1_wt"),
-    " The strength is lam=, and the mix is penalty=ElasticNet(l1_ratio=...).",
+    ("alpha", "lambda_", "l1_ratio", "L1_wt"), " The strength is lam=, and the mix is penalty=ElasticNet(l1_ratio=...)."
 ) | dict.fromkeys(("cv", "nfolds", "folds"), ' Use select="cv", or select=CV(folds=...).')
 
 
@@ -132,10 +131,7 @@ class Model:
         penalty: Any,
         options: tuple[Any, ...],
     ) -> None:
-        self.family, self.automatic_penalty = (
-            as_family(family),
-            isinstance(penalty, str) and penalty == "auto",
-        )
+        self.family, self.automatic_penalty = (as_family(family), isinstance(penalty, str) and penalty == "auto")
         given = None if self.automatic_penalty else as_penalty(penalty)
         self._reader: Callable[..., ModelFrame] | None = reader
         self._extras, self._options = extras, options
@@ -230,12 +226,7 @@ class Model:
         return Predictor(self.dataset.frame.spec, self.family, self.dataset.labels, coefs)
 
     def path(
-        self,
-        lam: Any = None,
-        *,
-        n_lam: int = 100,
-        lam_min_ratio: float | None = None,
-        tol: float | None = None,
+        self, lam: Any = None, *, n_lam: int = 100, lam_min_ratio: float | None = None, tol: float | None = None
     ) -> Path:
         """Fit the model along a grid of lams.
 

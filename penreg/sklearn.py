@@ -257,10 +257,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         _check_indexes(X, y=y, sample_weight=sample_weight)
         X, y = self._read(X, reset=True), column_or_1d(self._target(y, None), warn=True)
         check_classification_targets(y)
-        weights, (self.classes_, codes) = (
-            _read_weights(sample_weight, X, y),
-            np.unique(y, return_inverse=True),
-        )
+        weights, (self.classes_, codes) = (_read_weights(sample_weight, X, y), np.unique(y, return_inverse=True))
         if len(self.classes_) < 2:
             raise DataError(f"y has only one class, {self.classes_.tolist()[0]!r}, and a classifier needs two.")
         if not isinstance(self.class_weight, dict | None):

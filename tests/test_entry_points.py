@@ -298,11 +298,7 @@ def test_threads_give_the_serial_answers():
 def run_script(text, **environment):
     start = "import numpy as np, pandas as pd, penreg\nrng = np.random.default_rng(0)\n"
     done = subprocess.run(
-        [sys.executable, "-c", start + text],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
+        [sys.executable, "-c", start + text], env=os.environ | environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
 

@@ -154,10 +154,7 @@ def test_nothing_to_find_gives_the_intercept(formula, select):
 
 
 def test_an_exact_relation_is_found():
-    assert penreg.fit("y ~ a + b + c + d", DATA.assign(y=2 * DATA["a"] - 0.01 * DATA["c"])).selected == [
-        "a",
-        "c",
-    ]
+    assert penreg.fit("y ~ a + b + c + d", DATA.assign(y=2 * DATA["a"] - 0.01 * DATA["c"])).selected == ["a", "c"]
 
 
 @pytest.mark.parametrize("grid", [[0.01, 0.1, 0.3], [0.05], [1e-7], [0.0, 0.2], [50.0]])

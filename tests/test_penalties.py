@@ -61,14 +61,7 @@ def cvxpy_fit(model, lam, kind, bounds=None):
     [
         *(
             (kind, None)
-            for kind in (
-                "lasso",
-                "ridge",
-                "elastic_net",
-                "group_lasso",
-                "sparse_group_lasso",
-                "strong_heredity",
-            )
+            for kind in ("lasso", "ridge", "elastic_net", "group_lasso", "sparse_group_lasso", "strong_heredity")
         ),
         ("lasso", {"a": (-1, 0.1), "b": (0, 5), "d": (0.01, 0.02)}),
         ("group_lasso", {"a": (-1, 0.1), "b": (0, 5)}),
@@ -83,13 +76,7 @@ def test_agrees_with_cvxpy(kind, bounds, left, family):
 
 
 def test_automatic_choice():
-    expected = {
-        "a + b": "lasso",
-        "a + g": "group_lasso",
-        "a*b": "strong_heredity",
-        "a:b + c": "lasso",
-        "1": "lasso",
-    }
+    expected = {"a + b": "lasso", "a + g": "group_lasso", "a*b": "strong_heredity", "a:b + c": "lasso", "1": "lasso"}
     assert {right: penreg.Model(f"y ~ {right}", DATA).penalty.name for right in expected} == expected
     assert penreg.Model("y ~ a + b", DATA, groups={"both": ["a", "b"]}).penalty.name == "group_lasso"
 
@@ -250,10 +237,7 @@ def test_a_full_set_of_dummies_stands_in_for_the_intercept(penalty):
         (lambda: penreg.fit("y ~ a", DATA, penalty_factor={"a": -1}), "zero or more"),
         (lambda: penreg.fit("y ~ a", DATA, penalty_factor={"z": 1}), "no term 'z'"),
         (lambda: penreg.fit("y ~ a + b", DATA, groups={"p": ["a"], "q": ["a", "b"]}), "two groups"),
-        (
-            lambda: penreg.fit("y ~ a + b", DATA, groups={"p": ["a", "b"]}, penalty_factor={"a": 2}),
-            "different",
-        ),
+        (lambda: penreg.fit("y ~ a + b", DATA, groups={"p": ["a", "b"]}, penalty_factor={"a": 2}), "different"),
         (lambda: penreg.fit("y ~ a", DATA, lam=-1), "lam must be"),
         (lambda: penreg.fit("y ~ a", DATA, grid={"gamma": [3]}), "no parameter 'gamma'"),
     ],

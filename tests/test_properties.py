@@ -12,17 +12,7 @@ from tests.optimality import relative_violation
 
 PIECES = [
     *["a", "b", "c", "d", "g", "g", "flag", "rank", "whole", "gaps", "flat", "`odd name`"],
-    *[
-        "C(whole)",
-        "log(d)",
-        "I(a^2)",
-        "poly(b, 2)",
-        "bs(c, df=4)",
-        "ns(a, 3)",
-        "scale(d)",
-        "I(a > 0)",
-        "cut(b, 3)",
-    ],
+    *["C(whole)", "log(d)", "I(a^2)", "poly(b, 2)", "bs(c, df=4)", "ns(a, 3)", "scale(d)", "I(a > 0)", "cut(b, 3)"],
 ]
 FAULTS = ["log(a)", "missing", "I(a +)", "text", "when", "poly(flag, 3)", "a | g", "1/0", "C()", "(", "y"]
 CHECKED = [name for name in PENALTIES if name != "shim" and not name.startswith("adaptive")]
@@ -31,10 +21,7 @@ CHECKED = [name for name in PENALTIES if name != "shim" and not name.startswith(
 def random_frame(rng):
     n = int(rng.choice([3, 8, 25, 60, 140]))
     data = table(n, int(rng.integers(1000)))
-    data["flag"], data["whole"] = (
-        rng.random(n) < rng.choice([0.05, 0.5]),
-        rng.integers(0, 4, n).astype("int8"),
-    )
+    data["flag"], data["whole"] = (rng.random(n) < rng.choice([0.05, 0.5]), rng.integers(0, 4, n).astype("int8"))
     data["rank"] = pd.Categorical(rng.choice(["low", "mid", "high"], n), ["low", "mid", "high", "top"], ordered=True)
     data["gaps"], data["flat"] = np.where(rng.random(n) < 0.2, np.nan, rng.normal(size=n)), 2.5
     data["odd name"], data["text"] = data["a"] * 10.0 ** rng.integers(-6, 7), [f"id{i}" for i in range(n)]

@@ -78,8 +78,7 @@ def test_refit_criteria_are_those_of_statsmodels(family):
 
 @pytest.mark.parametrize("rule", [EBIC(), AIC()])
 @pytest.mark.parametrize(
-    ("family", "n", "p"),
-    [("gaussian", 400, 160), ("binomial", 500, 40), ("poisson", 500, 40), ("cox", 500, 40)],
+    ("family", "n", "p"), [("gaussian", 400, 160), ("binomial", 500, 40), ("poisson", 500, 40), ("cox", 500, 40)]
 )
 def test_the_pruned_search_finds_the_best_refit(family, n, p, rule):
     course = penreg.Model.from_arrays(*sparse_problem(n, p, family), family=family).path(n_lam=50).course
@@ -124,10 +123,7 @@ def score_by_hand(name, metric, fit, train, test):
         )
         return -2 * (both - rest) / w.sum(), w.sum()
     if name == "counts":
-        y, w = (
-            (test["wins"] / (test["wins"] + test["losses"])).to_numpy(),
-            w * (test["wins"] + test["losses"]),
-        )
+        y, w = ((test["wins"] / (test["wins"] + test["losses"])).to_numpy(), w * (test["wins"] + test["losses"]))
     else:
         y = {"several": test[["y", "y2"]], "multinomial": pd.get_dummies(test["kind"])}.get(name, test.get(left))
     y, w = np.asarray(y, float).reshape(mean.shape), np.asarray(w)
@@ -193,8 +189,7 @@ def test_cv_equals_refitting_each_fold(name):
 
 @pytest.mark.parametrize("name", ["gaussian", "poisson"])
 @pytest.mark.parametrize(
-    "penalty",
-    ["ridge", "group_lasso", "sparse_group_lasso", "mcp", "fused_lasso", "fused_levels", "adaptive_lasso"],
+    "penalty", ["ridge", "group_lasso", "sparse_group_lasso", "mcp", "fused_lasso", "fused_levels", "adaptive_lasso"]
 )
 def test_scales_and_adaptive_weights_come_from_the_training_rows(name, penalty):
     assert_equals_hand(name, BY_FOLD, ["deviance"], penalty, folds=DATA["fold"].to_numpy())
@@ -314,14 +309,7 @@ def test_a_grid_is_searched_on_shared_folds():
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"folds": 1},
-        {"folds": 151},
-        {"folds": 2.5},
-        {"folds": [0] * 150},
-        {"folds": [0, 1]},
-        {"folds": "nowhere"},
-    ],
+    [{"folds": 1}, {"folds": 151}, {"folds": 2.5}, {"folds": [0] * 150}, {"folds": [0, 1]}, {"folds": "nowhere"}],
 )
 def test_bad_folds_are_refused(options):
     with pytest.raises(penreg.PenregError):

@@ -72,10 +72,7 @@ def space():
 
     return Case(
         ours=lambda: mv.partial_correlation(x, lam),
-        answer=lambda fit: {
-            "rho": fit.partial_correlation.to_numpy(),
-            "variance": fit.residual_variance.to_numpy(),
-        },
+        answer=lambda fit: {"rho": fit.partial_correlation.to_numpy(), "variance": fit.residual_variance.to_numpy()},
         error=error,
     )
 

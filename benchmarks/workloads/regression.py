@@ -52,10 +52,7 @@ def group_case(x, family="gaussian", size=5, penalty="group_lasso"):
     groups = np.arange(x.shape[1]).reshape(-1, size)
     if penalty == "group_lasso":
         timed = peers.grpreg(x, y, family, labels)
-        rivals = {
-            "grpreg": lambda: timed,
-            "adelie": partial(peers.adelie, x, y, family, timed[1]["lam"], size),
-        }
+        rivals = {"grpreg": lambda: timed, "adelie": partial(peers.adelie, x, y, family, timed[1]["lam"], size)}
         grid, error = {"lam": timed[1]["lam"]}, checker(x, y, family, groups=groups)
     else:
         rivals, grid = {}, {"lam_min_ratio": 0.05}
@@ -69,12 +66,7 @@ def cv_case(x, through_r=False):
     timed = peers.cv_glmnet(x, y, folds)
     error, rivals = checker(x, y, "gaussian"), {"cv.glmnet": lambda: timed}
     if through_r:
-        return Case(
-            lambda: penreg.r.cv_glmnet(x, y, foldid=folds),
-            lambda fit: r_answer(fit.glmnet_fit),
-            error,
-            rivals,
-        )
+        return Case(lambda: penreg.r.cv_glmnet(x, y, foldid=folds), lambda fit: r_answer(fit.glmnet_fit), error, rivals)
     ours = lambda: Model.from_arrays(y, x).fit(timed[1]["lam"], select=CV(folds))  # noqa: E731
     return Case(ours, lambda result: path_answer(result.path), error, rivals)
 

@@ -34,18 +34,12 @@ def trend_case(y, order, lam=None):
 
     def answer(res):
         fits = [res] + ([] if lam else [res.path.at(value) for value in res.path.lam[::10]])
-        return {
-            "lam": np.array([fit.lam for fit in fits]),
-            "fitted": np.array([fit.fittedvalues for fit in fits]),
-        }
+        return {"lam": np.array([fit.lam for fit in fits]), "fitted": np.array([fit.fittedvalues for fit in fits])}
 
     def error(found):
         worst = 0.0
         for level, fitted in zip(found["lam"], found["fitted"], strict=True):
-            (u, rest), jumps = (
-                np.split(multipliers(y - fitted, order), [-order - 1]),
-                np.diff(fitted, order + 1),
-            )
+            (u, rest), jumps = (np.split(multipliers(y - fitted, order), [-order - 1]), np.diff(fitted, order + 1))
             gaps = np.where(np.abs(jumps) > 1e-13, np.abs(u - level * np.sign(jumps)), np.abs(u) - level)
             worst = max(worst, gaps.max(), np.abs(rest).max())
         return float(worst / lam_max)

@@ -37,10 +37,7 @@ def table_case(table, formula, penalty, family="gaussian"):
     """Compare with model.matrix and then grpreg, or sparse.model.matrix and then glmnet."""
     inputs, setup = r_table(table)
     if penalty == "lasso":
-        peer, call = (
-            "glmnet",
-            f"glmnet(Matrix::sparse.model.matrix({formula}, data)[, -1], y, family = '{family}')",
-        )
+        peer, call = ("glmnet", f"glmnet(Matrix::sparse.model.matrix({formula}, data)[, -1], y, family = '{family}')")
     else:
         peer = "grpreg"
         call = f"x <- model.matrix({formula}, data); grpreg(x[, -1], y, attr(x, 'assign')[-1], family = '{family}')"

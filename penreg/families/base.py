@@ -172,10 +172,7 @@ def numeric_vector(response: Response, family: str) -> Array:
     if response.kind == "factor" and all(isinstance(label, bool | np.bool_) for label in labels):
         return np.array(labels, dtype=float)[response.values.astype(np.intp)][None, :]
     found, way_out = {
-        "factor": (
-            f"has the levels {listed(labels)}",
-            'Use family="binomial" or "multinomial", or convert it.',
-        ),
+        "factor": (f"has the levels {listed(labels)}", 'Use family="binomial" or "multinomial", or convert it.'),
         "surv": ("is a survival time", 'Use family="cox".'),
         "cbind": ("has several columns", 'These suit family="gaussian", "binomial" or "multinomial".'),
     }[response.kind]

@@ -30,10 +30,7 @@ def assemble(layout: Layout, values: Sequence[Value], n_rows: int) -> Design:
     wide = builder.is_indicator & (layout.widths > (NARROW_FACTOR if n_crossed > MANY_TERMS else 1))
     is_sparse = wide[layout.pieces].any(axis=1)
     parts, positions = [], []
-    for make, terms in (
-        (builder.dense, np.flatnonzero(~is_sparse)),
-        (builder.sparse, np.flatnonzero(is_sparse)),
-    ):
+    for make, terms in ((builder.dense, np.flatnonzero(~is_sparse)), (builder.sparse, np.flatnonzero(is_sparse))):
         if len(columns := layout.columns_of(terms)):
             parts.append(make(terms))
             positions.append(columns)

@@ -128,12 +128,7 @@ def bs(
 
 
 def ns(
-    learn: Learn,
-    x: Any,
-    df: Any = None,
-    knots: Any = None,
-    intercept: bool = False,
-    boundary_knots: Any = None,
+    learn: Learn, x: Any, df: Any = None, knots: Any = None, intercept: bool = False, boundary_knots: Any = None
 ) -> Block:
     """Natural cubic splines: the B-splines with no curvature at the boundary knots, and straight beyond."""
     # formulaic's cr is another basis than R's ns, and its B-splines have no derivatives.

@@ -217,11 +217,7 @@ def _appearance(word: str) -> str:
 
 
 _LOOKALIKES: tuple[tuple[Callable[[str], str], str, str], ...] = (
-    (
-        lambda word: word.strip().casefold(),
-        "case or outer spaces",
-        "Merge them with .str.strip().str.lower()",
-    ),
+    (lambda word: word.strip().casefold(), "case or outer spaces", "Merge them with .str.strip().str.lower()"),
     (
         _appearance,
         "Unicode form, invisible characters, spacing or a final point",

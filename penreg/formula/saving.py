@@ -30,35 +30,14 @@ HARMLESS: dict[str, Any] = {
     **{f"numpy.{name}": item for name, item in vars(np).items() if isinstance(item, np.ufunc)},
     **{
         f"numpy.{function.__name__}": function
-        for function in (
-            *NUMPY_SUMMARIES,
-            np.where,
-            np.clip,
-            np.round,
-            np.isin,
-            np.digitize,
-            np.interp,
-            np.nan_to_num,
-        )
+        for function in (*NUMPY_SUMMARIES, np.where, np.clip, np.round, np.isin, np.digitize, np.interp, np.nan_to_num)
     },
     **{f"numpy.{function.__name__}": function for function in (np.nanmean, np.nanmedian, np.nanstd, np.column_stack)},
     **{kind.__name__: kind for kind in (int, float, str)},
 }
 METHODS = {
     *("mean", "median", "std", "var", "min", "max", "sum", "quantile", "abs", "clip", "round", "between"),
-    *(
-        "isin",
-        "isna",
-        "notna",
-        "fillna",
-        "str",
-        "lower",
-        "upper",
-        "strip",
-        "startswith",
-        "endswith",
-        "astype",
-    ),
+    *("isin", "isna", "notna", "fillna", "str", "lower", "upper", "strip", "startswith", "endswith", "astype"),
 }
 
 
@@ -125,10 +104,7 @@ def _encode(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         flat = value.ravel().tolist()
-        return {
-            "array": [value.shape[0], *value.shape[1:]],
-            "of": flat if value.dtype.kind == "i" else _encode(flat),
-        }
+        return {"array": [value.shape[0], *value.shape[1:]], "of": flat if value.dtype.kind == "i" else _encode(flat)}
     if isinstance(value, dict):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if isinstance(value, tuple):

@@ -77,13 +77,7 @@ class Spec(ABC):
         return term
 
     def apply(
-        self,
-        new: Any,
-        *,
-        unseen: str = "raise",
-        offset: Any = None,
-        response: bool = False,
-        endog: Any = None,
+        self, new: Any, *, unseen: str = "raise", offset: Any = None, response: bool = False, endog: Any = None
     ) -> ModelFrame:
         """Return the complete rows of new data, coded as in training.
 

@@ -57,14 +57,7 @@ def build(
     binder = Binder(table, scope)
     plan = plan_formula(formula, binder, [name for name in extra_columns(extras).values() if name is not None])
     return train(
-        plan,
-        table,
-        extras,
-        missing,
-        formula=formula,
-        constants=binder.constants,
-        levels=levels,
-        polynomial=polynomial,
+        plan, table, extras, missing, formula=formula, constants=binder.constants, levels=levels, polynomial=polynomial
     )
 
 
@@ -127,11 +120,7 @@ def train(
 
 
 def _evaluate(
-    variables: Sequence[Variable],
-    table: Table,
-    evaluator: Evaluator,
-    other_gaps: dict[str, Array],
-    missing: str,
+    variables: Sequence[Variable], table: Table, evaluator: Evaluator, other_gaps: dict[str, Array], missing: str
 ) -> tuple[dict[str, Value], Array | None]:
     """Return the variables on all rows, with transforms learnt from the complete rows, and those rows."""
     labels = {variable.text: variable.label for variable in variables}
@@ -199,11 +188,7 @@ def _describe(plan: Plan, codings: Sequence[Coding], table: Table, rows: Array |
 
 
 def _coding(
-    variable: Variable,
-    value: Value,
-    rows: Array | None,
-    levels: Mapping[str, Sequence[Level]],
-    polynomial: bool,
+    variable: Variable, value: Value, rows: Array | None, levels: Mapping[str, Sequence[Level]], polynomial: bool
 ) -> Coding:
     if isinstance(value, Block) and value.kind == "surv":
         raise FormulaError(f"{variable.label} is a response, and belongs on the left of '~'.")

@@ -65,13 +65,7 @@ def error_bound(q: int, p: int, threshold: float, n_pairs: int) -> float:
 
 
 def select_stably(
-    problem: Problem,
-    q: int | None,
-    threshold: float,
-    max_false: float,
-    n_pairs: int,
-    seed: int,
-    n_jobs: int | None,
+    problem: Problem, q: int | None, threshold: float, max_false: float, n_pairs: int, seed: int, n_jobs: int | None
 ) -> Frequencies:
     """Record the order in which groups enter the path, on both halves of `n_pairs` random splits."""
     check_number("threshold", threshold, 0.5, 1, ends="(]")

@@ -47,11 +47,7 @@ def divide(arcs: Arcs, state: Division, weight: Array, noise: Array, n_pending: 
     work = 0
     while n_pending > 0 and work < _WORK_PER_CALL:
         n_pending -= 1
-        start, stop, depth = (
-            state.pending[n_pending, 0],
-            state.pending[n_pending, 1],
-            state.pending[n_pending, 2],
-        )
+        start, stop, depth = (state.pending[n_pending, 0], state.pending[n_pending, 1], state.pending[n_pending, 2])
         if depth > 0:
             slack = _ROUNDING * _move_to_mean(state, weight, noise, start, stop)
             if stop - start == 1 or depth > max_depth:
@@ -112,11 +108,7 @@ def _queue_parts(
                 if group[other] < 0 and side[other] == side[node] and _open(arcs, state.room, arc):
                     order[filled], group[other] = other, first
                     filled += 1
-        state.pending[n_pending, 0], state.pending[n_pending, 1], state.pending[n_pending, 2] = (
-            first,
-            filled,
-            depth,
-        )
+        state.pending[n_pending, 0], state.pending[n_pending, 1], state.pending[n_pending, 2] = (first, filled, depth)
         n_pending += 1
     return n_pending
 

@@ -72,10 +72,7 @@ class SparseKMeansResults(MultivariateResults):
             return self.labels.copy()
         rows, index = self._sample.prepare(new)
         distances = weighted_distances(rows, rows**2, self._centers, self._weights)
-        labels, complete = (
-            pd.Series(distances.argmin(axis=1), index, name="cluster"),
-            ~np.isnan(distances[:, 0]),
-        )
+        labels, complete = (pd.Series(distances.argmin(axis=1), index, name="cluster"), ~np.isnan(distances[:, 0]))
         return labels if complete.all() else labels.where(complete)
 
     def summary(self) -> Summary:

@@ -15,14 +15,7 @@ from penreg.formula import caller_scope
 from penreg.multivariate.base import MultivariateResults, numbered, sparse_table
 from penreg.multivariate.covariance import positive_side
 from penreg.multivariate.descent import EXACT, ROUGH, Descent
-from penreg.multivariate.factor_em import (
-    MIN_UNIQUENESS,
-    expect,
-    maximum_likelihood,
-    posterior,
-    refit,
-    solve_factors,
-)
+from penreg.multivariate.factor_em import MIN_UNIQUENESS, expect, maximum_likelihood, posterior, refit, solve_factors
 from penreg.multivariate.plots import plot_loadings
 from penreg.multivariate.sample import Sample, read_sample
 from penreg.multivariate.tuning import Tuning, falling, loading_cost, once_per_support, read_grid, walk

@@ -13,12 +13,7 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_choice, check_number, suggest
 from penreg.formula import caller_scope
 from penreg.multivariate.glasso import solve_glasso
-from penreg.multivariate.graph_results import (
-    GraphicalLassoResults,
-    GraphResults,
-    NeighborhoodResults,
-    SpaceResults,
-)
+from penreg.multivariate.graph_results import GraphicalLassoResults, GraphResults, NeighborhoodResults, SpaceResults
 from penreg.multivariate.graph_tuning import GraphProblem, tune
 from penreg.multivariate.regressions import solve_neighborhoods, solve_space
 from penreg.multivariate.sample import Sample, read_sample, read_square

@@ -98,8 +98,7 @@ def solve_space(cov: Array, levels: Array, start: RegressionFit | None, tol: flo
         values, limits, slopes = rho[pairs], levels[pairs], slope[pairs]
         violation = _violation(values, slopes, limits)
         error = max(
-            (violation / pair_size[pairs]).max(initial=0.0),
-            np.abs(_residual_variances(rho, product) - 1.0).max(),
+            (violation / pair_size[pairs]).max(initial=0.0), np.abs(_residual_variances(rho, product) - 1.0).max()
         )
         if error <= tol or root.max() > _COLLAPSE:
             break

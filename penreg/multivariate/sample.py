@@ -10,16 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array, kernel_ready
-from penreg.errors import (
-    ArgumentError,
-    DataError,
-    DataWarning,
-    FormulaError,
-    SizeError,
-    check_count,
-    check_flag,
-    warn,
-)
+from penreg.errors import ArgumentError, DataError, DataWarning, FormulaError, SizeError, check_count, check_flag, warn
 from penreg.formula import build, build_arrays
 from penreg.multivariate.covariance import Covariance, FullCovariance, WideCovariance, log_det, to_correlation
 

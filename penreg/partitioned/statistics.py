@@ -109,11 +109,7 @@ def _histograms(intervals: Array, values: Array) -> tuple[Array, Array, Array]:
     starts = np.searchsorted(values, np.minimum(edges, intervals[:, 1:]))
     stops = np.hstack([starts[:, 1:], np.searchsorted(values, intervals[:, 1:], side="right")])
     filled = stops > starts
-    return (
-        stops - starts,
-        np.where(filled, values[starts], np.inf),
-        np.where(filled, values[stops - 1], -np.inf),
-    )
+    return (stops - starts, np.where(filled, values[starts], np.inf), np.where(filled, values[stops - 1], -np.inf))
 
 
 def _join_histograms(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, Array, Array]:

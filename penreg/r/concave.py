@@ -235,10 +235,7 @@ class Concave:
         for i in range(len(counts)):
             fit = fits.take([i])
             self._adapt(fit)
-            theta, steps = (
-                self._theta(fit),
-                self._slopes(fit) / np.repeat(self._h, np.diff(self.blocks.starts)),
-            )
+            theta, steps = (self._theta(fit), self._slopes(fit) / np.repeat(self._h, np.diff(self.blocks.starts)))
             sizes, updates = (np.add.reduceat(v**2, starts[:-1]) for v in (theta, theta + steps))
             shares = np.sqrt(sizes / np.where(sizes > 0, updates, 1.0)) / (self._h if self._h_by_column else 1)
             counts[i] = np.diff(starts) @ np.where(free, 1.0, shares)

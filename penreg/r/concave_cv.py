@@ -182,11 +182,7 @@ class CvFit:
 
     def summary(self) -> CvSummary:
         """Return the fit at the least cross-validation error, and the R-squared that this error implies."""
-        r_squared, snr, nvars = (
-            self._scaled("rsq", self.cve),
-            self._scaled("snr", self.cve),
-            self._counts("nvars"),
-        )
+        r_squared, snr, nvars = (self._scaled("rsq", self.cve), self._scaled("snr", self.cve), self._counts("nvars"))
         sigma = self._scaled("scale", self.cve) if self.fit.family == "gaussian" else None
         lines = [f"Nonzero coefficients: {nvars[self.min]}"]
         if isinstance(self.fit, Grpreg):
@@ -198,11 +194,7 @@ class CvFit:
         ]
         for name, values in [("Scale estimate (sigma)", sigma), ("Prediction error", self.pe)]:
             lines += [] if values is None else [f"{name} at lambda.min: {values[self.min]:.3f}"]
-        head = [
-            self.fit.title,
-            f"At minimum cross-validation error (lambda={self.lambda_min:.4f}):",
-            "-" * 49,
-        ]
+        head = [self.fit.title, f"At minimum cross-validation error (lambda={self.lambda_min:.4f}):", "-" * 49]
         return CvSummary("\n".join(head + [f"  {line}" for line in lines]), r_squared, snr, nvars, sigma)
 
     def __repr__(self) -> str:

@@ -18,15 +18,7 @@ from penreg.r.glmnet_fit import Glmnet
 from penreg.r.paths import report_convergence
 
 FAMILIES = ("gaussian", "binomial", "poisson", "multinomial", "cox", "mgaussian")
-_CONTROL = {
-    "fdev": 1e-5,
-    "devmax": 0.999,
-    "mnlam": 5,
-    "eps": 1e-6,
-    "thresh": None,
-    "dfmax": None,
-    "pmax": None,
-}
+_CONTROL = {"fdev": 1e-5, "devmax": 0.999, "mnlam": 5, "eps": 1e-6, "thresh": None, "dfmax": None, "pmax": None}
 
 
 def read_family(family: Any, ties: str = "breslow") -> tuple[str, Family]:

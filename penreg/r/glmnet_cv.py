@@ -236,13 +236,7 @@ class CvGlmnet:
         return self.glmnet_fit.coef(s, gamma=gamma, **options)
 
     def predict(
-        self,
-        newx: Any = None,
-        s: Any = "lambda.1se",
-        type: str = "link",
-        *,
-        gamma: Any = None,
-        **options: Any,
+        self, newx: Any = None, s: Any = "lambda.1se", type: str = "link", *, gamma: Any = None, **options: Any
     ) -> Any:
         """Return `Glmnet.predict` at "lambda.1se", "lambda.min" or any numbers."""
         s, gamma = self._resolve(s, gamma)

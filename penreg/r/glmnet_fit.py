@@ -33,11 +33,7 @@ class Glmnet:
 
     def __init__(self, data: Data, problem: Elastic, solution: Solution, relaxed: Glmnet | None = None) -> None:
         self.data, self.problem, self.coefs, self.relaxed = data, problem, solution.coefs, relaxed
-        self.lambda_, self.dev_ratio, self.df = (
-            solution.lams,
-            solution.dev_ratio,
-            paths.count_nonzero(self.coefs),
-        )
+        self.lambda_, self.dev_ratio, self.df = (solution.lams, solution.dev_ratio, paths.count_nonzero(self.coefs))
         self.nobs, self.dim, self.offset = data.n, (data.p, len(self.df)), data.whole.offset is not None
 
     @property

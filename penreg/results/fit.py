@@ -36,12 +36,7 @@ class Results(Estimate):
     """
 
     def __init__(
-        self,
-        model: Any,
-        course: Course,
-        path: Any = None,
-        selection: Selection | None = None,
-        sound: bool = True,
+        self, model: Any, course: Course, path: Any = None, selection: Selection | None = None, sound: bool = True
     ) -> None:
         self.model, self.course, self.selection, fits = model, course, selection, course.fits
         if path is not None:
@@ -77,10 +72,7 @@ class Results(Estimate):
         ]
         events = agreement = None
         if isinstance(self.family, Cox):
-            events, agreement = (
-                int(sample.outcome.y.sum()),
-                float(concordance(sample.outcome, self._eta_used)[0]),
-            )
+            events, agreement = (int(sample.outcome.y.sum()), float(concordance(sample.outcome, self._eta_used)[0]))
         counts = (sample.n, dataset.frame.n_dropped, dataset.n_unweighted)
         left = card.values - card.fixed - df
         return Statistics(*counts, df, left, llf, *criteria, deviance, null, scale, events, agreement)  # type: ignore[call-arg, arg-type]

@@ -38,10 +38,7 @@ class Path:
         self.predictor, self.converged = model.predictor(course), bool(fits.converged.all())
         if not self.converged:
             failed = self.lam[~fits.converged]
-            warn(
-                f"The path did not converge at {len(failed)} lams, from {failed[0]:.4g} down.",
-                ConvergenceWarning,
-            )
+            warn(f"The path did not converge at {len(failed)} lams, from {failed[0]:.4g} down.", ConvergenceWarning)
 
     @property
     def lam_max(self) -> float:
@@ -109,12 +106,7 @@ class Path:
         return compare_rules(self, rules)
 
     def generalized_df(
-        self,
-        select: Rule | str | None = None,
-        *,
-        n_draws: int = 100,
-        seed: int = 0,
-        n_jobs: int | None = None,
+        self, select: Rule | str | None = None, *, n_draws: int = 100, seed: int = 0, n_jobs: int | None = None
     ) -> pd.Series | float:
         """Estimate Ye's df, ``sum(d fitted / d y)`` less the intercept's, from `n_draws` perturbed responses.
 

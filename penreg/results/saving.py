@@ -37,21 +37,14 @@ class SavedEstimate(Estimate):
 
     def __init__(self, stored: Mapping[str, Any], functions: Mapping[str, Any] | None) -> None:
         spec = Spec.from_dict(stored["spec"], functions)
-        family, labels, coefs = (
-            storage.read_family(stored["family"]),
-            tuple(stored["labels"]),
-            stored["coefs"],
-        )
+        family, labels, coefs = (storage.read_family(stored["family"]), tuple(stored["labels"]), stored["coefs"])
         columns = read_positions(coefs["columns"], len(spec.names))
         outputs = len(labels) if labels and (family.quadratic or family.symmetric) else 1
         slopes = read_numbers(coefs["slopes"], outputs, len(columns))
         intercepts = read_numbers(coefs["intercepts"], outputs)
         self.predictor = Predictor(spec, family, labels, Coefs(columns, slopes[None], intercepts[None]))
         self.spreads = read_numbers(coefs["spreads"], len(columns))
-        self.lam, self.penalty = (
-            check_number("lam", stored["lam"], 0),
-            storage.read_penalty(stored["penalty"]),
-        )
+        self.lam, self.penalty = (check_number("lam", stored["lam"], 0), storage.read_penalty(stored["penalty"]))
         self.structure = spec.terms if stored["groups"] is None else _read_groups(stored["groups"], spec)
         self.effects = np.zeros(len(self.structure))
         terms = read_positions(stored["effects"]["terms"], len(self.structure))
@@ -174,11 +167,7 @@ def _store(fit: Estimate, allow_functions: bool) -> dict[str, Any]:
 
 
 def _store_groups(terms: Terms) -> dict[str, Any]:
-    return {
-        "labels": list(terms.labels),
-        "of_column": terms.of_column,
-        "ancestors": terms.ancestors._asdict(),
-    }
+    return {"labels": list(terms.labels), "of_column": terms.of_column, "ancestors": terms.ancestors._asdict()}
 
 
 def _read_groups(stored: Mapping[str, Any], spec: Spec) -> Terms:

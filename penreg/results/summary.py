@@ -47,10 +47,7 @@ def _terms(fit: Estimate, limit: float, max_rows: int | None) -> list[Table]:
     if len(terms) > limit:
         terms, caption = np.flatnonzero(fit.in_model), f"{caption}; the others are not shown"
     if len(terms) > limit:
-        terms, caption = (
-            terms[np.argsort(-fit.effects[terms], kind="stable")],
-            f"{caption}; largest effect first",
-        )
+        terms, caption = (terms[np.argsort(-fit.effects[terms], kind="stable")], f"{caption}; largest effect first")
     table = fit.term_table(terms).rename(columns={"df": "nonzero"})
     table["selected"] = np.where(table["selected"], "in", "out")
     return [Table(caption, table, max_rows)] if len(terms) else []

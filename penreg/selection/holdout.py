@@ -111,12 +111,7 @@ class CV(Rule):
         return cross_validate(dataset, self, problem, course.lams, tol, not small)
 
     def verdict(
-        self,
-        metric: Metric,
-        scores: Array,
-        weights: Array,
-        converged: bool,
-        held_out: tuple[HeldOut, ...] = (),
+        self, metric: Metric, scores: Array, weights: Array, converged: bool, held_out: tuple[HeldOut, ...] = ()
     ) -> Choice:
         """Choose from each fold's scores, a row for each, and its total weight."""
         count, usable = len(scores) // self.repeats, ~np.isnan(scores).all(axis=1)

@@ -178,13 +178,7 @@ class AdaptiveSelection(Rule):
         course = Course(whole.solver, whole.fits.take(competing), whole.p)
         # Small perturbations would give df as erratic as the choices, and the rule would act like AIC.
         found = generalized_df(
-            candidates._replace(course=course),
-            procedures,
-            scale,
-            self.n_draws,
-            self.seed,
-            self.n_jobs,
-            size=1.0,
+            candidates._replace(course=course), procedures, scale, self.n_draws, self.seed, self.n_jobs, size=1.0
         )
         losses = whole.fits.deviances[chosen] + 2 * scale * (found.df + whole.sample.intercept_df)
         scores = np.full(len(whole.lams), np.nan)

@@ -39,10 +39,7 @@ class RefitSearch:
         last = {key: i for i, key in enumerate(self.keys)}
         sizes = {key: _size(faces[i], key, course) for key, i in last.items()}
         self.rows = [i for key, i in last.items() if sizes[key] <= self.sample.n * outputs / 2] or [0]
-        self.faces, self.sizes = (
-            [faces[i] for i in self.rows],
-            np.array([sizes[self.keys[i]] for i in self.rows]),
-        )
+        self.faces, self.sizes = ([faces[i] for i in self.rows], np.array([sizes[self.keys[i]] for i in self.rows]))
         self.subsets = [face for face in self.faces if not isinstance(face, Basis)]
         self.counts = np.array([self._count_terms(face) for face in self.faces])
         self._least_squares = None

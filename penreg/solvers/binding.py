@@ -142,10 +142,7 @@ def _whitened(form: Form, layout: Layout, sample: Sample, factors: Weights) -> _
     constant = None if sample.centred else whitening.constant(sample)
     if constant is not None:
         # It has no spread, so it is not penalized.
-        rows, columns = (
-            scipy.sparse.vstack([constant, rows], format="csr"),
-            np.append(constant.indices[0], columns),
-        )
+        rows, columns = (scipy.sparse.vstack([constant, rows], format="csr"), np.append(constant.indices[0], columns))
         ranks, multipliers = np.append(1, ranks), np.append(0.0, multipliers)
 
     outputs = sample.n_outputs

@@ -9,19 +9,7 @@ import scipy.sparse
 
 from penreg.arrays import Array, kernel_ready, starts_of
 from penreg.kernels import descent
-from penreg.kernels.descent import (
-    CURVATURE,
-    L1,
-    LEVEL,
-    LINEAR,
-    LOWER,
-    POWER,
-    RIDGE,
-    STRETCH,
-    UPPER,
-    Blocks,
-    Shapes,
-)
+from penreg.kernels.descent import CURVATURE, L1, LEVEL, LINEAR, LOWER, POWER, RIDGE, STRETCH, UPPER, Blocks, Shapes
 from penreg.solvers.basis import Basis
 from penreg.solvers.hessians import GramHessian, Hessian
 from penreg.solvers.linalg import solve_aliased, whitener
@@ -123,18 +111,7 @@ class Blockwise(Piecewise):
         model = descent.Model.around(state, self._curvatures(hessian), damping, len(self._sizes))
         general = None if self.plain else True
         return descent.descend(
-            gram,
-            rows,
-            indices,
-            model,
-            self.blocks,
-            general,
-            thetas,
-            gradients,
-            lams,
-            tolerances,
-            chained,
-            max_sweeps,
+            gram, rows, indices, model, self.blocks, general, thetas, gradients, lams, tolerances, chained, max_sweeps
         )
 
     def smooth(self, theta: Array, lam: float) -> Smooth:

@@ -79,10 +79,7 @@ def settle(working: WorkingSet, points: Points, todo: Array, chained: bool) -> P
         better, gained = np.isfinite(losses), False
         if not exact_model:
             old = points.losses[todo] + penalty.values(starts, lams)
-            change, slack = (
-                losses + penalty.values(thetas, lams) - old,
-                rounding * (old + working.sample.loss_scale),
-            )
+            change, slack = (losses + penalty.values(thetas, lams) - old, rounding * (old + working.sample.loss_scale))
             better = (change <= slack) & np.isfinite(gradients).all(axis=1)
             gained = bool((change < -slack).any())
         moved = todo[better]

@@ -116,10 +116,7 @@ class Walk:
             (working.hessian_at if anchor.steps > 2 else working.current_hessian)(middle)
 
         points, todo = anchor.aimed(lams, tolerances), np.arange(len(lams))
-        chained, wholes = (
-            len(lams) > 1,
-            np.empty((len(lams), 0 if working.complete else regularizer.starts[-1])),
-        )
+        chained, wholes = (len(lams) > 1, np.empty((len(lams), 0 if working.complete else regularizer.starts[-1])))
         while True:
             points = settle(working, points, todo, chained)
             if working.complete:

@@ -59,10 +59,7 @@ class Whitening:
         entries[small], pivots[slots] = packed, found
         for block in large:
             own = slice(*blocks.starts[block : block + 2])
-            lower, span = (
-                np.tri(sizes[block], dtype=bool),
-                slice(self._starts[own.start], self._starts[own.stop]),
-            )
+            lower, span = (np.tri(sizes[block], dtype=bool), slice(self._starts[own.start], self._starts[own.stop]))
             covariance = sample.covariance(blocks.at(block))
             factor, pivots[own] = whitener(covariance, floors[own])
             entries[span], self._covariances[span] = factor[lower], covariance[lower]

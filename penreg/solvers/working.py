@@ -51,10 +51,7 @@ class WorkingSet:
         starts, whole = self.regularizer.starts, self.regularizer.basis
         latents = runs(starts[blocks], starts[blocks + 1] - starts[blocks])
         self.member[blocks] = True
-        self.blocks, self.latents = (
-            np.concatenate([self.blocks, blocks]),
-            np.concatenate([self.latents, latents]),
-        )
+        self.blocks, self.latents = (np.concatenate([self.blocks, blocks]), np.concatenate([self.latents, latents]))
         coordinates = whole.take(latents).coordinates()
         coordinates = coordinates[~self._reached[coordinates]]
         self._reached[coordinates] = True

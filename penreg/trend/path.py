@@ -94,10 +94,7 @@ class SignalPath(Generic[Fitted]):
             rows.append(row)
         trace = tuning.Trace(*np.array(rows).T)
         if not trace.converged.all():
-            warn(
-                "Some fits on the path did not converge; the choice of lam may suffer.",
-                ConvergenceWarning,
-            )
+            warn("Some fits on the path did not converge; the choice of lam may suffer.", ConvergenceWarning)
         return trace
 
     def _finish(self, lam: float, selection: Selection | None) -> Fitted:

@@ -77,10 +77,7 @@ def choose(rule: Criterion | CV, smoother: Smoother, trace: Trace) -> Choice:
 
 def _cross_validate(rule: CV, smoother: Smoother, lams: Array) -> Choice:
     outcome = smoother.readings.outcome
-    metric, splits = (
-        find_metric(rule.metric, smoother.readings.family, outcome),
-        _splits(rule.folds, smoother),
-    )
+    metric, splits = (find_metric(rule.metric, smoother.readings.family, outcome), _splits(rule.folds, smoother))
     task = partial(_score_split, smoother, metric, lams)
     scores, converged = zip(*run_tasks(task, splits, rule.n_jobs, "folds"), strict=True)
     weights = np.array([outcome.weights[split.test].sum() for split in splits])

@@ -171,10 +171,7 @@ def test_missing_rows_go_by_position_everywhere(df, term):
     for row, name in enumerate(["y", "x", "a", "w", "o", "fold"]):
         df.iloc[3 * row, df.columns.get_loc(name)] = None
     before = df.copy(deep=True)
-    options = {
-        "scope": {"positive": lambda v: v > 0},
-        "extras": {"weights": "w", "offset": "o", "folds": "fold"},
-    }
+    options = {"scope": {"positive": lambda v: v > 0}, "extras": {"weights": "w", "offset": "o", "folds": "fold"}}
     frame, clean = (build(f"y ~ a + {term}", data, **options) for data in (df, df.dropna()))
     assert_same(frame, clean)
     assert frame.n_dropped == 6

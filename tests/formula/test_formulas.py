@@ -203,22 +203,7 @@ def test_the_callers_values_are_copied(df):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "Sepal.Length",
-        "lambda",
-        "class",
-        "in",
-        "C",
-        "I",
-        "log",
-        "np",
-        "T",
-        "Intercept",
-        "µg",
-        "2nd",
-        "größe",
-        "आयु",
-    ],
+    ["Sepal.Length", "lambda", "class", "in", "C", "I", "log", "np", "T", "Intercept", "µg", "2nd", "größe", "आयु"],
 )
 def test_awkward_column_names(df, name):
     data = pd.DataFrame({"y": df.y, name: df.z})
@@ -263,12 +248,7 @@ def test_smallest_models(df):
 
 @pytest.mark.parametrize(
     "right",
-    [
-        ".^3",
-        ".*.*.",
-        *("*".join(f"v{j}" for j in range(k)) for k in (20, 40)),
-        "C(v0):C(v1):C(v2):C(v3):C(v4):C(v5)",
-    ],
+    [".^3", ".*.*.", *("*".join(f"v{j}" for j in range(k)) for k in (20, 40)), "C(v0):C(v1):C(v2):C(v3):C(v4):C(v5)"],
 )
 def test_oversized_expansions_are_refused_before_allocation(right):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2000))).add_prefix("v")
@@ -305,14 +285,7 @@ def test_ancestors_are_the_proper_subsets(seed):
 
 def test_find_term(df):
     spec = spec_of("y ~ C(a)*x + poly(z, degree=2) + I(x^2)", df)
-    for label, term in {
-        "a": 0,
-        "C( a )": 0,
-        " x": 1,
-        "poly(z,degree = 2)": 2,
-        "I(x**2)": 3,
-        "x : a": 4,
-    }.items():
+    for label, term in {"a": 0, "C( a )": 0, " x": 1, "poly(z,degree = 2)": 2, "I(x**2)": 3, "x : a": 4}.items():
         assert spec.find_term(label) == term
     assert spec.term_inputs(4) == ["a", "x"]
     with pytest.raises(ArgumentError, match=r"Did you mean 'poly\(z, degree=2\)'"):

@@ -83,10 +83,7 @@ def test_nodewise_rows_meet_the_lasso_conditions():
     np.testing.assert_allclose(products.diagonal(), 1)
     np.testing.assert_allclose(products[:, :3], np.eye(100)[:, :3], atol=1e-10)
     # With no free column, a residual's largest product with the others is lam times a first fit's SD.
-    rows, z = (
-        nodewise_inverse(gram, gram, np.zeros(100, bool), 80, None),
-        (x - x.mean(axis=0)) / x.std(axis=0),
-    )
+    rows, z = (nodewise_inverse(gram, gram, np.zeros(100, bool), 80, None), (x - x.mean(axis=0)) / x.std(axis=0))
     level = 0.5 * np.sqrt(np.log(100) / 80)
     for j in range(0, 100, 20):
         others = np.delete(z, j, axis=1)

@@ -91,11 +91,7 @@ def test_scotlass_meets_its_constraints_at_a_stationary_point(frame, bound):
     assert abs(loadings).sum(axis=0).max() <= bound + 1e-6
     for k, vector in enumerate(loadings.T):
         a, slope = cp.Variable(10), frame.corr().to_numpy() @ vector
-        constraints = [
-            cp.norm2(a) <= 1,
-            cp.norm1(a) <= bound,
-            *(a @ before == 0 for before in loadings.T[:k]),
-        ]
+        constraints = [cp.norm2(a) <= 1, cp.norm1(a) <= bound, *(a @ before == 0 for before in loadings.T[:k])]
         assert cp.Problem(cp.Maximize(slope @ a), constraints).solve() == pytest.approx(slope @ vector, abs=1e-5)
 
 

@@ -182,10 +182,7 @@ def test_cross_validation_scores_held_out_rows(frame):
         losses = []
         for fold in range(4):
             train, test = frame[folds != fold], frame[folds == fold]
-            z, w = (
-                ((test - train.mean()) / train.std(ddof=0)).to_numpy(),
-                graphical_lasso(train, lam).precision,
-            )
+            z, w = (((test - train.mean()) / train.std(ddof=0)).to_numpy(), graphical_lasso(train, lam).precision)
             losses.append(np.vdot(z.T @ z / len(z), w) - np.linalg.slogdet(w)[1])
         assert fit.selection.table.loc[lam, "criterion"] == pytest.approx(np.mean(losses), abs=1e-3)
     assert fit.lam == fit.selection.table["criterion"].idxmin()

@@ -137,10 +137,7 @@ def test_undefined_rows_are_counted_over_all_partitions(table, split):
         (lambda data: penreg.fit("y ~ x", data, select=CV(KFold())), "splitter.*Dask"),
         (lambda data: penreg.fit("y ~ x", data, select=CV("z")), "100 folds"),
         (lambda data: penreg.fit("y ~ x", data, select=CV(5, groups="k")), "too few groups"),
-        (
-            lambda data: penreg.fit("yes ~ x", data, family="binomial", lam=[1], select=CV(metric="auc")),
-            "AUC",
-        ),
+        (lambda data: penreg.fit("yes ~ x", data, family="binomial", lam=[1], select=CV(metric="auc")), "AUC"),
         (lambda data: penreg.fit("y ~ x", data, select="adaptive"), "Dask"),
         (lambda data: penreg.fit("y ~ x + KNOTS", data), "not a column"),
         (lambda data: penreg.fit("y ~ x.rank()", data), "depends on other rows"),

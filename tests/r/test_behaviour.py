@@ -62,10 +62,7 @@ def test_new_rows_may_lack_a_class_and_fits_can_be_pickled():
 
 
 def test_make_x_codes_every_level_and_imputes_training_means():
-    train, test = (
-        pd.DataFrame({"v": [1, None, 3], "g": ["a", "b", None]}),
-        pd.DataFrame({"v": [None], "g": ["c"]}),
-    )
+    train, test = (pd.DataFrame({"v": [1, None, 3], "g": ["a", "b", None]}), pd.DataFrame({"v": [None], "g": ["c"]}))
     first, second = r.make_x(train, test.astype({"v": float}), na_impute=True)
     assert first.to_dict("list") == {"v": [1, 2, 3], "ga": [1, 0, 0.5], "gb": [0, 1, 0.5], "gc": [0, 0, 0]}
     assert second.to_numpy().tolist() == [[2, 0, 0, 1]]

@@ -75,16 +75,7 @@ def test_labels_stay_text():
     fit = penreg.fit("kind ~ odd + b", DATA, family="multinomial", lam=0.001)
     for summary in (fit.summary(), penreg.compare(dict.fromkeys(HOSTILE, fit))):
         page = ElementTree.fromstring(summary.as_html())
-        assert {node.tag for node in page.iter()} <= {
-            "div",
-            "table",
-            "caption",
-            "tr",
-            "th",
-            "td",
-            "p",
-            "span",
-        }
+        assert {node.tag for node in page.iter()} <= {"div", "table", "caption", "tr", "th", "td", "p", "span"}
         assert HOSTILE[1] in "".join(page.itertext())
         bare = re.sub(r"\\[%$#_{}&]|\$-\$", "", summary.as_latex())
         assert not re.search(r"[%$#_<]|\\frac|--", bare) and bare.count("{") == bare.count("}")

@@ -214,10 +214,7 @@ def test_fused_levels_matches_cvxpy(standardize):
     res = penreg.fit("y ~ g + stage + x", data, penalty=FusedLevels(), lam=0.01, standardize=standardize)
     X = np.asarray(res.model.exog)[:, 1:]
     rows = [np.eye(17)[16] * (X[:, 16].std() if standardize else 1)]
-    for name, first, pairs, scale in (
-        ("g", 0, combinations(range(12), 2), 2 / 12),
-        ("stage", 11, grid_edges(6), 1),
-    ):
+    for name, first, pairs, scale in (("g", 0, combinations(range(12), 2), 2 / 12), ("stage", 11, grid_edges(6), 1)):
         shares = data[name].value_counts(normalize=True).sort_index().to_numpy()
         effects = np.vstack([np.zeros(17), np.eye(17)[first:]])
         for j, k in pairs:
@@ -271,8 +268,7 @@ def test_too_many_columns_are_refused():
 
 @pytest.mark.parametrize("penalty", ["fused_lasso", "fused_levels"])
 @pytest.mark.parametrize(
-    ("formula", "family"),
-    [("y ~ 1", "gaussian"), ("one ~ g + x", "gaussian"), ("Surv(exp(y), one) ~ 1", "cox")],
+    ("formula", "family"), [("y ~ 1", "gaussian"), ("one ~ g + x", "gaussian"), ("Surv(exp(y), one) ~ 1", "cox")]
 )
 def test_nothing_to_explain(formula, family, penalty):
     res = penreg.fit(formula, levels_data(100).assign(one=1), family=family, penalty=penalty)

@@ -70,11 +70,7 @@ def test_signal_on_a_weighted_graph_matches_cvxpy(family):
     y = draw(family, np.repeat([-1.0, 1, 0, 2], 20), rng)
     w[::9] = 0
     res = fused_signal(
-        np.where(w > 0, y, np.nan),
-        np.column_stack([edges, strength]),
-        weights=w + (w == 0),
-        lam=0.002,
-        family=family,
+        np.where(w > 0, y, np.nan), np.column_stack([edges, strength]), weights=w + (w == 0), lam=0.002, family=family
     )
     f = cp.Variable(n)
     objective = loss(family, y, f, w) + 0.002 * cp.norm1(incidence(edges, n, strength) @ f)

@@ -26,10 +26,7 @@ def plot_heredity(fit: Estimate, ax: Axes | None, max_terms: int) -> Axes:
     ax = axes(ax, (max(7.0, 2.6 * len(layers)), min(max(3.0, 1.3 + 0.27 * tallest), 60)))
     ax.set_axis_off()
     ax.set(xlim=(-0.5, max(len(layers), 1) - 0.5), ylim=(1, 0))
-    title, chosen = (
-        f"{fit.in_model.sum():,} of {len(fit.structure):,} terms selected",
-        fit.in_model[shown].sum(),
-    )
+    title, chosen = (f"{fit.in_model.sum():,} of {len(fit.structure):,} terms selected", fit.in_model[shown].sum())
     ax.set_title(title + f"; {chosen:,} of them shown" * int(chosen < fit.in_model.sum()), fontsize="medium")
     if not layers:
         remark(ax, "No term is selected.")

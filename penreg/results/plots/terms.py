@@ -30,10 +30,7 @@ def plot_coefficients(fit: Estimate, ax: Axes | None, standardize: bool, max_row
     shown = used[np.argsort(coefs.columns[used])]
     if len(used) > check_count("max_rows", max_rows):
         shown = used[np.argsort(-sizes[used], kind="stable")[:max_rows]]
-    values, columns = (
-        (coefs.slopes[0] * (fit.spreads if standardize else 1.0))[:, shown],
-        coefs.columns[shown],
-    )
+    values, columns = ((coefs.slopes[0] * (fit.spreads if standardize else 1.0))[:, shown], coefs.columns[shown])
     ax, rows = axes(ax, (7.0, min(max(2.5, 1.2 + 0.22 * len(shown)), 60))), np.arange(len(shown))
     ax.axvline(0, color="0.3", linewidth=0.6)
     ax.set_yticks(rows, [literal(fit.predictor.spec.names[j]) for j in columns], fontsize="small")

@@ -25,11 +25,7 @@ def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize
     clear = ((low > 0) | (high < 0)) & (shown["p_adjusted"].to_numpy() <= alpha)
     unbounded = np.isinf(low) | np.isinf(high)
     ax.axvline(0, color="0.2", linewidth=0.8)
-    for rows, shade, line in (
-        (clear, colour(0), "-"),
-        (~clear & ~unbounded, _GREY, "-"),
-        (unbounded, _GREY, ":"),
-    ):
+    for rows, shade, line in ((clear, colour(0), "-"), (~clear & ~unbounded, _GREY, "-"), (unbounded, _GREY, ":")):
         ax.hlines(places[rows], low[rows].clip(*edges), high[rows].clip(*edges), shade, line, linewidth=1.6)
         ax.plot(estimate[rows], places[rows], "o", color=shade, markersize=5)
     ax.set_yticks(places, [literal(label) for label in shown.index])

@@ -21,10 +21,7 @@ class RowSpace:
         m, self._n = rows.shape
         owners, diagonal = self._n + np.repeat(np.arange(m), np.diff(rows.indptr)), np.arange(self._n + m)
         entries = np.concatenate([rows.data, rows.data, np.repeat([_SCALE, -_SCALE], [self._n, m])])
-        places = (
-            np.concatenate([owners, rows.indices, diagonal]),
-            np.concatenate([rows.indices, owners, diagonal]),
-        )
+        places = (np.concatenate([owners, rows.indices, diagonal]), np.concatenate([rows.indices, owners, diagonal]))
         self._factor = splu(sparse.csc_array((entries, places), shape=(len(diagonal),) * 2))
 
     def _solve(self, values: Array) -> Array:

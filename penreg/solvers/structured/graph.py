@@ -50,12 +50,7 @@ class Graph:
         return label_components(self.n_nodes, self.heads, self.tails, kernel_ready(joined, np.bool_))
 
     def denoise(
-        self,
-        weight: Array,
-        pull: Array,
-        capacity: Array,
-        flow: Array | None = None,
-        max_depth: int | None = None,
+        self, weight: Array, pull: Array, capacity: Array, flow: Array | None = None, max_depth: int | None = None
     ) -> tuple[Array, Array]:
         """Minimize ``sum(weight f^2 / 2 - pull f) + sum(capacity abs(differences(f)))``.
 
