@@ -68,7 +68,7 @@ def test_working_sets_too_large_for_a_gram(family, penalty):
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_wide_sparse_designs(family):
     rng = np.random.default_rng(0)
-    x = scipy.sparse.random_array((1500, 4000), density=0.004, rng=rng, format="csr")
+    x = scipy.sparse.csr_array((rng.random(24_000), (rng.integers(1500, size=24_000), rng.integers(4000, size=24_000))))
     model = Model.from_arrays(response(family, x @ rng.normal(size=4000), rng), x, family=family)
     assert_path_is_accurate(model, model.path(n_lam=30), rows=(10, -1))
 
@@ -111,6 +111,11 @@ def test_units_do_not_matter(penalty, scale):
     other = penreg.fit(formula, moved, penalty=penalty)
     assert other.selected == plain.selected and other.converged
     assert_allclose(other.fittedvalues / scale - 1000, plain.fittedvalues, atol=1e-7)
+
+
+def test_a_far_origin_without_an_intercept_is_refused():
+    with pytest.raises(penreg.DataError, match="Keep the intercept"):
+        penreg.fit("y ~ 0 + g + I(a + 1e8)", DATA)
 
 
 def test_implicit_designs_equal_explicit_ones():

@@ -10,6 +10,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.design import Design
+from penreg.design.base import probe_rows
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.formula import ModelFrame
@@ -40,6 +41,17 @@ def check_outcome(used: Outcome | None, family: Family, name: str, training: boo
         family.check_informative(used, name)
 
 
+def _check_origins(design: Design) -> None:
+    """With no intercept to absorb a shift, a column's variation can drown in the rounding of its squares."""
+    probe = design.take(probe_rows(design.shape[0])).toarray()
+    spread, size = np.ptp(probe, axis=0), np.abs(probe[0])
+    if (drowned := (spread > 1e-14 * size) & (spread < 2e-5 * size)).any():
+        raise DataError(
+            f"Column {np.argmax(drowned) + 1} of the design varies by under 0.002% of its size, which a model with no "
+            "intercept cannot resolve. Keep the intercept, or subtract a constant from the column."
+        )
+
+
 class Dataset:
     """The rows of a model frame that have a positive weight, with their outcome.
 
@@ -54,7 +66,7 @@ class Dataset:
     """
 
     def __init__(self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
-        self.frame, self.family = frame, family
+        self.frame, self.family, self.intercept = frame, family, frame.spec.intercept
         self.whole = outcome = read_outcome(frame, family, labels)
         self.labels = outcome.labels
         self.used: Array | None = None if outcome.weights.all() else np.flatnonzero(outcome.weights)
@@ -64,7 +76,9 @@ class Dataset:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample(self.design, self.outcome, self.family, self.frame.spec.intercept)
+        if self.family.has_intercept and not self.intercept:
+            _check_origins(self.design)
+        return Sample(self.design, self.outcome, self.family, self.intercept)
 
     @property
     def n_unweighted(self) -> int:

@@ -80,10 +80,6 @@ class Data(Dataset):
             raise DataError("The model has no predictor, so there is nothing to penalize.")
 
     @cached_property
-    def sample(self) -> Sample:
-        return Sample(self.design, self.outcome, self.family, self.intercept)
-
-    @cached_property
     def names(self) -> list[str]:
         if isinstance(self.frame.spec, MatrixSpec):
             return [f"V{j + 1}" for j in range(self.p)]

@@ -33,7 +33,7 @@ def count_axis(ax: Axes, x: Array, counts: Array, label: str) -> None:
     """Write a count, such as that of the nonzero coefficients, above some of the points `x`."""
     to_screen = ax.xaxis.get_transform().transform
     # A secondary axis follows a logarithmic scale by itself, but not a symlog one.
-    top = ax.secondary_xaxis("top", (np.asarray, to_screen) if ax.get_xscale() == "symlog" else None)
+    top = ax.secondary_xaxis("top", functions=(np.asarray, to_screen) if ax.get_xscale() == "symlog" else None)
     places = to_screen(np.asarray(x, dtype=float))
     slots = np.linspace(places.min(), places.max(), _TOP_TICKS)
     distances = np.abs(places - slots[:, None])
