@@ -118,6 +118,15 @@ def test_a_far_origin_without_an_intercept_is_refused():
         penreg.fit("y ~ 0 + g + I(a + 1e8)", DATA)
 
 
+@pytest.mark.parametrize("classes", [3, 4, 6])
+def test_ordered_classes_by_term(classes):
+    # Their curvature differs by direction within a block, which descent must not underestimate.
+    x, eta, rng = arrays(2000, 20, correlation=0)
+    y = np.digitize(eta / 3 + rng.logistic(size=2000), np.linspace(-1, 1, classes - 1))
+    model = Model.from_arrays(y, x, family="multinomial", penalty="group_lasso")
+    assert_path_is_accurate(model, model.path())
+
+
 def test_implicit_designs_equal_explicit_ones():
     x, eta, rng = arrays(1200, 60)
     data = pd.DataFrame(x + 1).add_prefix("x").assign(g=rng.integers(40, size=1200).astype(str))
@@ -206,6 +215,12 @@ def test_cox_with_few_events_and_a_small_lam():
     path = model.path()
     assert np.isfinite(path.params).all(axis=None) and path.converged
     assert np.isfinite(model.fit(1e-5).params).all() and np.isfinite(model.fit().llf)
+
+
+def test_cox_with_as_many_columns_as_rows_ends_before_it_overflows():
+    x, eta, rng = arrays(200, 200, correlation=0)
+    path = Model.from_arrays(response("cox", eta, rng), x, family="cox").path()
+    assert path.converged and "separated" in path.stop_reason
 
 
 def test_huge_counts_and_offsets_do_not_overflow():

@@ -113,6 +113,8 @@ class Family(ABC):
     quadratic: ClassVar[bool] = False
     #: Whether adding one number to all outputs of a row changes nothing.
     symmetric: ClassVar[bool] = False
+    #: Once linear predictors differ by this much, a default path ends: the loss would soon overflow.
+    max_spread: ClassVar[float] = np.inf
     #: Whether `evaluate` stays accurate in single precision.
     allows_single: ClassVar[bool] = False
 

@@ -59,6 +59,7 @@ class Cox(Family):
     ratio_name = "hazard ratio"
     has_intercept = False
     allows_single = True
+    max_spread = 200.0
 
     def __post_init__(self) -> None:
         check_choice("ties", self.ties, ("efron", "breslow"))

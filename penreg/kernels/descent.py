@@ -341,10 +341,11 @@ def block_curvatures(gram: Any, rows: Any, indices: Any, state: Array, starts: A
     for b in range(len(starts) - 1):
         first, last, largest = starts[b], starts[b + 1], 0.0
         for j in range(first, last):
-            vector[j] = (1 + (j - first) % 3) * math.sqrt(result[j])
+            # An irregular start: a patterned one can miss the top direction of a block that spans classes.
+            vector[j] = (0.3 + math.sin(1.0 + 2.4 * (j - first) ** 2)) * math.sqrt(result[j])
             largest = max(largest, result[j])
         estimate = 0.0
-        for _ in range(12 if last - first > 1 and largest > 0 else 0):
+        for _ in range(25 if last - first > 1 and largest > 0 else 0):
             before, length, stretched = estimate, 0.0, 0.0
             if gram is not None:
                 for j in range(first, last):
@@ -364,7 +365,7 @@ def block_curvatures(gram: Any, rows: Any, indices: Any, state: Array, starts: A
             estimate = math.sqrt(stretched / length)
             for j in range(first, last):
                 vector[j] = image[j] / estimate
-            if not abs(estimate - before) > 0.01 * estimate:
+            if not abs(estimate - before) > 0.002 * estimate:
                 break
         for j in range(first, last):
             result[j] = estimate if estimate > largest else largest
@@ -529,10 +530,10 @@ def descend(
         _extrapolate(theta, last_fit, onward)
         _extrapolate(state, model.earlier[0], onward)
 
-        finished, whole, streak = False, True, 0
+        finished, whole, streak, cap, least = False, True, 0, 0.9 * convex, math.inf
         for sweep in range(max_sweeps):
             # Nesterov's momentum across sweeps, for as long as each sweep goes the way of the last.
-            momentum = min(max(streak - 1, 0) / (streak + 2), 0.9) if convex and sweep > 1 else 0.0
+            momentum = min(max(streak - 1, 0) / (streak + 2), cap)
             _extrapolate(theta, last_sweep, momentum)
             _extrapolate(state, model.earlier[1], momentum)
             _extrapolate(theta, origin, 0.0)
@@ -559,6 +560,10 @@ def descend(
                 step = theta[j] - origin[j]
                 agreement += model.curvature[j] * step * (theta[j] - last_sweep[j] - 1e-3 * step)
             streak = streak + 1 if agreement > 0 and worst > tolerance else 0
+            if momentum > 0 and worst > 30 * least:
+                # Momentum can diverge where plain sweeps do not, as when a block's curvature is underestimated.
+                streak, cap, least = 0, 0.7 * cap, worst
+            least = min(least, worst) if worst > tolerance else math.inf
             # Checking a zero can cost as much as a step, so zeros mostly wait for the rest to settle.
             whole = (rows is None and general is None) or worst <= tolerance or sweep % 8 == 7
         if not finished:

@@ -30,6 +30,9 @@ class Solver(NullModel):
 
     def saturation(self, fits: Fits) -> tuple[int, str] | None:
         """The stop rule of the default grid."""
+        if self._too_wide(fits, -1):
+            count = next(row for row in range(len(fits.lams)) if self._too_wide(fits, row)) + 1
+            return count, "the outcomes are nearly separated: the fitted hazards are too far apart to compute with"
         full = fits.deviances < (1 - _SATURATED) * self.null.fits.deviances[0]
         if full.any() and not self.sample.separable:
             # A small model that fits almost perfectly may still have small effects to find.
@@ -38,6 +41,12 @@ class Solver(NullModel):
             return None
         cause = "the outcomes are separated" if self.sample.separable else "the model is saturated"
         return int(np.argmax(full)) + 1, f"{cause}: it explains over {_SATURATED:.1%} of the deviance"
+
+    def _too_wide(self, fits: Fits, row: int) -> bool:
+        limit = self.sample.family.max_spread
+        if limit == np.inf or fits.deviances[row] > self.null.fits.deviances[0] / 2:
+            return False
+        return self.sample.reach(self.coefs(fits.take([row]))) > limit
 
     def _route(self, start: float, lams: Array) -> Array:
         """Add lams to stop at where a step is long: each warm start must be good, and for nonconvex, the same."""
@@ -59,6 +68,7 @@ class Solver(NullModel):
         share = np.where(lams > 0, 0.1 * lams / (self.lam_max or 1.0), np.inf) if self.regularizer.selects else 1.0
         return self.unit * np.clip(share, min(tol, _POLISH_TOL), np.full(len(lams), tol))
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is refused, and failure is reported
     def path(self, lams: Array, tol: float = PATH_TOL, stop: StopRule | None = None, start: Fits | None = None) -> Fits:
         """Solve at decreasing lams, to violations of at most ``min(tol * lam_max, 0.1 * lam)``.
 

@@ -13,7 +13,7 @@ from penreg.solvers.linalg import solve_aliased, solve_definite
 from penreg.solvers.regularizer import Probe, Quadratic, Regularizer
 from penreg.solvers.traces import stein_trace
 
-_MAX_ROUNDS = 200
+_MAX_ROUNDS = 25
 _MAX_NEWTON_STEPS = 30
 
 
