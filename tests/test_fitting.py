@@ -151,6 +151,13 @@ def test_what_cannot_be_estimated_is_zero(penalty, lam):
     assert result.df_model == pytest.approx(clean.df_model)
 
 
+@pytest.mark.parametrize("penalty", ["scad", "mcp", "exponential"])
+def test_repeated_columns_stay_optimal_under_a_concave_penalty(penalty):
+    model = Model("cbind(y, y2) ~ g + g:flat + a + I(2 * a)", DATA.assign(flat=2.5), penalty=penalty)
+    path = model.path(n_lam=30, lam_min_ratio=0.01)
+    assert max(relative_violation(path.at(lam)) for lam in path.lam) < 1e-9
+
+
 def test_a_group_wider_than_the_data():
     x, eta, rng = arrays(20, 50)
     result = Model.from_arrays(eta + rng.normal(size=20), x, groups=[0] * 5 + [1] * 45).fit(0.1)

@@ -119,8 +119,11 @@ class Solver(NullModel):
         fits = self.trimmed(fits, self._twins(self.trimmed(fits).blocks))
         probe = self.probe(fits)
         theta = probe.penalty.identify(fits.thetas[0], lam, probe)
-        fits = replace(fits, thetas=theta[None], converged=fits.kkt <= EXACT_TOL, separated=separated)
-        return self.trimmed(fits)
+        merged, fits = (theta != fits.thetas[0]).any(), self.trimmed(replace(fits, thetas=theta[None]))
+        if merged and lam > 0 and not self.regularizer.convex:
+            # Two repeated columns made one meet a concave penalty further out, at another slope.
+            fits = self.trimmed(self.path(lams, _POLISH_TOL, start=fits))
+        return replace(fits, converged=fits.kkt <= EXACT_TOL, separated=separated)
 
     def _twins(self, blocks: Array) -> Array:
         """Return blocks that may repeat some of these, as they pull on the null model just as hard."""
