@@ -170,22 +170,33 @@ class CvFit:
         """Return the fit's predictions, by default at `lambda_min`."""
         return self.fit.predict(X, type, lambda_, self._which(lambda_, which))
 
+    def _gained(self, errors: Array) -> Array:
+        return np.maximum(self.null_dev - errors, 0.0)
+
     def _scaled(self, kind: str, errors: Array) -> Array:
         """Express errors as R-squared, a signal-to-noise ratio or a scale."""
-        gained = np.maximum(self.null_dev - errors, 0.0)
+        gained = self._gained(errors)
         if kind == "rsq":
             return gained / self.null_dev if self.fit.family == "gaussian" else -np.expm1(-gained)
-        return gained / errors if kind == "snr" else np.sqrt(errors.clip(0)) if kind == "scale" else errors
+        if kind == "snr":
+            r_squared = self._scaled("rsq", errors)
+            with np.errstate(divide="ignore"):
+                return r_squared / (1 - r_squared)
+        return np.sqrt(errors.clip(0)) if kind == "scale" else errors
 
     def _counts(self, kind: str) -> Array:
         return np.atleast_1d(self.fit.predict(type=kind))[: len(self.cve)]
 
     def summary(self) -> CvSummary:
         """Return the fit at the least cross-validation error, and the R-squared that this error implies."""
-        r_squared, snr, nvars = (self._scaled("rsq", self.cve), self._scaled("snr", self.cve), self._counts("nvars"))
+        r_squared = self._scaled("rsq", self.cve)
+        snr = self._scaled("snr", self.cve)
+        nvars = self._counts("nvars")
         sigma = self._scaled("scale", self.cve) if self.fit.family == "gaussian" else None
         lines = [f"Nonzero coefficients: {nvars[self.min]}"]
         if isinstance(self.fit, Grpreg):
+            # grpreg's summary has a ratio of its own, which is that of its plots only for least squares.
+            snr = self._gained(self.cve) / self.cve
             lines.append(f"Nonzero groups: {self._counts('ngroups')[self.min]}")
         lines += [
             f"Cross-validation error of {self.cve[self.min]:.2f}",

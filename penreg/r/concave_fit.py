@@ -125,8 +125,7 @@ class Ncvreg:
             frame = self.data.new_rows(X)[0]
             eta = coefs.linear(frame.design)
             if type not in survival.TYPES:
-                values = paths.predictions(self.data, frame, eta, type)
-                return values[:, 0] if len(lams) == 1 else values
+                return paths.predictions(self.data, frame, eta, type)
             found = survival.predict(type, self.data.outcome, coefs.linear(self.data.design), eta, frame)
         elif type == "norm":
             return _dropped(self._describe(type, coefs).set_axis(pd.Index(lams, name="lambda"), axis=1), True)

@@ -104,8 +104,8 @@ class Glmnet:
         Parameters
         ----------
         type : {"link", "response", "class", "coefficients", "nonzero"}
-            The first three give an array of rows by lambdas, or rows by outputs by lambdas. "nonzero" gives a
-            list with the positions, from zero, of each fit's columns.
+            The first three give an array of rows by lambdas, or rows by outputs by lambdas; a single
+            lambda has no axis. "nonzero" gives a list with the positions, from zero, of each fit's columns.
         """
         check_choice("type", type, ("link", "response", "class", "coefficients", "nonzero"))
         if type == "coefficients":

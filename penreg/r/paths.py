@@ -108,7 +108,7 @@ def by_row(values: Array) -> Array:
 
 
 def predictions(data: Data, frame: ModelFrame, eta: Array, kind: str) -> Array:
-    """Return "link", "response" or "class" as (rows, lambdas), or (rows, outputs, lambdas) as in R."""
+    """Return "link", "response" or "class" as (rows, lambdas) or (rows, outputs, lambdas); one lambda has no axis."""
     family, labels = data.family, data.outcome.labels
     if kind == "class":
         if family.quadratic or not labels:
@@ -117,6 +117,9 @@ def predictions(data: Data, frame: ModelFrame, eta: Array, kind: str) -> Array:
         values = np.array(labels)[codes].T
     else:
         values = by_row(eta if kind == "link" else family.mean(eta))
+    if len(eta) == 1:
+        # R recycles a column against a vector, where NumPy would broadcast the two to a square.
+        values = values[..., 0]
     if not frame.n_dropped:
         return values
     whole = np.full((len(frame.full_index), *values.shape[1:]), np.nan, object if kind == "class" else float)

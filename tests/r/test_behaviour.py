@@ -25,8 +25,41 @@ def test_a_formula_drops_rows_with_their_folds_and_groups_by_term():
     cv, whole = r.cv_glmnet("y ~ a + b", holed, foldid=FOLDS), holed.a.notna()
     np.testing.assert_allclose(cv.cvm, r.cv_glmnet(X[whole, :2], Y[whole], foldid=FOLDS[whole]).cvm)
     assert np.flatnonzero(np.isnan(cv.predict(holed))).tolist() == [3]
-    assert r.assess_glmnet(cv, TABLE)["mse"] == pytest.approx(np.mean((cv.predict(TABLE)[:, 0] - Y) ** 2))
+    assert r.assess_glmnet(cv, TABLE)["mse"] == pytest.approx(np.mean((cv.predict(TABLE) - Y) ** 2))
     assert r.grpreg("y ~ a + g", TABLE).group_multiplier.to_dict() == {"a": 1, "g": 2**0.5}
+
+
+@pytest.mark.parametrize("kind", ["link", "response", "class"])
+def test_one_lambda_predicts_a_vector(kind):
+    options = {"family": "binomial", "nlambda": 8}
+    fit = r.glmnet(X, HIGH, **options)
+    cv = r.cv_glmnet(X, HIGH, foldid=FOLDS, **options)
+    both = fit.predict(X, [0.05, cv.lambda_1se], kind)
+    assert both.shape == (60, 2)
+    np.testing.assert_allclose(fit.predict(X, 0.05, kind), both[:, 0], strict=True)
+    np.testing.assert_allclose(cv.predict(X, type=kind), both[:, 1], strict=True)
+    assert fit.predict(X[:1], [0.05], kind).shape == (1,)
+    assert r.big_glm(X, HIGH, "binomial").predict(X, type=kind).shape == (60,)
+    for function in (r.cv_grpreg, r.cv_ncvreg):
+        assert function(X, HIGH, fold=FOLDS, lambda_min=0.1, **options).predict(X, kind).shape == (60,)
+
+
+def test_one_lambda_predicts_a_column_for_each_output():
+    fit = r.glmnet(X, CLASSES, "multinomial", nlambda=8)
+    np.testing.assert_allclose(fit.predict(X, 0.05, "response").sum(axis=1), np.ones(60), strict=True)
+    assert fit.predict(X, 0.05, "class").shape == (60,)
+    responses = np.column_stack([Y, HIGH])
+    assert (r.glmnet(X, responses, "mgaussian").predict(X, 0.05) - responses).shape == (60, 2)
+
+
+@pytest.mark.parametrize(("family", "y"), [("gaussian", Y), ("binomial", HIGH), ("cox", TIMES)])
+def test_signal_to_noise_follows_each_package(family, y):
+    options = {"family": family, "fold": FOLDS, "nlambda": 8, "lambda_min": 0.1}
+    single = r.cv_ncvreg(X, y, **options).summary()
+    assert single.snr.max() > 0.1
+    np.testing.assert_allclose(single.snr, single.r_squared / (1 - single.r_squared))
+    grouped = r.cv_grpreg(X, y, **options)
+    np.testing.assert_allclose(grouped.summary().snr, (grouped.null_dev / grouped.cve - 1).clip(0), atol=1e-12)
 
 
 def test_beyond_the_grid_is_solved_not_clamped():
@@ -57,7 +90,7 @@ def test_rows_of_weight_zero_constant_columns_and_sparse_input_change_nothing():
 def test_new_rows_may_lack_a_class_and_fits_can_be_pickled():
     fit, rows = pickle.loads(pickle.dumps(r.glmnet(X, CLASSES, "multinomial", nlambda=10))), CLASSES != "a"
     table = r.confusion_glmnet(fit, X[rows], CLASSES[rows], s=0.05)
-    assert np.trace(table) == (fit.predict(X[rows], 0.05, "class")[:, 0] == CLASSES[rows]).sum()
+    assert np.trace(table) == (fit.predict(X[rows], 0.05, "class") == CLASSES[rows]).sum()
     assert table["a"].sum() == 0
 
 
