@@ -17,7 +17,8 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError, check_count, check_flag, check_number, suggest
 from penreg.families import as_family
-from penreg.formula import ModelFrame, build, build_arrays, caller_scope, is_dask
+from penreg.families.binomial import counts_classes
+from penreg.formula import ModelFrame, Needs, build, build_arrays, caller_scope, is_dask, pin_variables, snapshot
 from penreg.partitioned import PartitionedDataset, PartitionedFrame, build_partitioned, code_new
 from penreg.penalties import FusedLevels, Penalty, as_penalty
 from penreg.problem.course import Course
@@ -47,7 +48,8 @@ class Model:
     formula : str
         As in R or statsmodels, such as ``"y ~ C(region) + x1*x2"``.
     data : DataFrame
-        pandas, polars, Arrow, Dask, or a dict of columns. It is not modified.
+        pandas, polars, Arrow, Dask, or a dict of columns. It is not modified, and editing it later does not
+        change the model.
     family : str or family
         "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
         a statsmodels family with any link.
@@ -64,7 +66,12 @@ class Model:
         ``(lower, upper)`` for a term's coefficients, or for all slopes; None is no bound.
     standardize : bool
         Whether to penalize each coefficient times its column's SD.
-    missing : {"drop", "raise"}
+    missing : {"auto", "drop", "raise"}
+        What to do with incomplete rows. "auto" drops them, but warns if the predictors cost over a tenth of the
+        rows, and refuses if they cost over half.
+    labels : mapping, optional
+        The columns that cross-validation will need, as in ``{"groups": "patient"}``; they stay out of ``.``.
+        Only identifiers that would be refused as predictors need this, and `penreg.fit` passes it by itself.
 
     Attributes
     ----------
@@ -85,12 +92,15 @@ class Model:
         groups: Any = None,
         bounds: Any = None,
         standardize: bool = True,
-        missing: str = "drop",
+        missing: str = "auto",
+        labels: Mapping[str, Any] | None = None,
     ) -> None:
         builder = partial(build_partitioned, family=as_family(family)) if is_dask(data) else build
-        reader: Any = partial(builder, formula, data, scope=caller_scope(), missing=missing)
-        options = (groups, penalty_factor, bounds, standardize)
-        self._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
+        scope = pin_variables(formula, data, caller_scope())
+        reader: Any = partial(builder, formula, snapshot(data), scope=scope, missing=missing)
+        options = (snapshot(groups), snapshot(penalty_factor), snapshot(bounds), standardize)
+        extras = snapshot({"weights": weights, "offset": offset}) | _read_labels(labels)
+        self._configure(reader, extras, family, penalty, options)
 
     @classmethod
     def from_arrays(
@@ -107,7 +117,7 @@ class Model:
         groups: Any = None,
         bounds: Any = None,
         standardize: bool = True,
-        missing: str = "drop",
+        missing: str = "auto",
     ) -> Self:
         """Make a model of a response and an array, DataFrame or sparse matrix, which is not copied.
 
@@ -115,9 +125,11 @@ class Model:
         a number for each. For Cox, `endog` has the columns (time, event) or (start, stop, event).
         """
         model = cls.__new__(cls)
-        reader = partial(build_arrays, endog, exog, intercept=check_flag("intercept", intercept), missing=missing)
-        options = (groups, penalty_factor, bounds, standardize)
-        model._configure(reader, {"weights": weights, "offset": offset}, family, penalty, options)
+        design = exog if isinstance(exog, np.ndarray) else snapshot(exog)
+        intercept = check_flag("intercept", intercept)
+        reader = partial(build_arrays, snapshot(endog), design, intercept=intercept, missing=missing)
+        options = (snapshot(groups), snapshot(penalty_factor), snapshot(bounds), standardize)
+        model._configure(reader, snapshot({"weights": weights, "offset": offset}), family, penalty, options)
         model._sparse = scipy.sparse.issparse(exog)
         return model
 
@@ -136,7 +148,7 @@ class Model:
         self._reader: Callable[..., ModelFrame] | None = reader
         self._extras, self._options = extras, options
         # Merged levels show as equal coefficients only under indicators.
-        frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels))
+        frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels), counts=counts_classes(self.family))
         kind: Any = PartitionedDataset if isinstance(frame, PartitionedFrame) else Dataset
         self.dataset: Dataset = kind(frame, self.family)
         self.layout = read_layout(self.dataset.frame.spec, *options)
@@ -208,13 +220,13 @@ class Model:
             table["group"] = np.array([*layout.groups.labels, None], dtype=object)[group]
         return pd.DataFrame(table, index=pd.Index(labels, name="term", dtype=object))
 
-    def rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
-        """Return new data coded as in training, or the training rows themselves."""
-        if new is None and offset is not None:
+    def rows(self, new: Any, unseen: str, offset: Any, needs: Needs) -> ModelFrame:
+        """Return what some fits need of new data, coded as in training, or the training rows themselves."""
+        if new is not None:
+            return code_new(self.dataset.frame.spec, new, needs=needs, unseen=unseen, offset=offset)
+        if offset is not None:
             raise ArgumentError("offset= goes with new data; the training rows have their own.")
-        return (
-            self.dataset.frame if new is None else code_new(self.dataset.frame.spec, new, unseen=unseen, offset=offset)
-        )
+        return self.dataset.frame
 
     def predictor(self, course: Course) -> Predictor:
         coefs = course.coefs
@@ -281,6 +293,14 @@ class Model:
         return f"<Model: {self.family.title}, {self.penalty.title}, {shape}>"
 
 
+def _read_labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or labels.keys() & {"weights", "offset"}:
+        raise ArgumentError("labels must map 'folds' or 'groups' to a column, as in {'groups': 'patient'}.")
+    return dict(labels)
+
+
 def _settings(penalty: Penalty, grid: Mapping[str, Any]) -> list[tuple[dict[str, Any], Penalty]]:
     """Return every combination of a grid's values, with the penalty that has them."""
     lists = isinstance(grid, Mapping) and all(pd.api.types.is_list_like(v) and len(v) for v in grid.values())
@@ -326,4 +346,7 @@ def fit(
         if name not in known:
             hint = _BORROWED_OPTIONS.get(name) or suggest(name, known)
             raise ArgumentError(f"fit has no option {name!r}.{hint}")
-    return Model(formula, data, **model_options).fit(lam, select=select, grid=grid)
+    rule = as_rule(select)
+    # The rule's columns must be known before '.' is expanded, which may refuse them as predictors.
+    labels = _read_labels(model_options.pop("labels", None)) | rule.extras()
+    return Model(formula, data, labels=labels, **model_options).fit(lam, select=rule, grid=grid)

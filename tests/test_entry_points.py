@@ -94,6 +94,10 @@ UNUSABLE = {
 @pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("fault", UNUSABLE)
 def test_an_unusable_column_is_named(entry, fault):
+    if fault == "empty" and entry in ("fit", "regressor_formula"):
+        # An empty column is no part of a formula's dot.
+        assert_allclose(run(entry, TABLE.assign(empty=np.nan)), run(entry, TABLE))
+        return
     name = "x" if (entry, fault) == ("trend_x", "empty") else "a"
     with pytest.raises(DataError, match=rf"\b{name}\b.*\."):
         run(entry, TABLE.assign(a=UNUSABLE[fault]))
@@ -143,7 +147,7 @@ def test_a_wrong_separator_shows_in_the_message():
 
 @pytest.mark.parametrize("entry", ["fit", "from_arrays", *UNSUPERVISED])
 def test_empty_rows_are_dropped_by_position(entry):
-    kept = np.arange(N) % 7 > 0
+    kept = np.arange(N) % 11 > 0
     gapped = TABLE.astype("Float64").mask(np.outer(~kept, [True] * 4)).set_axis(np.arange(N)[::-1] // 2)
     assert_allclose(run(entry, gapped), run(entry, TABLE[kept], Y[kept]), atol=1e-9)
 
@@ -162,7 +166,7 @@ PREDICTORS = {
     "sparse_factor_analysis": lambda x: penreg.sparse_factor_analysis(x, 1, lam=0.1).transform,
     "sparse_kmeans": lambda x: penreg.sparse_kmeans(x, 2, bound=1.5).predict,
     "regressor": lambda x: PenalizedRegressor(lam=0.1).fit(x, Y).predict,
-    "classifier": lambda x: PenalizedClassifier(lam=0.01).fit(x, Y > 0).predict_proba,
+    "classifier": lambda x: PenalizedClassifier(lam=0.01, penalty_factor={"g": 0}).fit(x, Y > 0).predict_proba,
 }
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, gammaln, logit, xlogy
 
 from penreg.arrays import Array
 from penreg.errors import DataError
-from penreg.families.base import Outcome, Response, class_codes, counts_outcome, listed
+from penreg.families.base import Family, Outcome, Response, class_codes, counts_outcome, listed
 from penreg.families.glm import GLM, statsmodels_families
 
 
@@ -91,6 +91,12 @@ class Binomial(GLM):
 
     def statsmodels(self) -> Any:
         return statsmodels_families().Binomial()
+
+
+def counts_classes(family: Family) -> bool:
+    """Return whether a family reads several columns as counts of classes: a multinomial, or a binomial of any link."""
+    wrapped = getattr(family, "family", None)
+    return family.symmetric or isinstance(family, Binomial) or type(wrapped).__name__ == "Binomial"
 
 
 def saturated_counts(outcome: Outcome, shares: Array) -> float:

@@ -3,7 +3,9 @@
 from penreg.formula.columns import align, as_frame, clean_column, is_dask
 from penreg.formula.frame import ModelFrame, Response
 from penreg.formula.matrices import build_arrays
-from penreg.formula.scope import caller_scope
+from penreg.formula.needs import Needs
+from penreg.formula.scope import caller_scope, pin_variables
+from penreg.formula.snapshot import snapshot
 from penreg.formula.spec import Spec
 from penreg.formula.table import Input
 from penreg.formula.training import build
@@ -13,6 +15,7 @@ __all__ = [
     "Factor",
     "Input",
     "ModelFrame",
+    "Needs",
     "Response",
     "Spec",
     "align",
@@ -23,4 +26,6 @@ __all__ = [
     "caller_scope",
     "clean_column",
     "is_dask",
+    "pin_variables",
+    "snapshot",
 ]

@@ -172,7 +172,8 @@ def cut(
     names = _interval_names(edges, right, include_lowest) if labels is None else list(map(plain_level, labels))
     if len(names) != last + 1:
         raise DataError(f"there are {last + 1} intervals but {len(names)} labels.")
-    return Factor(codes, tuple(names), ordered_result).recode(list(dict.fromkeys(names)))
+    intervals = Factor(codes, tuple(names), ordered=bool(ordered_result), polynomial=bool(ordered_result))
+    return intervals.recode(list(dict.fromkeys(names)))
 
 
 def _even_breaks(low: float, high: float, count: int) -> list[float]:

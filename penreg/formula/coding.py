@@ -10,7 +10,7 @@ from formulaic.transforms.contrasts import Contrasts, ContrastsRegistry
 
 from penreg.arrays import Array
 from penreg.errors import DataError, DataWarning, FormulaError, SizeError, suggest, warn
-from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, match, shape_of
+from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, match, shape_of, take
 
 MAX_CONTRAST_LEVELS = 2000
 MAX_POLYNOMIAL_LEVELS = 30
@@ -63,6 +63,8 @@ class Coding(NamedTuple):
         The contrasts, a row for each level; None for indicators of all levels but the reference.
     ordered : bool
         Whether the levels have an order.
+    shares : tuple of float or None
+        Each level's share of the training weight. Files of version 1 lack it.
     """
 
     suffixes: tuple[str, ...] = ("",)
@@ -70,6 +72,7 @@ class Coding(NamedTuple):
     reference: int = 0
     matrix: Array | None = None
     ordered: bool = False
+    shares: tuple[float, ...] | None = None
 
 
 NUMERIC = Coding()
@@ -85,7 +88,7 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
     if len(used) == 1:
         warn(f"{label!r} has the single level {used[0]!r}, so it cannot explain anything.", DataWarning)
     levels = value.levels if value.is_logical else used
-    contrast = Contrast("poly" if value.ordered else "treatment") if value.contrast is None else value.contrast
+    contrast = Contrast("poly" if value.polynomial else "treatment") if value.contrast is None else value.contrast
     if not isinstance(contrast, Contrast):
         return _custom(contrast, levels, label)
     if contrast.name in ("treatment", "SAS") or len(levels) == 1:
@@ -143,7 +146,7 @@ def _custom(rows: Any, levels: tuple[Level, ...], label: str) -> Coding:
     return _with_matrix(ContrastsRegistry.custom(matrix), levels)
 
 
-def conform(value: Value, coding: Coding, label: str, unseen: str = "raise") -> Value:
+def conform(value: Value, coding: Coding, label: str) -> Value:
     """Return a variable in its training form, a factor's codes referring to the training levels."""
     if coding.levels is None:
         value = as_numbers(value, repr(label)) if isinstance(value, Factor) else value
@@ -155,13 +158,13 @@ def conform(value: Value, coding: Coding, label: str, unseen: str = "raise") -> 
         return factor
     known = factor.recode(coding.levels)
     strangers = (known.codes < 0) & (factor.codes >= 0)
-    if unseen == "raise" and strangers.any():
-        new = Factor(factor.codes[strangers], factor.levels).used_levels()
-        raise DataError(
-            f"{label!r} has levels that the training data lacked: {listing(new)}."
-            f"{suggest(new[0], coding.levels)} In prediction, unseen='reference' takes them as the "
-            "reference level, and unseen='nan' gives NaN."
-        )
-    if unseen == "reference":
-        known.codes[strangers] = coding.reference
+    if strangers.any():
+        raise unseen_error(take(factor, strangers), coding, label)
     return known
+
+
+def unseen_error(new: Factor, coding: Coding, label: str, advice: str = "") -> DataError:
+    """Return the error for rows whose levels the training data lacked."""
+    levels = new.used_levels()
+    hint = suggest(levels[0], coding.levels or ())
+    return DataError(f"{label!r} has levels that the training data lacked: {listing(levels)}.{hint} {advice}".strip())

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from penreg.errors import DataError, DataWarning, warn
+from penreg.formula.advice import NUMBER_LIKE, as_written, to_days, to_numbers
 from penreg.formula.values import Factor, Value, check_finite, listing, logical, plain_level
 
 FEW_LEVELS = 10
-NUMBER_LIKE = re.compile(r"\s*[<>]?[-+\u2212]?[$€£]?\s*[.,]?\d[\d.,' \xa0]*([eE][-+]?\d+)?\s*[%€]?\s*")
 CODE_LIKE = re.compile(r"[<>]?\d+\+?")
 DATE_LIKE = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([ T]\d\d?:\d\d.*)?\s*")
 NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
@@ -145,9 +145,10 @@ def _convert_series(series: pd.Series, name: str) -> Value:
         return Factor(np.asarray(series.array.codes, dtype=np.int64), levels, bool(dtype.ordered))
     content = pd.api.types.infer_dtype(series) if dtype.kind == "O" else ""
     if dtype.kind in "mM" or content in TIME_OBJECTS:
+        if len(series) and series.isna().all():
+            return np.full(len(series), np.nan)
         raise DataError(
-            f"{name!r} holds dates or times. Convert it to a number, such as days since a start, "
-            "or to a category, or leave it out."
+            f"{name!r} holds dates or times. Convert it to a number, as with {_time_as_number(series, name)}."
         )
     if dtype.kind == "c" or content == "complex":
         raise DataError(f"{name!r} holds complex numbers. Use its real and imaginary parts as two columns.")
@@ -163,41 +164,70 @@ def _convert_series(series: pd.Series, name: str) -> Value:
     return Factor(codes, labels, guessed=True).recode(sorted(set(labels)))
 
 
+def _time_as_number(series: pd.Series, name: str) -> str:
+    """Return the code that makes numbers of a column of dates, durations, periods or times of day."""
+    column = f"data[{name!r}]"
+    content = pd.api.types.infer_dtype(series.dropna().head(1).astype(object))
+    if series.dtype.kind == "m" or content.startswith("timedelta"):
+        return f"pandas.to_timedelta({column}).dt.total_seconds()"
+    if content == "time":
+        return f"pandas.to_timedelta({column}.astype(str)).dt.total_seconds()"
+    return to_days(f"{column}.dt.start_time" if content == "period" else column)
+
+
 def check_levels(factor: Factor, name: str) -> None:
     """Refuse text that is unlikely to be meant as a factor, and report levels that are nearly the same."""
     words = [level for level in factor.used_levels() if isinstance(level, str)]
-    as_is = f"write C({name if name.isidentifier() else f'`{name}`'}) or make it a category"
+    as_is = f"write C({as_written(name)}) in its place or make it a category with .astype('category')"
     if factor.guessed:
         _check_text(words, int(np.count_nonzero(factor.codes >= 0)), name, as_is)
-    for key, difference, remedy in _LOOKALIKES:
+    for key, difference in _LOOKALIKES:
         spellings = defaultdict(list)
         for word in words:
             spellings[key(word)].append(word)
-        if alike := [word for group in spellings.values() if len(group) > 1 for word in group]:
-            message = f"{name!r} has levels that differ only in {difference}: {listing(alike, 10)}. {remedy}"
+        if groups := [group for group in spellings.values() if len(group) > 1]:
+            alike = [word for group in groups for word in group]
+            message = (
+                f"{name!r} has levels that differ only in {difference}: {listing(alike, 10)}. "
+                f"Merge them with data[{name!r}]{_merging(words, factor.guessed)}"
+            )
             if factor.guessed:
                 raise DataError(f"{message}; or, if they are distinct, {as_is}.")
             warn(f"{message} unless they are distinct.", DataWarning)
             return
 
 
+def _merging(words: list[str], is_text: bool) -> str:
+    """Return the methods that give one spelling to all the levels that look alike."""
+    if len({word.strip().lower() for word in words}) == len(set(map(_appearance, words))):
+        return ".str.strip().str.lower()"
+    first: dict[str, str] = {}
+    spelling = {word: first.setdefault(_appearance(word), word) for word in words}
+    changes = {word: merged for word, merged in spelling.items() if word != merged}
+    return f".replace({changes!a})" if is_text else f".astype(object).replace({changes!a})"
+
+
 def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
     """Refuse many levels that look like numbers, dates or identifiers, and point out a few doubtful ones."""
-    many, otherwise = len(words) > FEW_LEVELS, f"; or, if these are levels, {as_is}."
+    many = len(words) > FEW_LEVELS
+    column = f"data[{name!r}]"
+    otherwise = f"; or, if these are levels, {as_is}."
     numbers = [word for word in words if NUMBER_LIKE.fullmatch(word)]
+    # Dates with points, such as 31.12.2020, also look like numbers.
+    if many and sum(bool(DATE_LIKE.fullmatch(word)) for word in words) > len(words) / 2:
+        raise DataError(
+            f"{name!r} is text that holds dates, such as {listing(words[:3])}. Convert it to a number, "
+            f"as with {to_days(column, words)}{otherwise}"
+        )
     # A few plain codes, such as "1", "2" and "3+", are an ordinary way to write levels.
     if len(numbers) > len(words) / 2 and (many or not all(map(CODE_LIKE.fullmatch, words))):
         strays = [word for word in words if not NUMBER_LIKE.fullmatch(word)]
         culprits = f", but also {listing(strays)}" if strays else ""
         found = f"{name!r} is text that is mostly numbers, such as {listing(numbers[:3])}{culprits}"
+        advice = f"Convert it with {to_numbers(column, words)}{otherwise}"
         if many:
-            raise DataError(f"{found}. Convert it with pandas.to_numeric{otherwise}")
-        warn(f"{found}, and is used as a factor. Convert it with pandas.to_numeric{otherwise}", DataWarning)
-    elif many and sum(bool(DATE_LIKE.fullmatch(word)) for word in words) > len(words) / 2:
-        raise DataError(
-            f"{name!r} is text that holds dates, such as {listing(words[:3])}. Convert it to a number, "
-            f"such as days since a start{otherwise}"
-        )
+            raise DataError(f"{found}. {advice}")
+        warn(f"{found}, and is used as a factor. {advice}", DataWarning)
     elif many and len(words) > 0.9 * n_rows:
         raise DataError(
             f"{name!r} is text in which nearly all values are distinct, like an identifier: "
@@ -205,7 +235,8 @@ def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
         )
     elif blanks := [word for word in words if not word.strip()]:
         warn(
-            f"{name!r} has the blank level {listing(blanks)}. If it means missing, set it to NaN{otherwise}",
+            f"{name!r} has the blank level {listing(blanks)}. If it means missing, "
+            f"use {column}.replace({blanks!r}, numpy.nan){otherwise}",
             DataWarning,
         )
 
@@ -216,11 +247,7 @@ def _appearance(word: str) -> str:
     return "".join(c for c in spaced if unicodedata.category(c) not in ("Cc", "Cf")).removesuffix(".")
 
 
-_LOOKALIKES: tuple[tuple[Callable[[str], str], str, str], ...] = (
-    (lambda word: word.strip().casefold(), "case or outer spaces", "Merge them with .str.strip().str.lower()"),
-    (
-        _appearance,
-        "Unicode form, invisible characters, spacing or a final point",
-        'Merge them with .str.normalize("NFKC") or .replace()',
-    ),
+_LOOKALIKES: tuple[tuple[Callable[[str], str], str], ...] = (
+    (lambda word: word.strip().casefold(), "case or outer spaces"),
+    (_appearance, "Unicode form, invisible characters, spacing or a final point"),
 )

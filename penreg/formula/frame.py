@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from penreg.arrays import Array
 from penreg.design import Design
 from penreg.errors import DataError
 from penreg.formula.columns import align, clean_column, convert
+from penreg.formula.missing import count_losses, refuse_losses, warn_of_losses
 from penreg.formula.table import Table
 from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, missing_rows, take
 
@@ -72,6 +73,8 @@ class ModelFrame:
     spec : Spec
     source_index : pandas.Index or None
         The caller's index, if the data had one.
+    unknown : ndarray of shape (fits, rows) or None
+        In prediction by several fits, the kept rows that lack an input which only some of the fits use.
     """
 
     design: Design
@@ -83,6 +86,7 @@ class ModelFrame:
     n_dropped: int
     spec: Spec
     source_index: pd.Index | None
+    unknown: Array | None = None
 
     def map(self, function: Callable[[ModelFrame], Any]) -> Any:
         """Return the Series or DataFrame that a function makes of these rows, as partitions do lazily."""
@@ -166,24 +170,12 @@ def complete_rows(gaps: Mapping[str, Array]) -> Array | None:
     return np.flatnonzero(~np.any(list(gaps.values()), axis=0)) if gaps else None
 
 
-def training_rows(gaps: Mapping[str, Array], n_rows: int, missing: str) -> Array | None:
-    """Return `complete_rows`, unless there are none or dropping rows is not allowed."""
-    rows = complete_rows(gaps)
-    counts = {name: int(absent.sum()) for name, absent in gaps.items()}
-    check_gaps(counts, n_rows, n_rows if rows is None else len(rows), missing)
-    return rows
-
-
-def check_gaps(counts: Mapping[str, int], n_rows: int, n_complete: int, missing: str) -> None:
-    """Raise if no row is complete, or if some are not and that is not allowed."""
-    if not n_rows:
-        raise DataError("The data has no rows.")
-    if counts and (missing == "raise" or not n_complete):
-        worst = sorted(counts, key=lambda name: -counts[name])[:10]
-        culprits = ", ".join(f"{name!r} ({counts[name]:,} of {n_rows:,} rows)" for name in worst)
-        if n_complete:
-            raise DataError(f"There are missing values in {culprits}. Fill them, or pass missing='drop'.")
-        raise DataError(f"No row is complete: values are missing in {culprits}. Fill them or leave them out.")
+def training_rows(gaps: Mapping[str, Array], n_rows: int, missing: str, predictors: Iterable[str] = ()) -> Array | None:
+    """Return the `complete_rows` of plain columns, unless `missing` does not allow so many to be dropped."""
+    losses = count_losses(gaps, n_rows, dict.fromkeys(predictors, ()), {})
+    refuse_losses(losses, missing)
+    warn_of_losses(losses, missing)
+    return complete_rows(gaps)
 
 
 def response_levels(value: Value) -> tuple[Level, ...] | None:

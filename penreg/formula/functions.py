@@ -129,7 +129,9 @@ def factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool | None 
         if len(names) != len(result.levels):
             raise DataError(f"there are {len(result.levels)} levels but {len(names)} labels.")
         result = replace(result, levels=names).recode(list(dict.fromkeys(names)))
-    return replace(result, guessed=False, ordered=result.ordered if ordered is None else bool(ordered))
+    if ordered is not None:
+        result = replace(result, ordered=bool(ordered), polynomial=bool(ordered))
+    return replace(result, guessed=False)
 
 
 def learnt_factor(learn: bases.Learn, x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:

@@ -35,7 +35,9 @@ class Layout:
     """
 
     def __init__(self, members: Array, codings: Sequence[Coding], intercept: bool) -> None:
+        self.members = members
         self.codings = codings
+        self.intercept = intercept
         n_levels = np.array([len(coding.levels or ()) for coding in codings] + [0])
         full = _needs_all_levels(members, n_levels[members] > 0, intercept)
         self.pieces = np.where(members < 0, -1, 2 * members + full)

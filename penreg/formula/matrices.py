@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,21 +14,23 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.design import Dense, Design, Sparse
 from penreg.design.terms import Terms
-from penreg.errors import DataError, check_choice
+from penreg.errors import DataError
 from penreg.formula.columns import as_frame, check_levels, clean_column, shared_index
 from penreg.formula.frame import (
     ModelFrame,
-    complete_rows,
     find_gaps,
     read_endog,
     read_extras,
     response_levels,
     training_rows,
 )
+from penreg.formula.missing import check_missing
+from penreg.formula.needs import Needs, lost_rows, predictable_rows
 from penreg.formula.plan import plan_columns
+from penreg.formula.refusal import MAX_NAMED, Refusals, refusing_all
 from penreg.formula.spec import Spec, extra_columns
 from penreg.formula.table import Table
-from penreg.formula.training import train
+from penreg.formula.training import Options, train
 from penreg.formula.values import Factor, as_numbers, check_finite, take
 
 
@@ -70,23 +72,49 @@ class MatrixSpec(Spec):
         number = int(label[1:]) if label[:1] == "x" and label[1:].isdecimal() else 0
         return number - 1 if 1 <= number <= self.n_columns else None
 
-    def _apply(self, new: Any, unseen: str, extras: dict[str, Any], response: bool, endog: Any) -> ModelFrame:
+    def _apply(
+        self, new: Any, needs: Needs | None, unseen: str, extras: dict[str, Any], response: bool, endog: Any
+    ) -> ModelFrame:
+        needs = needs or Needs.everything(self.n_columns, strata=False)
         if isinstance(new, pd.Series) and self.n_columns > 1:
             new = new.to_frame().T
         table = Table(as_frame(new)) if _is_table(new) else None
         index = shared_index({"new": new, "endog": endog, **extras})
-        if table is not None:
-            names = list(self.names if table.positions.keys() >= set(self.names) else table.positions)
-            table.load(names)
-            new = np.array([as_numbers(table.values[name], repr(name)) for name in names]).T
-        matrix = _as_matrix(new, one_row=self.n_columns > 1)
+        if table is None:
+            matrix = _as_matrix(new, one_row=self.n_columns > 1)
+        else:
+            matrix = self._from_table(table, needs.columns)
         n_rows, width = matrix.shape
-        if width != self.n_columns:
-            raise DataError(f"The model was fitted on {self.n_columns:,} columns; the new data has {width:,}.")
+        self._check_width(width)
         given = read_extras(extras, table, index, n_rows)
         outcome = None if endog is None else read_endog(endog, index, n_rows)[1]
-        rows = complete_rows(_gaps(matrix) | find_gaps(given if outcome is None else {**given, "y": outcome}))
-        return self.frame(_design(matrix, rows), rows, n_rows, index, outcome, given)
+        uses = np.zeros((len(needs.used), width), dtype=bool)
+        uses[:, needs.columns] = needs.used
+        suspects = _suspects(matrix)
+        lost = lost_rows(uses, _gaps(matrix, np.intersect1d(suspects, needs.columns)), n_rows)
+        for absent in find_gaps(given if outcome is None else {**given, "y": outcome}).values():
+            lost |= absent
+        rows, unknown = predictable_rows(lost)
+        design = _design(_zero_filled(matrix) if len(suspects) else matrix, rows)
+        return replace(self.frame(design, rows, n_rows, index, outcome, given), unknown=unknown)
+
+    def _from_table(self, table: Table, columns: Array) -> Array:
+        """Return a matrix with some columns filled in: by name if the table has the model's, else by position."""
+        names = list(self.names)
+        present = table.positions.keys()
+        has_only_ours = present <= set(names) and all(names[j] in present for j in columns)
+        if not (has_only_ours or present >= set(names)):
+            names = list(present)
+            self._check_width(len(names))
+        table.load(names[j] for j in columns)
+        matrix = np.zeros((table.n_rows, self.n_columns), order="F")
+        for j in columns:
+            matrix[:, j] = as_numbers(table.values[names[j]], repr(names[j]))
+        return matrix
+
+    def _check_width(self, width: int) -> None:
+        if width != self.n_columns:
+            raise DataError(f"The model was fitted on {self.n_columns:,} columns; the new data has {width:,}.")
 
 
 def build_arrays(
@@ -97,6 +125,7 @@ def build_arrays(
     extras: Mapping[str, Any] | None = None,
     missing: str = "drop",
     polynomial: bool = True,
+    counts: bool = False,
 ) -> ModelFrame:
     """Return what `build` does, for a design with one term for each column of `exog`.
 
@@ -105,27 +134,24 @@ def build_arrays(
     endog : array_like or None
         Numbers, labels, or several columns.
     exog : ndarray, DataFrame or sparse matrix
-        A complete float64 array is not copied. A DataFrame's columns go by name; its text becomes factors.
-    intercept, extras, missing, polynomial
+        A complete float64 array is not copied. A DataFrame's columns go by name; its text becomes factors,
+        and its bools are 0 and 1.
+    intercept, extras, missing, polynomial, counts
         As in `build`.
     """
     extras = extras or {}
     if _is_table(exog):
-        table = Table(as_frame(exog))
-        reserved = set(extra_columns(extras).values())
-        plan = plan_columns((name for name in table.positions if name not in reserved), bool(intercept))
-        named = None if endog is None else read_endog(endog, table.frame.index, table.n_rows)
-        if named is not None and named[0] in table.positions.keys() - reserved:
-            _check_apart(*named, table)
-        return train(plan, table, extras, missing, polynomial=polynomial, endog=named)
-    check_choice("missing", missing, ("drop", "raise"))
+        options = Options(missing, polynomial, logical_factors=False)
+        return _build_table(endog, Table(as_frame(exog)), bool(intercept), extras, options, counts)
+    check_missing(missing)
     index = shared_index({"exog": exog, "endog": endog, **extras})
     matrix = _as_matrix(exog, one_row=False)
     n_rows = matrix.shape[0]
     given = read_extras(extras, None, index, n_rows)
     name, outcome = (None, None) if endog is None else read_endog(endog, index, n_rows)
     others = given if outcome is None else {**given, str(name): outcome}
-    rows = training_rows(_gaps(matrix) | find_gaps(others), n_rows, missing)
+    gaps = {f"x{j + 1}": absent for j, absent in _gaps(matrix, _suspects(matrix)).items()}
+    rows = training_rows(gaps | find_gaps(others), n_rows, missing, predictors=gaps)
     levels = None
     if isinstance(outcome, Factor):
         check_levels(take(outcome, rows), str(name))
@@ -139,6 +165,27 @@ def build_arrays(
         n_columns=matrix.shape[1],
     )
     return spec.frame(_design(matrix, rows), rows, n_rows, index, outcome, given)
+
+
+def _build_table(
+    endog: Any, table: Table, intercept: bool, extras: Mapping[str, Any], options: Options, counts: bool
+) -> ModelFrame:
+    reserved = set(extra_columns(extras).values())
+    plan = plan_columns((name for name in table.positions if name not in reserved), intercept, counts)
+    named = None if endog is None else read_endog(endog, table.frame.index, table.n_rows)
+    if named is not None and named[0] in table.positions.keys() - reserved:
+        _check_apart(*named, table)
+
+    def attempt(left_out: Collection[str]) -> ModelFrame:
+        return train(plan.without(left_out), table, extras, options, endog=named)
+
+    def leaving_out(names: Sequence[str]) -> str:
+        labels = table.frame.columns[[table.positions[name] for name in names if name in table.positions]].tolist()
+        if not 0 < len(labels) <= MAX_NAMED:
+            return ""
+        return f"To leave out what cannot be used, pass data.drop(columns={labels})."
+
+    return refusing_all(attempt, leaving_out)
 
 
 def _check_apart(name: str, response: Any, table: Table) -> None:
@@ -173,20 +220,44 @@ def _as_matrix(exog: Any, one_row: bool) -> Any:
         raise DataError(f"The design must have rows and columns; got an array of shape {array.shape}.")
     if array.dtype.kind in "fiub":
         return array.astype(np.float64, copy=False)
-    named = zip(Numbered(array.shape[1]), array.T, strict=True)
-    return np.array([as_numbers(clean_column(column, name, check_text=False), repr(name)) for name, column in named]).T
+    numbers = np.empty(array.shape, order="F")
+    refusals = Refusals()
+    for j, name in enumerate(Numbered(array.shape[1])):
+        with refusals.about(name):
+            numbers[:, j] = as_numbers(clean_column(array[:, j], name, check_text=False), f"column {name}")
+    refusals.raise_any()
+    return numbers
 
 
-def _gaps(matrix: Any) -> dict[str, Array]:
-    """Return the missing rows of the columns that have some. A clean matrix costs one product."""
+def _suspects(matrix: Any) -> Array:
+    """Return the columns that may hold missing or infinite values. A clean matrix costs one product."""
     with np.errstate(all="ignore"):
-        suspects = np.flatnonzero(~np.isfinite(np.ones(matrix.shape[0]) @ matrix))
-    gaps: dict[str, Array] = {}
-    for j in suspects.tolist():
-        column = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray().ravel()
-        check_finite(column, f"x{j + 1}")
-        gaps |= find_gaps({f"x{j + 1}": column})
+        return np.flatnonzero(~np.isfinite(np.ones(matrix.shape[0]) @ matrix))
+
+
+def _column(matrix: Any, j: int) -> Array:
+    return matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray().ravel()
+
+
+def _gaps(matrix: Any, columns: Array) -> dict[int, Array]:
+    """Return the missing rows of those of the columns that have some. Infinite values are refused."""
+    gaps = {}
+    refusals = Refusals()
+    for j in columns.tolist():
+        column = _column(matrix, j)
+        with refusals.about(f"x{j + 1}"):
+            check_finite(column, f"x{j + 1}")
+        if (absent := np.isnan(column)).any():
+            gaps[j] = absent
+    refusals.raise_any()
     return gaps
+
+
+def _zero_filled(matrix: Any) -> Any:
+    """Return a copy in which a zero coefficient cancels every value."""
+    filled = matrix.copy()
+    np.nan_to_num(filled if isinstance(filled, np.ndarray) else filled.data, copy=False, posinf=0.0, neginf=0.0)
+    return filled
 
 
 def _design(matrix: Any, rows: Array | None) -> Design:

@@ -12,13 +12,16 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import FormulaError
 from penreg.formula.algebra import RightSide
-from penreg.formula.recipe import Variable, identity
-from penreg.formula.scope import Binder
-from penreg.formula.syntax import parse, quote, spell, split_sides, unquote
+from penreg.formula.scope import Binder, names_in
+from penreg.formula.syntax import parse, quote, spell, split_at, split_sides, tokenize, unquote
+from penreg.formula.variables import Variable, identity
 
 
 class Plan(NamedTuple):
-    """The parts of a formula. `members` has a row for each term: its variables' positions, padded with -1."""
+    """The parts of a formula. `members` has a row for each term: its variables' positions, padded with -1.
+
+    `counts` says whether several columns of the response count classes.
+    """
 
     variables: list[Variable]
     members: Array
@@ -26,39 +29,70 @@ class Plan(NamedTuple):
     response: Variable | None = None
     offsets: Sequence[Variable] = ()
     strata: Variable | None = None
+    counts: bool = False
 
     @property
     def everything(self) -> list[Variable]:
         return [*self.variables, *self.offsets, *filter(None, [self.response, self.strata])]
 
+    @property
+    def predictors(self) -> dict[str, tuple[str, ...]]:
+        """The columns that each variable of the right side reads, under its label."""
+        return {v.label: v.inputs for v in (*self.variables, *self.offsets, *filter(None, [self.strata]))}
 
-def plan_columns(names: Iterable[str], intercept: bool) -> Plan:
+    def without(self, names: Collection[str]) -> Plan:
+        """Return a plan, to check the data with, of the variables that neither are nor read any of those named."""
+        if not names:
+            return self
+
+        def stays(variable: Variable | None) -> bool:
+            return variable is not None and not any(name in names for name in (variable.label, *variable.inputs))
+
+        variables = list(filter(stays, self.variables))
+        return self._replace(
+            variables=variables,
+            members=np.arange(len(variables))[:, None],
+            response=self.response if stays(self.response) else None,
+            offsets=list(filter(stays, self.offsets)),
+            strata=self.strata if stays(self.strata) else None,
+        )
+
+
+def plan_columns(names: Iterable[str], intercept: bool, counts: bool) -> Plan:
     """Return the plan with one term for each column."""
     variables = [_column(name, ()) for name in names]
-    return Plan(variables, np.arange(len(variables))[:, None], intercept)
+    return Plan(variables, np.arange(len(variables))[:, None], intercept, counts=counts)
 
 
-def plan_formula(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
-    """Return the plan of a formula, whose dot leaves out the `reserved` columns."""
+def plan_formula(formula: str, binder: Binder, reserved: Collection[str], counts: bool) -> Plan:
+    """Return the plan of a formula, whose dot leaves out the `reserved` columns and the empty ones.
+
+    With `counts`, a sum on the left lists the counts of classes, as in statsmodels.
+    """
     try:
-        return _plan(formula, binder, reserved)
+        return _plan(formula, binder, reserved, counts)
     except RecursionError:
         raise FormulaError("The formula is nested too deeply. Write it as a sum of terms.") from None
 
 
-def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
+def _plan(formula: str, binder: Binder, reserved: Collection[str], counts: bool) -> Plan:
     left, right = split_sides(formula)
     columns = binder.table.positions
     response = None
     if left:
         text = quote(left[0].text) if len(left) == 1 and left[0].text in columns else spell(left)
         response = _variable(text, binder, ())
+        if counts and not response.is_column:
+            response = _as_counts(response)
     side = RightSide(right, columns)
     calls = {text for text in side.variables if text[0] != "`"}
     written = {text: _variable(text, binder, calls) for text in side.variables}
     apart = [written[text] for text in calls if _role(text)] + ([response] if response else [])
     excluded = {*reserved, *(name for variable in apart for name in variable.inputs)}
-    dot = [name for name in columns if name not in excluded] if any(token.text == "." for token in right) else []
+    dot = []
+    if any(token.text == "." for token in right):
+        excluded.update(binder.table.empty_columns())
+        dot = [name for name in columns if name not in excluded]
     dotted = {variable.text: variable for variable in (_column(name, calls) for name in dot)}
     numbers: dict[str, int] = {}
     variables: list[Variable] = []
@@ -70,7 +104,7 @@ def _plan(formula: str, binder: Binder, reserved: Collection[str]) -> Plan:
         return position
 
     terms, intercept = side.expand(number, list(dotted))
-    plan = _separate(variables, _padded(terms), intercept)._replace(response=response)
+    plan = _separate(variables, _padded(terms), intercept)._replace(response=response, counts=counts)
     if response:
         _check_response(response, plan.variables)
     return plan
@@ -92,6 +126,25 @@ def _variable(text: str, binder: Binder, calls: Collection[str]) -> Variable:
     if not inputs:
         raise FormulaError(f"{text} uses no column of the data.")
     return Variable(text, text, inputs)
+
+
+def _as_counts(response: Variable) -> Variable:
+    """Return a response that adds up columns as one that binds them, and any other as it is."""
+    tokens = tokenize(response.text)
+    tree = parse(response.text)
+    if not (isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add)):
+        return response
+    while len(parts := split_at(tokens, "+")) == 1:
+        tokens = tokens[1:-1]  # the whole sum is in parentheses
+    addends = [spell(part) for part in parts if part]
+    if len(addends) < len(parts) or not all(_reads_column(addend, response) for addend in addends):
+        return response
+    return response._replace(text=f"cbind({', '.join(addends)})")
+
+
+def _reads_column(text: str, whole: Variable) -> bool:
+    names = (unquote(name) for name, _ in names_in(parse(text)))
+    return any(name in whole.inputs or name.partition(".")[0] in whole.inputs for name in names)
 
 
 def _role(text: str) -> str:

@@ -2,61 +2,33 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design.terms import Terms
-from penreg.errors import DataError, FormulaError, suggest
+from penreg.errors import DataError, FormulaError
 from penreg.formula.algebra import RightSide
 from penreg.formula.ancestry import find_ancestors, root_of
 from penreg.formula.assemble import assemble
+from penreg.formula.averaging import assemble_averaged
 from penreg.formula.coding import Coding, conform
 from penreg.formula.columns import as_frame
-from penreg.formula.evaluate import Evaluator
-from penreg.formula.frame import ModelFrame, complete_rows, find_gaps, read_endog, read_extras
+from penreg.formula.frame import ModelFrame
 from penreg.formula.layout import Layout, joined
+from penreg.formula.needs import Needs
+from penreg.formula.prediction import code_table
+from penreg.formula.refusal import Refusals
 from penreg.formula.spec import Spec
-from penreg.formula.syntax import parse, quote, tokenize, unquote
+from penreg.formula.syntax import quote, tokenize
 from penreg.formula.table import Table
-from penreg.formula.values import Value, as_factor, as_numbers, check_finite, listing, take
-
-
-class Variable(NamedTuple):
-    """An expression's `text`, its `label` in results, and the raw columns that it reads."""
-
-    text: str
-    label: str
-    inputs: tuple[str, ...]
-
-    @property
-    def is_column(self) -> bool:
-        return self.text[0] == "`" == self.text[-1] and len(self.inputs) == 1 and unquote(self.text) == self.inputs[0]
-
-
-def identity(text: str) -> str:
-    """Return a text that is the same for all spellings of an expression."""
-    if text[0] == "`" == text[-1]:
-        return text
-    tree = parse(text)
-    return quote(unquote(tree.id)) if isinstance(tree, ast.Name) else ast.unparse(tree)
-
-
-def evaluate_all(variables: Iterable[Variable], evaluator: Evaluator) -> dict[str, Value]:
-    """Return the value of each variable, under its text."""
-    return {v.text: evaluator.columns[v.inputs[0]] if v.is_column else evaluator(v.text) for v in variables}
-
-
-def gaps_in(variables: Iterable[Variable], values: Mapping[str, Value], table: Table) -> dict[str, Array]:
-    """Return the missing rows of the variables that have some, under their texts."""
-    doubtful = (v for v in variables if v.inputs[:1] == () or v.inputs[0] not in table.complete or not v.is_column)
-    return find_gaps({variable.text: values[variable.text] for variable in doubtful})
+from penreg.formula.values import Factor, Value, as_factor, as_numbers, check_finite, take
+from penreg.formula.variables import Variable, identity
 
 
 @dataclass(eq=False, kw_only=True)
@@ -135,29 +107,16 @@ class Recipe(Spec):
         found = np.flatnonzero((inside == len(wanted)) & (inside == (self.members >= 0).sum(axis=1)))
         return int(found[0]) if len(found) else None
 
-    def _apply(self, new: Any, unseen: str, extras: dict[str, Any], response: bool, endog: Any) -> ModelFrame:
+    def _apply(
+        self, new: Any, needs: Needs | None, unseen: str, extras: dict[str, Any], response: bool, endog: Any
+    ) -> ModelFrame:
         table = Table(self._as_frame(new))
-        index, needed = table.frame.index, [*self.variables, *self.offsets]
-        if response and endog is None and self.response:
-            needed.append(self.response)
-        # A linear predictor does not depend on the stratum, so new data may leave it out.
-        strata = (
-            self.strata if self.strata and (response or set(self.strata.inputs) <= table.positions.keys()) else None
-        )
-        needed += [strata] if strata else []
-        self._load(table, needed)
-        values = evaluate_all(needed, Evaluator(table.values, table.n_rows, self.constants, self.state, False))
-        coded = list(zip(self.variables, self.codings, strict=True))
-        for variable, coding in coded + ([(strata, Coding(levels=self.strata_levels))] if strata else []):
-            if coding.levels is not None or not variable.is_column:
-                values[variable.text] = conform(values[variable.text], coding, variable.label, unseen)
-        outcome = values.get(self.response.text) if response and self.response else None
-        if endog is not None:
-            outcome = read_endog(endog, index, table.n_rows)[1]
-        given = read_extras(extras, table, index, table.n_rows)
-        others = given if outcome is None else {**given, "response": outcome}
-        rows = complete_rows(gaps_in(needed, values, table) | find_gaps(others))
-        return self.finish(table, values, rows, outcome, given)
+        has_strata = self.strata is not None and set(self.strata.inputs) <= table.positions.keys()
+        if needs is None:
+            needs = Needs.everything(self.layout.first_columns[-1], strata=response or has_strata)
+        elif needs.strata and self.strata and not has_strata:
+            raise DataError("Survival differs by stratum, so the new data needs the columns of strata() too.")
+        return code_table(self, table, needs, unseen, extras, response, endog)
 
     def _as_frame(self, new: Any) -> pd.DataFrame:
         if isinstance(new, pd.Series):
@@ -169,14 +128,6 @@ class Recipe(Spec):
             raise DataError(f"The model has {len(self.variables):,} inputs; the new data has shape {matrix.shape}.")
         return pd.DataFrame(matrix, columns=[variable.inputs[0] for variable in self.variables])
 
-    def _load(self, table: Table, variables: Sequence[Variable]) -> None:
-        names = list(dict.fromkeys(name for variable in variables for name in variable.inputs))
-        if absent := [name for name in names if name not in table.positions]:
-            hint = suggest(absent[0], table.positions.keys() - self.inputs.keys())
-            raise DataError(f"The new data lacks {listing(absent)}, which the model was fitted on.{hint}")
-        table.load(names)
-        table.conform(self.inputs)
-
     def finish(
         self,
         table: Table,
@@ -184,18 +135,29 @@ class Recipe(Spec):
         rows: Array | None,
         response: Value | None,
         extras: Mapping[str, Value],
+        averaged: Collection[int] = (),
     ) -> ModelFrame:
-        """Return the frame of some rows, from the values of the variables on all rows."""
+        """Return the frame of some rows, from the values of the variables on all rows.
+
+        The `averaged` variables have rows that stand for the mean of their levels; see `assemble_averaged`.
+        """
+        refusals = Refusals()
         for variable in (*self.variables, *self.offsets, *filter(None, [self.response])):
             if not variable.is_column and variable.text in values:
-                check_finite(take(values[variable.text], rows), variable.label)
+                with refusals.about(variable.label):
+                    check_finite(take(values[variable.text], rows), variable.label)
+        refusals.raise_any()
         columns = [take(values[variable.text], rows) for variable in self.variables]
         for v, coding in enumerate(self.codings):
-            if coding.levels is not None:
+            if coding.levels is not None or isinstance(columns[v], Factor):
                 columns[v] = conform(columns[v], coding, self.variables[v].label)
+        n_rows = table.n_rows if rows is None else len(rows)
         try:
             with np.errstate(over="raise"):
-                design = assemble(self.layout, columns, table.n_rows if rows is None else len(rows))
+                if averaged:
+                    design = assemble_averaged(self.layout, columns, n_rows, averaged)
+                else:
+                    design = assemble(self.layout, columns, n_rows)
         except FloatingPointError:
             raise DataError("An interaction overflows. Put its variables in larger units.") from None
         strata = None

@@ -14,16 +14,22 @@ from typing import Any
 
 import numpy as np
 
+from penreg.arrays import Array
 from penreg.errors import FileFormatError, FormulaError
 from penreg.formula.coding import Coding
 from penreg.formula.functions import NUMPY_SUMMARIES
 from penreg.formula.matrices import MatrixSpec
-from penreg.formula.recipe import Recipe, Variable
+from penreg.formula.recipe import Recipe
 from penreg.formula.scope import names_in, resolve
+from penreg.formula.soundness import check_structure, check_types, check_typical_row
 from penreg.formula.spec import Spec
 from penreg.formula.syntax import parse
 from penreg.formula.table import Input
+from penreg.formula.upgrade import upgrade
+from penreg.formula.variables import Variable
 
+#: A recipe without a version is of the first.
+VERSION = 2
 KINDS: dict[str, type[Spec]] = {"recipe": Recipe, "matrix": MatrixSpec}
 RECORDS: dict[str, Any] = {"Input": Input, "Variable": Variable, "Coding": Coding}
 HARMLESS: dict[str, Any] = {
@@ -43,7 +49,7 @@ METHODS = {
 
 def to_dict(spec: Spec, allow_functions: bool) -> dict[str, Any]:
     content = {field.name: getattr(spec, field.name) for field in fields(spec)}
-    data: dict[str, Any] = {"kind": "recipe" if isinstance(spec, Recipe) else "matrix"}
+    data: dict[str, Any] = {"kind": "recipe" if isinstance(spec, Recipe) else "matrix", "version": VERSION}
     if isinstance(spec, Recipe):
         _check_expressions(spec)
         constants = content.pop("constants")
@@ -59,12 +65,18 @@ def from_dict(data: Mapping[str, Any], functions: Mapping[str, Any]) -> Spec:
             stored = data["constants"].items()
             content["constants"] = {name: _decode_constant(name, item, functions) for name, item in stored}
         spec = kind(**content)
+        check_types(spec)
+        version = data.get("version", 1)
+        if type(version) is not int or not 1 <= version <= VERSION:
+            raise ValueError(f"its version is {version!r}")
         if isinstance(spec, Recipe):
             _check_expressions(spec)
-            _check_structure(spec)
+            check_structure(spec)
+            spec = upgrade(spec) if version == 1 else spec
+            check_typical_row(spec, functions)
     except FileFormatError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise FileFormatError(f"The stored formula is damaged ({type(error).__name__}: {error}).") from error
     return spec
 
@@ -121,11 +133,19 @@ def _decode(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     if "array" in stored:
-        return np.array(_decode(stored["of"]), dtype=None if stored["of"] else np.int64).reshape(stored["array"])
+        return _decode_array(stored["of"], stored["array"])
     ((tag, content),) = stored.items()
+    if not isinstance(content, str if tag == "float" else list):
+        raise TypeError(f"a {tag} cannot be a {type(content).__name__}")
     if tag in RECORDS:
         return RECORDS[tag](*_decode(content))
     return {"float": float, "dict": dict, "tuple": tuple}[tag](_decode(content))
+
+
+def _decode_array(entries: Any, shape: Any) -> Array:
+    if not isinstance(entries, list) or not isinstance(shape, list):
+        raise TypeError("an array needs a list of entries and a shape")
+    return np.array(_decode(entries), dtype=None if entries else np.int64).reshape(shape)
 
 
 def _check_expressions(spec: Recipe) -> None:
@@ -143,18 +163,3 @@ def _check_expressions(spec: Recipe) -> None:
         attributes.update(attribute for reference in references for attribute in reference.attributes)
         if unknown := sorted(attributes - METHODS):
             raise FileFormatError(f"{variable.text} uses .{unknown[0]}, which a file may not. Compute it beforehand.")
-
-
-def _check_structure(spec: Recipe) -> None:
-    members = spec.members
-    if members.dtype.kind != "i" or (members < -1).any() or (members[:, 0] < 0).any():
-        raise ValueError("terms must list their variables")
-    for coding in spec.codings:
-        n_levels, width = len(coding.levels or ()), len(coding.suffixes)
-        if coding.levels is not None and not (
-            0 <= coding.reference < n_levels
-            and (width == n_levels - 1 if coding.matrix is None else coding.matrix.shape == (n_levels, width))
-        ):
-            raise ValueError("contrasts must match their levels")
-    if len(spec.codings) != len(spec.variables) or members.max(initial=-1) >= len(spec.variables):
-        raise ValueError("each variable must have a coding")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
+import itertools
 import sys
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
@@ -15,7 +17,8 @@ import numpy as np
 
 from penreg.errors import FormulaError, suggest
 from penreg.formula.functions import CONSTANTS, FUNCTION_NAMES
-from penreg.formula.syntax import parse, unquote
+from penreg.formula.snapshot import snapshot
+from penreg.formula.syntax import Token, parse, split_sides, unquote
 from penreg.formula.table import Table
 from penreg.formula.values import listing
 
@@ -28,6 +31,24 @@ def caller_scope() -> Mapping[str, Any]:
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "penreg":
         frame = frame.f_back
     return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def pin_variables(formula: str, data: Any, scope: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the scope with snapshots of the variables that a formula names, for reading it again later."""
+    left, right = split_sides(formula)
+    tokens = [*left, *right, Token("symbol", "")]
+    names = data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", ()))
+    columns = set(map(str, names))
+    pinned = {}
+    for token, following in itertools.pairwise(tokens):
+        if token.kind != "name" or token.text in columns or following.text in ("=", "("):
+            continue
+        root, *attributes = unquote(token.text).split(".")
+        if root in scope:
+            # A name that leads nowhere is reported when the formula is read.
+            with contextlib.suppress(AttributeError):
+                pinned[unquote(token.text)] = snapshot(reduce(getattr, attributes, scope[root]))
+    return ChainMap(pinned, scope)  # type: ignore[arg-type]
 
 
 class Reference(NamedTuple):

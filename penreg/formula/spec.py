@@ -15,6 +15,7 @@ from penreg.design.terms import Terms
 from penreg.errors import ArgumentError, DataError, check_choice, suggest
 from penreg.formula.coding import Coding, conform
 from penreg.formula.frame import ModelFrame, Response, kept_extras
+from penreg.formula.needs import Needs
 from penreg.formula.table import Input
 from penreg.formula.values import Level, Value, take
 
@@ -65,7 +66,9 @@ class Spec(ABC):
         """Return the position of a term, if the label is one."""
 
     @abstractmethod
-    def _apply(self, new: Any, unseen: str, extras: dict[str, Any], response: bool, endog: Any) -> ModelFrame:
+    def _apply(
+        self, new: Any, needs: Needs | None, unseen: str, extras: dict[str, Any], response: bool, endog: Any
+    ) -> ModelFrame:
         """Do the work of `apply`."""
 
     def find_term(self, label: str | int) -> int:
@@ -77,14 +80,23 @@ class Spec(ABC):
         return term
 
     def apply(
-        self, new: Any, *, unseen: str = "raise", offset: Any = None, response: bool = False, endog: Any = None
+        self,
+        new: Any,
+        *,
+        needs: Needs | None = None,
+        unseen: str = "raise",
+        offset: Any = None,
+        response: bool = False,
+        endog: Any = None,
     ) -> ModelFrame:
         """Return the complete rows of new data, coded as in training.
 
         Parameters
         ----------
         new : table or array
-        unseen : {"raise", "reference", "nan"}
+        needs : Needs, optional
+            The columns to code, by default all. The data may lack the inputs of the others.
+        unseen : {"raise", "average", "reference", "nan"}
             What to do with a level that training lacked; "nan" leaves its row out.
         offset : str, float or array_like, optional
             Takes the place of the "offset" extra of the fit.
@@ -93,7 +105,7 @@ class Spec(ABC):
         endog : array_like, optional
             The response, for a model that has no formula.
         """
-        check_choice("unseen", unseen, ("raise", "reference", "nan"))
+        check_choice("unseen", unseen, ("raise", "average", "reference", "nan"))
         extras = {"offset": self.extras.get("offset") if offset is None else offset}
         if "offset" in self.extras and extras["offset"] is None:
             raise ArgumentError(
@@ -103,7 +115,7 @@ class Spec(ABC):
             if self.response_name is None or (self.formula is None and endog is None):
                 raise ArgumentError("The model has no formula with a left side, so new data gives no response.")
             extras["weights"] = self.extras.get("weights")
-        return self._apply(new, unseen, extras, response, endog)
+        return self._apply(new, needs, unseen, extras, response, endog)
 
     def to_dict(self, *, allow_functions: bool = False) -> dict[str, Any]:
         """Return the recipe as plain JSON data.

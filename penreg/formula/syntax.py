@@ -77,6 +77,19 @@ def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
     return tokens[: tildes[0]], tokens[tildes[0] + 1 :]
 
 
+def split_at(tokens: Sequence[Token], separator: str) -> list[list[Token]]:
+    """Return the runs of tokens between the separators that are outside all brackets."""
+    parts: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token.text in OPENERS) - (token.text in CLOSERS)
+        if token.text == separator and depth == 0:
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
+
+
 def _is_operator(token: Token, previous: Token | None, after_operand: bool) -> bool:
     """Tell Python's word operators from columns that have their names."""
     if token.kind != "name":

@@ -13,6 +13,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.errors import DataError, suggest
 from penreg.formula.columns import align, clean_column
+from penreg.formula.refusal import Refusals
 from penreg.formula.values import Factor, Level, Value, as_factor, as_numbers, listing, match, take
 
 EXACT_MEDIAN_CELLS = 1_000_000
@@ -24,7 +25,7 @@ class Input(NamedTuple):
 
     Labels have `levels`, and numbers have a range and a median; numbers that serve as a factor have both.
     The median is always a value that occurred. In tables of over a million numbers it is that of evenly
-    spaced rows.
+    spaced rows. `mode` is the level of the greatest weight; from a file of version 1, it is the reference level.
     """
 
     levels: tuple[Level, ...] | None = None
@@ -32,6 +33,7 @@ class Input(NamedTuple):
     min: float | None = None
     median: float | None = None
     max: float | None = None
+    mode: Level | None = None
 
 
 class Table:
@@ -63,6 +65,15 @@ class Table:
             raise DataError(f"The data has no column {name!r}.{suggest(name, self.positions)}")
         return self.frame.iloc[:, self.positions[name]]
 
+    def empty_columns(self) -> list[str]:
+        """Return the columns in which every row is missing."""
+        if not self.n_rows:
+            return []
+        names = list(self.positions)
+        # The first and last rows clear nearly all columns, at no cost in a long table.
+        suspects = np.flatnonzero(self.frame.iloc[[0, -1]].isna().to_numpy().all(axis=0))
+        return [names[j] for j in suspects if self.frame.iloc[:, j].isna().all()]
+
     def add(self, name: str, column: Any) -> None:
         """Take in a variable of the caller's that has a value for each row."""
         self.values[name] = clean_column(align(column, self.frame.index, self.n_rows, name), name, check_text=False)
@@ -77,15 +88,21 @@ class Table:
         with np.errstate(all="ignore"):
             finite = np.isfinite(self._block @ np.ones(self.n_rows))
         for name, row, is_finite in zip(self._block_names, self._block, finite.tolist(), strict=True):
-            self.values[name] = row if is_finite else clean_column(row, name)
             if is_finite:
+                self.values[name] = row
                 self.complete.add(name)
+        refusals = Refusals()
+        rows = dict(zip(self._block_names, self._block, strict=True)) if not finite.all() else {}
         for name in wanted:
             if name not in self.values:
-                self.values[name] = clean_column(self.column(name), name, check_text=False)
+                column = rows[name] if name in rows else self.column(name)
+                with refusals.about(name):
+                    self.values[name] = clean_column(column, name, check_text=False)
+        refusals.raise_any()
 
     def conform(self, inputs: Mapping[str, Input]) -> None:
         """Give each loaded column the type that it had in training."""
+        refusals = Refusals()
         for name, value in self.values.items():
             known = inputs[name]
             if known.levels is not None and known.min is None:
@@ -94,7 +111,9 @@ class Table:
                 self.values[name] = replace(factor.recode([*known.levels, *new]), ordered=known.ordered)
                 self.complete.discard(name)
             elif isinstance(value, Factor):
-                self.values[name] = as_numbers(value.recode(value.used_levels()), f"{name!r}, as in training,")
+                with refusals.about(name):
+                    self.values[name] = as_numbers(value.recode(value.used_levels()), repr(name))
+        refusals.raise_any()
 
     def describe(self, rows: Array | None) -> dict[str, Input]:
         """Summarize every loaded column over some rows."""

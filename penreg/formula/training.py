@@ -2,26 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import DataWarning, FormulaError, check_choice, warn
-from penreg.formula.ancestry import root_of
-from penreg.formula.coding import Coding, learn_coding
+from penreg.errors import DataWarning, FormulaError, warn
+from penreg.formula.advice import as_written
+from penreg.formula.coding import NUMERIC, Coding, learn_coding
 from penreg.formula.columns import as_frame, check_levels
 from penreg.formula.evaluate import Evaluator
-from penreg.formula.frame import ModelFrame, find_gaps, read_extras, response_levels, training_rows
+from penreg.formula.frame import ModelFrame, complete_rows, find_gaps, read_extras, response_levels
+from penreg.formula.frequencies import (
+    Totals,
+    is_relabelled,
+    level_totals,
+    most_frequent,
+    recoded_column,
+    row_weights,
+    shares_of,
+)
+from penreg.formula.missing import Losses, check_missing, count_losses, refuse_losses, warn_of_losses
 from penreg.formula.plan import Plan, plan_formula
-from penreg.formula.recipe import Recipe, Variable, evaluate_all, gaps_in
+from penreg.formula.recipe import Recipe
+from penreg.formula.refusal import MAX_NAMED, Refusals, refusing_all
 from penreg.formula.scope import Binder
 from penreg.formula.spec import extra_columns
-from penreg.formula.syntax import unquote
+from penreg.formula.syntax import quote, tokenize, unquote
 from penreg.formula.table import Input, Table
 from penreg.formula.values import Block, Factor, Level, Value, missing_rows, plain_level, take
+from penreg.formula.variables import Variable, evaluate_all, gaps_in
+
+
+class Options(NamedTuple):
+    """How to read a table; see `build`. Without `logical_factors`, a bool column is the numbers 0 and 1."""
+
+    missing: str
+    polynomial: bool
+    levels: Mapping[str, Sequence[Level]] = MappingProxyType({})
+    logical_factors: bool = True
 
 
 def build(
@@ -33,6 +56,7 @@ def build(
     missing: str = "drop",
     levels: Mapping[str, Sequence[Level]] | None = None,
     polynomial: bool = True,
+    counts: bool = False,
 ) -> ModelFrame:
     """Return the design, response and recipe of a formula.
 
@@ -47,39 +71,55 @@ def build(
     extras : mapping, optional
         For each role, a column name, a full-length array or None. "weights" and "offset" are numeric and
         any other role is labels. Columns so named are left out of ``.``.
-    missing : {"drop", "raise"}
+    missing : {"drop", "auto", "raise"}
     levels : mapping, optional
         The levels of factors, by label or by raw column, in place of those found in `data`.
     polynomial : bool
-        Whether ordered factors get polynomial contrasts by default, as in R, or indicators.
+        Whether ``ordered()`` and its kin give polynomial contrasts by default, as in R, or indicators.
+    counts : bool
+        Whether several columns on the left count classes, so that ``a + b`` there means ``cbind(a, b)``.
     """
     table, extras = Table(as_frame(data)), extras or {}
     binder = Binder(table, scope)
-    plan = plan_formula(formula, binder, [name for name in extra_columns(extras).values() if name is not None])
-    return train(
-        plan, table, extras, missing, formula=formula, constants=binder.constants, levels=levels, polynomial=polynomial
-    )
+    plan = plan_formula(formula, binder, [name for name in extra_columns(extras).values() if name is not None], counts)
+    options = Options(missing, polynomial, levels or {})
+
+    def attempt(left_out: Collection[str]) -> ModelFrame:
+        return train(plan.without(left_out), table, extras, options, formula=formula, constants=binder.constants)
+
+    return refusing_all(attempt, partial(leaving_out, formula, plan))
+
+
+def leaving_out(formula: str, plan: Plan, names: Sequence[str]) -> str:
+    """Return how to take unusable columns out of a formula's dot, if that is where they come from."""
+    tokens = tokenize(formula)
+    written = {unquote(token.text) for token in tokens}
+    dotted = {variable.inputs[0] for variable in plan.variables if variable.is_column} - written
+    names = [name for name in names if name in dotted]
+    if not names or len(names) > MAX_NAMED or "." not in written:
+        return ""
+    removals = " - ".join(map(as_written, names))
+    return f"To leave out what cannot be used, write (. - {removals}) for the formula's dot."
 
 
 def train(
     plan: Plan,
     table: Table,
     extras: Mapping[str, Any],
-    missing: str,
+    options: Options,
     *,
     formula: str | None = None,
     constants: dict[str, Any] | None = None,
-    levels: Mapping[str, Sequence[Level]] | None = None,
-    polynomial: bool = True,
     endog: tuple[str, Value] | None = None,
     state: dict[str, Any] | None = None,
+    totals: Mapping[str, Totals] | None = None,
 ) -> ModelFrame:
     """Evaluate a plan, whose response may be given apart as `endog`, a name and a value.
 
-    `state` is what transforms have already learnt, from a table of which this holds some complete rows.
+    If this table holds only some complete rows of a larger one, `state` is what transforms learnt from that,
+    and `totals` are its `level_totals`.
     """
-    check_choice("missing", missing, ("drop", "raise"))
-    levels = levels or {}
+    check_missing(options.missing)
     given = read_extras(extras, table, table.frame.index, table.n_rows)
     columns = extra_columns(extras)
     other_gaps = find_gaps(
@@ -87,22 +127,27 @@ def train(
     )
     table.load(name for variable in plan.everything for name in variable.inputs)
     evaluator = Evaluator(table.values, table.n_rows, constants or {}, state or {}, training=True)
-    values, rows = _evaluate(plan.everything, table, evaluator, other_gaps, missing)
+    values, gaps, losses = _evaluate(plan, table, evaluator, other_gaps, options.missing)
+    rows = complete_rows(gaps)
     if plan.response:
         endog = plan.response.label, values[plan.response.text]
-    if endog and isinstance(endog[1], Factor):
-        check_levels(take(endog[1], rows), endog[0])
-    codings = [_coding(variable, values[variable.text], rows, levels, polynomial) for variable in plan.variables]
+    outcome = endog[1] if endog else None
+    _check_factors(plan, values, endog, rows, options)
+    report_undefined(count_undefined(plan.everything, gaps, table, other_gaps))
+    warn_of_losses(losses, options.missing)
+    if totals is None:
+        totals = level_totals(plan, table.values, values, rows, row_weights(plan, outcome, given))
+    codings = [_coding(variable, values[variable.text], rows, options, totals) for variable in plan.variables]
     strata_levels = None
     if plan.strata:
-        strata_levels = _preset(plan.strata, levels) or take(values[plan.strata.text], rows).used_levels()
+        strata_levels = _preset(plan.strata, options.levels) or take(values[plan.strata.text], rows).used_levels()
     outcome_levels = response_levels(take(endog[1], rows)) if endog else None
     if outcome_levels and plan.response:
-        outcome_levels = _preset(plan.response, levels) or outcome_levels
+        outcome_levels = _preset(plan.response, options.levels) or outcome_levels
     recipe = Recipe(
         formula=formula,
         intercept=plan.intercept,
-        inputs=_describe(plan, codings, table, rows),
+        inputs=_describe(plan, codings, table, rows, totals),
         strata_levels=strata_levels,
         response_name=endog[0] if endog else None,
         response_levels=outcome_levels,
@@ -116,34 +161,46 @@ def train(
         constants=constants or {},
         state=evaluator.state,
     )
-    return recipe.finish(table, values, rows, endog[1] if endog else None, given)
+    return recipe.finish(table, values, rows, outcome, given)
 
 
 def _evaluate(
-    variables: Sequence[Variable], table: Table, evaluator: Evaluator, other_gaps: dict[str, Array], missing: str
-) -> tuple[dict[str, Value], Array | None]:
-    """Return the variables on all rows, with transforms learnt from the complete rows, and those rows."""
-    labels = {variable.text: variable.label for variable in variables}
+    plan: Plan, table: Table, evaluator: Evaluator, other_gaps: dict[str, Array], missing: str
+) -> tuple[dict[str, Value], dict[str, Array], Losses]:
+    """Return the variables on all rows, with transforms learnt from the complete rows; their gaps; and the cost."""
+    variables = plan.everything
 
-    def complete(values: Mapping[str, Value], known: dict[str, Array]) -> dict[str, Array]:
-        found = {labels[text]: absent for text, absent in gaps_in(variables, values, table).items()}
-        return known | {label: absent | known.get(label, False) for label, absent in found.items()}
+    def checked_losses(gaps: Mapping[str, Array]) -> Losses:
+        losses = count_losses(gaps, table.n_rows, plan.predictors if gaps else {}, table.values)
+        refuse_losses(losses, missing)
+        return losses
 
-    training_rows({}, table.n_rows, missing)
+    checked_losses({})  # An empty table is refused before any transform complains of it.
     values = evaluate_all(variables, evaluator)
-    gaps = complete(values, other_gaps)
-    rows = training_rows(gaps, table.n_rows, missing)
-    if rows is not None and evaluator.state:
+    gaps = add_gaps(other_gaps, variables, values, table)
+    losses = checked_losses(gaps)
+    if gaps and evaluator.state:
         # Learn again without the incomplete rows, so that dropping them beforehand gives the same model.
+        rows = complete_rows(gaps)
         computed = [variable for variable in variables if not variable.is_column]
         kept = {name: take(table.values[name], rows) for variable in computed for name in variable.inputs}
         evaluator.state.clear()
-        evaluate_all(computed, Evaluator(kept, len(rows), evaluator.constants, evaluator.state, training=True))
+        evaluate_all(computed, Evaluator(kept, losses.n_complete, evaluator.constants, evaluator.state, training=True))
         values |= evaluate_all(computed, evaluator)
-        gaps = complete(values, gaps)
-        rows = training_rows(gaps, table.n_rows, missing)
-    report_undefined(count_undefined(variables, gaps, table, other_gaps))
-    return values, rows
+        gaps = add_gaps(gaps, variables, values, table)
+        losses = checked_losses(gaps)
+    return values, gaps, losses
+
+
+def add_gaps(
+    known: Mapping[str, Array], variables: Sequence[Variable], values: Mapping[str, Value], table: Table
+) -> dict[str, Array]:
+    """Return the `known` gaps together with those of some variables, under their labels."""
+    labels = {variable.text: variable.label for variable in variables}
+    gaps = dict(known)
+    for text, absent in gaps_in(variables, values, table).items():
+        gaps[labels[text]] = absent | gaps.get(labels[text], False)
+    return gaps
 
 
 def count_undefined(
@@ -164,31 +221,48 @@ def report_undefined(counts: Mapping[str, int]) -> None:
             warn(f"{label} is undefined in {count:,} complete row(s), which are dropped.", DataWarning)
 
 
-def _factor_of(variable: Variable) -> str | None:
-    """Return the raw column whose values are the levels of a factor, if there is one."""
-    root, power = root_of(variable.text)
-    same = power == 1 and unquote(root) == variable.inputs[0] and "labels=" not in variable.text
-    return variable.inputs[0] if same else None
-
-
 def _preset(variable: Variable, levels: Mapping[str, Sequence[Level]]) -> tuple[Level, ...] | None:
     """Return the levels given for a variable. Those of its column serve unless it arranges its own."""
     given = levels.get(variable.label)
     if given is None and levels and not any(word in variable.text for word in ("relevel(", "levels=")):
-        given = levels.get(_factor_of(variable))  # type: ignore[arg-type]
+        name = None if is_relabelled(variable) else recoded_column(variable)
+        given = None if name is None else levels.get(name)
     return None if given is None else tuple(map(plain_level, given))
 
 
-def _describe(plan: Plan, codings: Sequence[Coding], table: Table, rows: Array | None) -> dict[str, Input]:
+def _check_factors(
+    plan: Plan, values: Mapping[str, Value], endog: tuple[str, Value] | None, rows: Array | None, options: Options
+) -> None:
+    """Refuse all the text that is unlikely to be meant as levels."""
+    named = dict([endog] if endog else [])
+    for variable in plan.variables:
+        value = values[variable.text]
+        if isinstance(value, Factor) and _preset(variable, options.levels) is None:
+            named[variable.inputs[0] if variable.is_column else variable.label] = value
+    refusals = Refusals()
+    for name, value in named.items():
+        if isinstance(value, Factor):
+            with refusals.about(name):
+                check_levels(take(value, rows), name)
+    refusals.raise_any()
+
+
+def _describe(
+    plan: Plan, codings: Sequence[Coding], table: Table, rows: Array | None, totals: Mapping[str, Totals]
+) -> dict[str, Input]:
     inputs = table.describe(rows)
     for variable, coding in zip(plan.variables, codings, strict=True):
-        if coding.levels and (name := _factor_of(variable)) and inputs[name].levels is None:
-            inputs[name] = inputs[name]._replace(levels=coding.levels)
+        if coding.levels and (name := recoded_column(variable)) and inputs[name].levels is None:
+            levels = tuple(sorted(totals[quote(name)])) if is_relabelled(variable) else coding.levels
+            inputs[name] = inputs[name]._replace(levels=levels or None)
+    for name, known in inputs.items():
+        if known.levels:
+            inputs[name] = known._replace(mode=most_frequent(totals.get(quote(name), {}), known.levels))
     return inputs
 
 
 def _coding(
-    variable: Variable, value: Value, rows: Array | None, levels: Mapping[str, Sequence[Level]], polynomial: bool
+    variable: Variable, value: Value, rows: Array | None, options: Options, totals: Mapping[str, Totals]
 ) -> Coding:
     if isinstance(value, Block) and value.kind == "surv":
         raise FormulaError(f"{variable.label} is a response, and belongs on the left of '~'.")
@@ -200,8 +274,9 @@ def _coding(
         )
     if not isinstance(value, Factor):
         return learn_coding(value, variable.label)
-    factor, preset = take(value, rows), _preset(variable, levels)
-    if preset is None:
-        check_levels(factor, variable.inputs[0] if variable.is_column else variable.label)
-    coded = factor if polynomial else replace(factor, ordered=False)
-    return learn_coding(coded, variable.label, preset)._replace(ordered=value.ordered)
+    if value.is_logical and not options.logical_factors:
+        return NUMERIC
+    factor = replace(take(value, rows), polynomial=value.polynomial and options.polynomial)
+    coding = learn_coding(factor, variable.label, _preset(variable, options.levels))
+    shares = shares_of(totals.get(variable.text, {}), coding.levels or ())
+    return coding._replace(ordered=value.ordered, shares=shares)

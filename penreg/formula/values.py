@@ -11,6 +11,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError
+from penreg.formula.advice import to_numbers
 
 Level = str | int | float | bool
 
@@ -29,6 +30,8 @@ class Factor:
         The coding asked for in ``C()``, if any.
     guessed : bool
         Whether this is plain text, which nobody has declared to be categorical.
+    polynomial : bool
+        Whether the formula itself ordered it, which makes polynomial contrasts the default.
     """
 
     codes: Array
@@ -36,6 +39,7 @@ class Factor:
     ordered: bool = False
     contrast: Any = None
     guessed: bool = False
+    polynomial: bool = False
 
     @property
     def is_logical(self) -> bool:
@@ -105,7 +109,10 @@ def as_numbers(value: Any, name: str = "its argument") -> Array:
         return np.asarray(value, dtype=np.float64)
     if words := [level for level in value.levels if isinstance(level, str)]:
         words.sort(key=lambda word: word.strip().lstrip("+-").replace(".", "", 1).isdigit())
-        raise DataError(f"{name} must be numeric, but holds text: {listing(words)}. Convert it with pandas.to_numeric.")
+        column = f"data[{name}]" if name.startswith(("'", '"')) else "column"
+        raise DataError(
+            f"{name} must be numeric, but holds text: {listing(words)}. Convert it with {to_numbers(column, words)}."
+        )
     return value.spread(np.array(value.levels, dtype=np.float64), np.nan)
 
 
@@ -150,5 +157,6 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def check_finite(value: Any, name: str) -> None:
     if not isinstance(value, Factor) and (count := int(np.isinf(as_numbers(value)).sum())):
         raise DataError(
-            f"{name!r} has {count:,} infinite value(s). Remove those rows, or set them to NaN to drop them."
+            f"{name!r} has {count:,} infinite value(s). Remove those rows, or make the values missing "
+            "with .replace([numpy.inf, -numpy.inf], numpy.nan)."
         )

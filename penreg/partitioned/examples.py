@@ -11,6 +11,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.errors import SizeError
 from penreg.formula.columns import check_levels
+from penreg.formula.refusal import Refusals
 from penreg.formula.values import Factor
 
 #: A factor with more levels could not be fitted, and might be an identifier with one for each row.
@@ -23,7 +24,10 @@ def level_rows(factors: Mapping[str, Factor]) -> Array:
     for name, factor in factors.items():
         rows.append(np.unique(factor.codes, return_index=True)[1])
         if len(rows[-1]) > MAX_LEVELS:
-            check_levels(factor, name)
+            refusals = Refusals()
+            with refusals.about(name):
+                check_levels(factor, name)
+            refusals.raise_any()
             raise SizeError(
                 f"{name!r} has over {MAX_LEVELS:,} levels, the limit for a Dask DataFrame. Merge rare levels."
             )

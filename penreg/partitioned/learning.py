@@ -12,10 +12,10 @@ from penreg.errors import FormulaError
 from penreg.formula.evaluate import Evaluator
 from penreg.formula.functions import FUNCTION_NAMES
 from penreg.formula.observed import Observed
-from penreg.formula.recipe import evaluate_all
 from penreg.formula.scope import names_in, resolve
 from penreg.formula.syntax import parse, quote, unquote
 from penreg.formula.values import Factor, as_numbers
+from penreg.formula.variables import evaluate_all
 from penreg.partitioned.examples import stack
 from penreg.partitioned.passes import Partitions, Place
 from penreg.partitioned.reader import Reader

@@ -14,12 +14,14 @@ from penreg.arrays import Array
 from penreg.formula import ModelFrame
 from penreg.formula.evaluate import Evaluator
 from penreg.formula.frame import complete_rows, find_gaps, read_extras
+from penreg.formula.missing import Losses, count_losses
 from penreg.formula.plan import Plan
-from penreg.formula.recipe import Recipe, evaluate_all, gaps_in
+from penreg.formula.recipe import Recipe
 from penreg.formula.spec import extra_columns
 from penreg.formula.table import Table
-from penreg.formula.training import count_undefined
+from penreg.formula.training import add_gaps, count_undefined
 from penreg.formula.values import Value
+from penreg.formula.variables import evaluate_all
 
 
 class Reading(NamedTuple):
@@ -29,7 +31,7 @@ class Reading(NamedTuple):
     values: dict[str, Value]
     extras: dict[str, Value]
     rows: Array | None
-    gaps: Counter[str]
+    losses: Losses
     undefined: Counter[str]
 
 
@@ -58,15 +60,14 @@ class Reader:
         table, variables, columns = self.load(chunk), self.plan.everything, extra_columns(self.extras)
         extras = read_extras(self.extras, table, chunk.index, table.n_rows)
         other_gaps = find_gaps({columns[role] or role: value for role, value in extras.items()})
-        labels, gaps = {variable.text: variable.label for variable in variables}, dict(other_gaps)
+        gaps = other_gaps
         values: dict[str, Value] = {}
         for state in self.states:
             values = evaluate_all(variables, self._evaluator(table, state))
-            for text, absent in gaps_in(variables, values, table).items():
-                gaps[labels[text]] = absent | gaps.get(labels[text], False)
-        counts = Counter({label: int(absent.sum()) for label, absent in gaps.items()})
+            gaps = add_gaps(gaps, variables, values, table)
+        losses = count_losses(gaps, table.n_rows, self.plan.predictors, table.values)
         undefined = Counter(count_undefined(variables, gaps, table, other_gaps))
-        return Reading(table, values, extras, complete_rows(gaps), counts, undefined)
+        return Reading(table, values, extras, complete_rows(gaps), losses, undefined)
 
     def _evaluator(self, table: Table, state: dict[str, Any]) -> Evaluator:
         return Evaluator(table.values, table.n_rows, self.constants, state, training=False)

@@ -1,8 +1,9 @@
-"""One pass that counts a table's complete rows and finds its levels and ranges."""
+"""One pass that counts a table's complete rows and finds its levels, their weights, and ranges."""
 
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.formula import Input
+from penreg.formula.frequencies import Totals, level_totals, row_weights
+from penreg.formula.missing import Losses
 from penreg.formula.values import Factor, take
 from penreg.partitioned.examples import level_rows, stack
-from penreg.partitioned.passes import Partitions, Place, by_key
+from penreg.partitioned.passes import Partitions, Place, add, by_key
 from penreg.partitioned.reader import Reader, Reading
 
 _MAX_MEDIANS = 32
@@ -38,18 +41,18 @@ class Range(NamedTuple):
 class Survey(NamedTuple):
     """`examples` are complete rows that hold every level of every factor, and the classes of the response."""
 
-    n_rows: int
-    n_complete: int
-    gaps: Counter[str]
+    losses: Losses
     undefined: Counter[str]
     ranges: dict[str, Range]
+    totals: dict[str, Totals]
     examples: pd.DataFrame | None = None
 
 
 def survey(partitions: Partitions, reader: Reader, classes: int) -> Survey:
     """Survey a table; the examples show up to `classes` of a numeric response's values, and its extremes."""
     surveyor = _Surveyor(reader, classes)
-    return partitions.reduce(surveyor.start, surveyor.join) or Survey(0, 0, Counter(), Counter(), {})
+    nothing = Survey(Losses(0, 0, 0, Counter(), Counter()), Counter(), {}, {})
+    return partitions.reduce(surveyor.start, surveyor.join) or nothing
 
 
 class _Surveyor(NamedTuple):
@@ -58,27 +61,29 @@ class _Surveyor(NamedTuple):
 
     def start(self, chunk: pd.DataFrame, _: Place) -> Survey:
         reading = self.reader.read(chunk)
-        count = len(chunk) if reading.rows is None else len(reading.rows)
-        found = Survey(len(chunk), count, reading.gaps, reading.undefined, {})
-        if not count:
+        found = Survey(reading.losses, reading.undefined, {}, {})
+        if not reading.losses.n_complete:
             return found
         ranges = {
             name: Range(known.min, np.array([known.median]), known.max)
             for name, known in reading.table.describe(reading.rows).items()
             if known.min is not None and known.max is not None
         }
-        return found._replace(ranges=ranges, examples=self._examples(reading))
+        plan = self.reader.plan
+        response = reading.values[plan.response.text] if plan.response else None
+        weights = row_weights(plan, response, reading.extras)
+        totals = level_totals(plan, reading.table.values, reading.values, reading.rows, weights)
+        return found._replace(ranges=ranges, totals=totals, examples=self._examples(reading))
 
     def join(self, first: Survey, second: Survey) -> Survey:
         examples = second.examples if first.examples is None else first.examples
         if first.examples is not None and second.examples is not None:
             examples = self._examples(self.reader.read(stack(first.examples, second.examples)))
         return Survey(
-            first.n_rows + second.n_rows,
-            first.n_complete + second.n_complete,
-            first.gaps + second.gaps,
+            add(first.losses, second.losses),
             first.undefined + second.undefined,
             by_key(Range.join, first.ranges, second.ranges),
+            by_key(partial(by_key, add), first.totals, second.totals),
             examples,
         )
 

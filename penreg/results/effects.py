@@ -12,7 +12,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError, check_choice, suggest
-from penreg.formula import Input, ModelFrame
+from penreg.formula import Input, ModelFrame, Needs
 from penreg.formula.recipe import Recipe
 from penreg.formula.values import listing, match
 
@@ -60,25 +60,23 @@ def recipe_of(fit: Estimate, way_out: str) -> Recipe:
 
 
 def typical_inputs(spec: Recipe) -> dict[str, Any]:
-    """Return each predictor's median, or its reference level."""
+    """Return each predictor's median, or its most frequent level."""
     names = dict.fromkeys(name for variable in spec.variables for name in variable.inputs)
-    typical = {name: _typical(spec.inputs[name]) for name in names}
-    for variable, coding in zip(spec.variables, spec.codings, strict=True):
-        if coding.levels and coding.levels[coding.reference] in (spec.inputs[variable.inputs[0]].levels or ()):
-            typical[variable.inputs[0]] = coding.levels[coding.reference]
-    return typical
+    return {name: _typical(spec.inputs[name]) for name in names}
 
 
 def _typical(source: Input) -> Any:
-    return source.levels[0] if source.levels else source.median
+    return source.mode if source.levels else source.median
 
 
-def typical_frame(spec: Recipe, held: Mapping[str, Any], varied: pd.DataFrame | None = None) -> ModelFrame:
+def typical_frame(
+    spec: Recipe, held: Mapping[str, Any], varied: pd.DataFrame | None = None, needs: Needs | None = None
+) -> ModelFrame:
     """Return the coded rows of `varied`, or one row, with the other inputs as `held`."""
     varied = pd.DataFrame(index=[0]) if varied is None else varied
     needed = {name: _typical(spec.inputs[name]) for offset in spec.offsets for name in offset.inputs} | dict(held)
     fixed = pd.DataFrame({name: value for name, value in needed.items() if name not in varied}, varied.index)
-    return spec.apply(pd.concat([varied, fixed], axis=1), unseen="nan", offset=0.0)
+    return spec.apply(pd.concat([varied, fixed], axis=1), needs=needs, unseen="nan", offset=0.0)
 
 
 def find_effect(fit: Estimate, term: str, which: str, at: Mapping[str, Any] | None) -> Effect:
@@ -99,9 +97,10 @@ def find_effect(fit: Estimate, term: str, which: str, at: Mapping[str, Any] | No
     count = math.prod(map(len, grid.values()))
     if count * max(len(held), 100) > MAX_CELLS:
         raise SizeError(f"The inputs of {label} have {count:,} combinations. Choose some values with at=.")
-    eta = _linear(fit, typical_frame(spec, held, _crossed(grid)))
+    needs = fit.predictor.needs()
+    eta = _linear(fit, typical_frame(spec, held, _crossed(grid), needs))
     if not fit.family.has_intercept:
-        eta -= _linear(fit, typical_frame(spec, typical_inputs(spec)))
+        eta -= _linear(fit, typical_frame(spec, typical_inputs(spec), needs=needs))
     values = (eta if which == "linear" else fit.family.mean(eta)).reshape(len(eta), -1, len(grid[names[0]]))
     others = {name: value for name, value in held.items() if name not in grid}
     return Effect(label, grid, values, spec.inputs[names[0]].levels is None, others)

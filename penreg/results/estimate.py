@@ -13,7 +13,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design import Terms
-from penreg.errors import ArgumentError, DataError
+from penreg.errors import ArgumentError
 from penreg.formula import ModelFrame
 from penreg.inference.stability import select_stably
 from penreg.partitioned import code_new
@@ -172,15 +172,17 @@ class Estimate:
             {name: by_term[terms] for name, by_term in (columns | {"effect": self.effects}).items()}, index
         )
 
-    def _rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
+    def _rows(self, new: Any, unseen: str, offset: Any, strata: bool = False) -> ModelFrame:
         if new is None:
             raise ArgumentError("A loaded model holds no training rows; pass the data to predict for.")
-        return code_new(self.predictor.spec, new, unseen=unseen, offset=offset)
+        return code_new(self.predictor.spec, new, needs=self.predictor.needs(strata), unseen=unseen, offset=offset)
 
     def predict(
         self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
     ) -> pd.Series | pd.DataFrame:
         """Predict one row for each row of `new`, on its index; NaN where an input is missing.
+
+        Only the inputs of selected terms, and of any offset, are read.
 
         Parameters
         ----------
@@ -188,8 +190,9 @@ class Estimate:
             By default, the complete training rows. A Dask DataFrame gives a lazy result.
         which : {"mean", "linear", "class"}
             "linear" includes the offset. For Cox it is not centred, and "mean" is its exponential.
-        unseen : {"raise", "reference", "nan"}
-            What to do with a level that the training data lacked.
+        unseen : {"raise", "average", "reference", "nan"}
+            What to do with a level that the training data lacked. "average" takes the mean of the linear
+            predictor over the training levels, each weighted by its share of the training weight.
         offset : array_like, optional
             Needed if the model's offset was an array.
         """
@@ -205,10 +208,7 @@ class Estimate:
 
     def survival_rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
         """Return coded rows with their strata, which a curve needs though a linear predictor does not."""
-        frame = self._rows(new, unseen, offset)
-        if frame.strata is None and self.predictor.spec.strata_levels is not None:
-            raise DataError("Survival differs by stratum, so the new data needs the columns of strata() too.")
-        return frame
+        return self._rows(new, unseen, offset, strata=True)
 
     def baseline_hazard(self) -> pd.DataFrame:
         """Return a Cox model's hazard, cumulative hazard and survival at each event time, for ``eta = 0``."""
@@ -323,9 +323,9 @@ class Estimate:
         return summarize(self, max_rows)
 
     def effect(self, term: str, *, which: str = "linear", at: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """Return predictions as a term's inputs vary, with the others at their medians or reference levels.
+        """Return predictions as a term's inputs vary, with the others at their medians or most frequent levels.
 
-        Any offset is zero. A Cox model's predictions are relative to the row of medians and reference levels.
+        Any offset is zero. A Cox model's predictions are relative to the row of such typical values.
 
         Parameters
         ----------

@@ -111,8 +111,8 @@ class Results(Estimate):
     def _training_model(self, method: str) -> Any:
         return self.model
 
-    def _rows(self, new: Any, unseen: str, offset: Any) -> ModelFrame:
-        return self.model.rows(new, unseen, offset)
+    def _rows(self, new: Any, unseen: str, offset: Any, strata: bool = False) -> ModelFrame:
+        return self.model.rows(new, unseen, offset, self.predictor.needs(strata))
 
     @cached_property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:

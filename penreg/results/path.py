@@ -148,7 +148,7 @@ class Path:
         predictor, every_row, columns = self.predictor, new is not None, self._index
         if predictor.outputs is not None and which != "class":
             columns = pd.MultiIndex.from_product([columns, predictor.outputs])
-        return self.model.rows(new, unseen, offset).map(
+        return self.model.rows(new, unseen, offset, predictor.needs()).map(
             lambda frame: predictor.table(frame, which, every_row).set_axis(columns, axis=1)
         )
 

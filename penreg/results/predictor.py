@@ -11,7 +11,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_choice
 from penreg.families import Family
-from penreg.formula import ModelFrame, Spec
+from penreg.formula import ModelFrame, Needs, Spec
 from penreg.solvers.coefs import Coefs
 
 
@@ -52,6 +52,12 @@ class Predictor:
         slopes = self.coefs.full(len(self.spec.names))
         return (np.concatenate([self.coefs.intercepts[:, :, None], slopes], axis=2) if self.intercept else slopes) + 0.0
 
+    def needs(self, strata: bool = False) -> Needs:
+        """Return the columns with a nonzero coefficient, whose inputs alone new data must have."""
+        used = np.count_nonzero(self.coefs.slopes, axis=1) > 0
+        by_any_fit = used.any(axis=0)
+        return Needs(self.coefs.columns[by_any_fit], used[:, by_any_fit], strata)
+
     def values(self, frame: ModelFrame, which: str) -> Array:
         """Return predictions of shape (fits, outputs, rows); for classes, (fits, 1, rows) positions in `labels`."""
         check_choice("which", which, ("mean", "linear", "class"))
@@ -67,6 +73,9 @@ class Predictor:
         values = self.values(frame, which)
         values = values.reshape(values.shape[0] * values.shape[1], len(frame.rows)).T
         table = pd.DataFrame(np.array(self.labels)[values] if which == "class" else values, index=frame.rows)
+        if frame.unknown is not None:
+            n_outputs = table.shape[1] // len(frame.unknown)
+            table = table.mask(np.repeat(frame.unknown, n_outputs, axis=0).T)
         if every_row and frame.n_dropped:
             table = table.reindex(range(len(frame.full_index)))
         return table.set_axis(frame.full_index if every_row else frame.index)

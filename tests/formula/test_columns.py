@@ -59,8 +59,8 @@ def test_level_order(df):
     assert frame_of("y ~ a", df.assign(a=levels)).spec.names == ["a[T.q]", "a[T.p]"]
     assert frame_of("y ~ a", pa.Table.from_pandas(df.assign(a=levels))).spec.names == ["a[T.q]", "a[T.p]"]
     ordered = frame_of("y ~ a + I(a > 'q')", df.assign(a=levels.as_ordered()))
-    assert ordered.spec.names[:2] == ["a[.L]", "a[.Q]"]
-    assert_allclose(ordered.design.toarray()[:, 0], (levels.codes - 1) / 2**0.5, atol=1e-15)
+    assert ordered.spec.names[:2] == ["a[T.q]", "a[T.p]"]
+    assert_allclose(ordered.design.toarray()[:, 0], df.a == "q")
     assert_array_equal(ordered.spec.apply(df).design.toarray()[:, 2], df.a == "p")
 
 
@@ -189,7 +189,7 @@ def test_a_formula_can_fill_missing_values(df):
 
 def test_no_complete_rows(df):
     with pytest.raises(DataError, match=r"No row is complete.*'z' \(36 of 36"):
-        frame_of("y ~ .", df.assign(z=np.nan))
+        frame_of("y ~ . + z", df.assign(z=np.nan))
     with pytest.raises(DataError, match=r"scale\(z\).*missing"):
         frame_of("y ~ scale(z)", df.assign(z=np.nan))
     with pytest.raises(DataError, match="no rows"):

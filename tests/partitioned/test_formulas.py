@@ -125,7 +125,7 @@ def test_bad_input_gets_the_message_that_it_gets_in_memory(table, split, formula
 
 def test_undefined_rows_are_counted_over_all_partitions(table, split):
     with pytest.warns(penreg.DataWarning, match=f"undefined in {(table.noise < 0).sum()} complete"):
-        penreg.Model("y ~ log(noise)", split(table))
+        penreg.Model("y ~ log(noise)", split(table), missing="drop")
 
 
 @pytest.mark.parametrize(
