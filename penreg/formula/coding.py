@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,42 +10,11 @@ from formulaic.transforms.contrasts import Contrasts, ContrastsRegistry
 
 from penreg.arrays import Array
 from penreg.errors import DataError, DataWarning, FormulaError, SizeError, suggest, warn
-from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, match, shape_of, take
+from penreg.formula.contrasts import Contrast
+from penreg.formula.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, shape_of, take
 
 MAX_CONTRAST_LEVELS = 2000
 MAX_POLYNOMIAL_LEVELS = 30
-
-
-class Contrast(NamedTuple):
-    """A coding by name. "treatment" may have a `reference` level, and "poly" may have `scores`."""
-
-    name: str
-    reference: Any = None
-    scores: Any = None
-    or_position: bool = False
-
-
-def _treatment(reference: Any = None) -> Contrast:
-    return Contrast("treatment", reference, or_position=True)
-
-
-def _contr_treatment(base: Any = None) -> Contrast:
-    return Contrast("treatment", base)
-
-
-def _poly(scores: Any = None) -> Contrast:
-    return Contrast("poly", scores=scores)
-
-
-CONTRASTS: dict[str, Callable[..., Contrast]] = {
-    "Treatment": _treatment,
-    "contr.treatment": _contr_treatment,
-    **dict.fromkeys(("Sum", "contr.sum"), lambda: Contrast("sum")),
-    **dict.fromkeys(("Helmert", "contr.helmert"), lambda: Contrast("helmert")),
-    **dict.fromkeys(("Diff", "contr.diff"), lambda: Contrast("diff")),
-    **dict.fromkeys(("Poly", "contr.poly"), _poly),
-    "contr.SAS": lambda: Contrast("SAS"),
-}
 
 
 class Coding(NamedTuple):
@@ -91,12 +60,28 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
     contrast = Contrast("poly" if value.polynomial else "treatment") if value.contrast is None else value.contrast
     if not isinstance(contrast, Contrast):
         return _custom(contrast, levels, label)
+    if contrast.n_levels not in (None, len(levels)):
+        raise FormulaError(
+            f"{label} has {len(levels)} levels, {listing(levels)}, but its contrasts are for {contrast.n_levels}: "
+            "as in R, their first argument is the number of levels. To choose a reference, write Treatment(level)."
+        )
     if contrast.name in ("treatment", "SAS") or len(levels) == 1:
-        reference = len(levels) - 1 if contrast.name == "SAS" else _reference(contrast, levels, label)
+        reference = _reference(contrast, levels, label)
         # No matrix: it would be quadratic in the number of levels.
         scheme = ContrastsRegistry.treatment(levels[reference])
-        return Coding(_suffixes(scheme, levels, scheme.get_coding_column_names(levels)), levels, reference)
-    return _named(contrast, levels, label)
+        coding = Coding(_suffixes(scheme, levels, scheme.get_coding_column_names(levels)), levels, reference)
+    else:
+        coding = _named(contrast, levels, label)
+    return coding if contrast.n_columns is None else _first_columns(coding, contrast.n_columns)
+
+
+def _first_columns(coding: Coding, count: int) -> Coding:
+    if count >= len(coding.suffixes):
+        return coding
+    matrix = coding.matrix
+    if matrix is None:
+        matrix = np.insert(np.eye(len(coding.suffixes), count), coding.reference, 0.0, axis=0)
+    return coding._replace(suffixes=coding.suffixes[:count], matrix=matrix[:, :count])
 
 
 def _suffixes(scheme: Contrasts, levels: Sequence[Level], fields: Iterable[Any]) -> tuple[str, ...]:
@@ -110,16 +95,13 @@ def _with_matrix(scheme: Contrasts, levels: tuple[Level, ...]) -> Coding:
 
 
 def _reference(contrast: Contrast, levels: Sequence[Level], label: str) -> int:
-    wanted = contrast.reference
-    position = 0 if wanted is None else int(match([wanted], levels)[0])
-    if position >= 0:
-        return position
-    # As in statsmodels, Treatment(0) is the first of some text levels.
-    if contrast.or_position and isinstance(levels[0], str) and wanted in range(-len(levels), len(levels)):
-        return int(wanted) % len(levels)
-    raise FormulaError(
-        f"The reference {wanted!r} of {label} is not among its levels {listing(levels)}." + suggest(wanted, levels)
-    )
+    """Return the position of the level that has no column of its own."""
+    if contrast.reference is None:
+        return len(levels) - 1 if contrast.name in ("SAS", "sum") else 0
+    try:
+        return contrast.reference.position(levels)
+    except DataError as error:
+        raise FormulaError(f"In {label}, {error}") from None
 
 
 def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
@@ -131,8 +113,18 @@ def _named(contrast: Contrast, levels: tuple[Level, ...], label: str) -> Coding:
         )
     if contrast.scores is not None and len(set(contrast.scores)) != len(levels):
         raise FormulaError(f"{label} needs a distinct score for each of its {len(levels)} levels.")
+    if contrast.name == "sum":
+        return _sum_coding(levels, _reference(contrast, levels, label))
     options = {} if contrast.scores is None else {"scores": list(contrast.scores)}
     return _with_matrix(getattr(ContrastsRegistry, contrast.name)(**options), levels)
+
+
+def _sum_coding(levels: tuple[Level, ...], omitted: int) -> Coding:
+    # formulaic always omits the last level.
+    order = np.append(np.delete(np.arange(len(levels)), omitted), omitted)
+    coding = _with_matrix(ContrastsRegistry.sum(), tuple(levels[i] for i in order))
+    assert coding.matrix is not None
+    return coding._replace(levels=levels, matrix=coding.matrix[np.argsort(order)])
 
 
 def _custom(rows: Any, levels: tuple[Level, ...], label: str) -> Coding:

@@ -204,7 +204,16 @@ def _merging(words: list[str], is_text: bool) -> str:
     first: dict[str, str] = {}
     spelling = {word: first.setdefault(_appearance(word), word) for word in words}
     changes = {word: merged for word, merged in spelling.items() if word != merged}
-    return f".replace({changes!a})" if is_text else f".astype(object).replace({changes!a})"
+    if len(changes) <= FEW_LEVELS:
+        return f".replace({changes!a})" if is_text else f".astype(object).replace({changes!a})"
+    methods = ".str.normalize('NFKC').str.casefold().str.split().str.join(' ')"
+    if hidden := "".join(sorted(filter(_is_invisible, set("".join(words))))):
+        methods += f".str.replace({f'[{hidden}]'!a}, '', regex=True)"
+    return methods + ".str.removesuffix('.')"
+
+
+def _is_invisible(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cf")
 
 
 def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
@@ -244,7 +253,7 @@ def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
 def _appearance(word: str) -> str:
     """Return what a reader would take a label for."""
     spaced = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
-    return "".join(c for c in spaced if unicodedata.category(c) not in ("Cc", "Cf")).removesuffix(".")
+    return "".join(c for c in spaced if not _is_invisible(c)).removesuffix(".")
 
 
 _LOOKALIKES: tuple[tuple[Callable[[str], str], str], ...] = (

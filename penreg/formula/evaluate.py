@@ -45,7 +45,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotIn: lambda value, choices: negate(is_in(value, choices)),
 }
 # Any other outside function gives a missing result for a missing argument, whatever it returns.
-HANDLE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num"}
+HANDLE_MISSING = {"fillna", "isin", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num"}
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Evaluator:
         if name == "cbind":
             labels = [unquote(arg.id) if isinstance(arg, ast.Name) else ast.unparse(arg) for arg in node.args]
             return _bind([*labels, *options], [*args, *options.values()], self.n_rows)
-        options = {key.replace(".", "_").lower(): value for key, value in options.items()}
+        options = functions.call_options(name, options)
         if name in functions.STATEFUL:
             return functions.STATEFUL[name](partial(self._learn, node), *args, **options)
         return _plain(functions.STATELESS[name](*args, **options))

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from penreg.arrays import Array
-from penreg.errors import DataError, check_count, suggest
+from penreg.errors import DataError, check_count
 from penreg.formula import bases
-from penreg.formula.coding import CONTRASTS
+from penreg.formula.arithmetic import round_to, seq
+from penreg.formula.contrasts import CONTRASTS, Contrast, Pick, read_contrast
 from penreg.formula.observed import Observed, finite
 from penreg.formula.values import (
     Block,
     Factor,
+    Level,
     as_factor,
     as_numbers,
     listing,
@@ -25,9 +28,20 @@ from penreg.formula.values import (
     match,
     missing_rows,
     plain_level,
+    shape_of,
 )
 
-MAX_SEQUENCE = 100_000
+#: What else R or patsy call a function's arguments.
+SYNONYMS = {
+    "C": {"object": "x", "data": "x", "contr": "contrasts", "contrast": "contrasts"},
+    "seq": {"from": "start", "length": "length_out", "len": "length_out"},
+    "standardize": {"rescale": "scale"},
+    "scale": {"rescale": "scale"},
+    "poly": {"deg": "degree"},
+    "quantile": {"prob": "probs", "p": "probs"},
+    "cut": {"ordered": "ordered_result"},
+    "factor": {"level": "levels"},
+}
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,23 +104,18 @@ def _as_labels(value: Any) -> Factor:
 
 
 def is_in(value: Any, choices: Any) -> Factor:
+    """R's ``%in%``, which is never missing: a missing value is among the choices only if NA is."""
+    if isinstance(choices, Factor):
+        raise DataError("%in% needs a list of values on its right, not a column.")
     factor = _as_labels(value)
-    found = match(factor.levels, [plain_level(choice) for choice in combine(choices)]) >= 0
-    return logical(factor.spread(found, False), factor.codes < 0)
+    listed = combine(choices)
+    present = [plain_level(choice) for choice in listed if not pd.isna(choice)]
+    found = match(factor.levels, present) >= 0
+    return logical(factor.spread(found, len(present) < len(listed)))
 
 
 def combine(*items: Any) -> list[Any]:
-    return [
-        one for item in items for one in (item if isinstance(item, list | tuple | set | range | np.ndarray) else [item])
-    ]
-
-
-def seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> list[float]:
-    step = np.sign(to - start) or 1 if by is None else by
-    length = int((to - start) / step + 1e-10) + 1 if length_out is None else length_out
-    length = check_count("the length of a sequence", length, 1, MAX_SEQUENCE)
-    values = start + step * np.arange(length) if length_out is None else np.linspace(start, to, length)
-    return values.tolist()  # type: ignore[no-any-return]
+    return [one for item in items for one in (item if pd.api.types.is_list_like(item) else [item])]
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -145,22 +154,29 @@ def learnt_factor(learn: bases.Learn, x: Any, levels: Any = None, labels: Any = 
     return factor(x, levels, labels, ordered)
 
 
-def categorical(x: Any, contrasts: Any = None, levels: Any = None) -> Factor:
-    """``C()``."""
+def categorical(x: Any, contrasts: Any = None, levels: Any = None, *, how_many: Any = None, **options: Any) -> Factor:
+    """``C()``. Its third argument is patsy's list of levels, or R's number of columns."""
+    if isinstance(levels, int) and how_many is None:
+        return categorical(x, contrasts, how_many=levels, **options)
     result = factor(x, levels)
+    if contrasts is None and (options or how_many is not None):
+        contrasts = "contr.poly" if result.polynomial else "contr.treatment"
     if contrasts is None:
         return result
-    return replace(result, contrast=contrasts() if callable(contrasts) else contrasts)
+    contrast = read_contrast(contrasts, options)
+    if how_many is not None:
+        count = check_count("how.many", how_many)
+        is_named = isinstance(contrast, Contrast)
+        contrast = contrast._replace(n_columns=count) if is_named else np.asarray(contrast)[:, :count]
+    return replace(result, contrast=contrast)
 
 
 def relevel(learn: bases.Learn, x: Any, ref: Any) -> Factor:
     result = factor(x, ordered=False)
 
-    def reference(seen: Observed) -> Any:
+    def reference(seen: Observed) -> Level:
         levels = seen.factor().levels
-        if (position := match([ref], levels)[0]) < 0:
-            raise DataError(f"{ref!r} is not among the levels {listing(levels)}.{suggest(ref, levels)}")
-        return levels[position]
+        return levels[Pick(plain_level(ref), "either").position(levels)]
 
     return result.recode(list(dict.fromkeys([learn(result, reference), *result.levels])))
 
@@ -210,6 +226,40 @@ def summary(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
     return learnt
 
 
+def _plain_summary(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
+    """Make one of R's summaries, whose further arguments are not NumPy's."""
+
+    def learnt(learn: bases.Learn, x: Any, *others: Any, na_rm: bool = True, **options: Any) -> Any:
+        def compute(seen: Observed) -> Any:
+            if others and (function not in (np.min, np.max, np.sum) or any(map(shape_of, others))):
+                raise DataError("a summary takes one column. To compare columns row by row, use pmin() or pmax().")
+            result = seen.statistic(function, **fixed | options)
+            return np.asarray(function([result, *combine(*others)]) if others else result).tolist()
+
+        return learn(x, compute)
+
+    return learnt
+
+
+def _by_row(plain: np.ufunc, skipping: np.ufunc) -> Callable[..., Any]:
+    """Make ``pmin`` or ``pmax``, which skip missing values with ``na.rm=TRUE``."""
+
+    def extreme(*columns: Any, na_rm: bool = False) -> Any:
+        return reduce(elementwise(skipping if na_rm else plain), columns)
+
+    return extreme
+
+
+def call_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's named arguments under the names that the function has here."""
+    synonyms = SYNONYMS.get(name, {})
+    spelt = (key.replace(".", "_").lower() for key in options)
+    renamed = {synonyms.get(key, key): value for key, value in zip(spelt, options.values(), strict=True)}
+    if len(renamed) < len(options):
+        raise DataError(f"two of {listing(list(options))} are names of the same argument.")
+    return renamed
+
+
 def _offset(x: Any) -> Array:
     values = as_numbers(x)
     if values.size != len(values):
@@ -229,10 +279,10 @@ STATELESS: dict[str, Callable[..., Any]] = {
     "offset": _offset,
     "abs": elementwise(lambda x: np.abs(x)),
     "ceiling": elementwise(lambda x: np.ceil(x)),
-    "round": lambda x, digits=0: np.round(as_numbers(x), int(digits)),
+    "round": round_to,
     "log": _log,
-    "pmin": elementwise(lambda *columns: reduce(np.minimum, columns)),
-    "pmax": elementwise(lambda *columns: reduce(np.maximum, columns)),
+    "pmin": _by_row(np.minimum, np.fmin),
+    "pmax": _by_row(np.maximum, np.fmax),
     "%%": elementwise(operator.mod),
     "%/%": elementwise(operator.floordiv),
     "%in%": is_in,
@@ -259,13 +309,13 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "bs": bases.bs,
     "ns": bases.ns,
     "cut": bases.cut,
-    "mean": summary(np.mean),
-    "median": summary(np.median),
-    "sd": summary(np.std, ddof=1),
-    "var": summary(np.var, ddof=1),
-    "min": summary(np.min),
-    "max": summary(np.max),
-    "sum": summary(np.sum),
+    "mean": _plain_summary(np.mean),
+    "median": _plain_summary(np.median),
+    "sd": _plain_summary(np.std, ddof=1),
+    "var": _plain_summary(np.var, ddof=1),
+    "min": _plain_summary(np.min),
+    "max": _plain_summary(np.max),
+    "sum": _plain_summary(np.sum),
     "quantile": lambda learn, x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: summary(np.quantile)(learn, x, probs),
 }
 FUNCTION_NAMES = {*STATELESS, *STATEFUL, "cbind"}

@@ -87,7 +87,7 @@ def refuse_losses(losses: Losses, missing: str) -> None:
         raise DataError(f"There are missing values in {culprits}. Fill them, or pass missing='drop'.")
     elif missing == "auto" and losses.n_lost > MAX_LOSS * losses.n_usable:
         message = (
-            f"{_cost(losses)} Fill the gaps with .fillna(), leave out the worst columns, "
+            f"{_cost(losses)} Fill the gaps, leave out the worst columns, "
             f"or pass missing='drop' to fit the {losses.n_complete:,} complete rows."
         )
     else:

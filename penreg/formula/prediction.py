@@ -59,33 +59,27 @@ def code_table(
         lost |= absent
 
     strangers: dict[int, Array] = {}
-    averaged = []
     for v in wanted:
         variable = variables[v]
         coding = codings[v]
         value = values[variable.text]
         if coding.levels is None:
-            value = conform(value, coding, variable.label)
-            values[variable.text] = _without_gaps(value, gaps.get(v))
+            values[variable.text] = _without_gaps(conform(value, coding, variable.label), gaps.get(v))
             continue
-        factor = as_factor(value)
-        known = factor.recode(coding.levels)
         # A level does not matter in a row that gives NaN anyway.
-        is_new = (known.codes < 0) & ~lost[uses[:, v]].all(axis=0) & (factor.codes >= 0)
-        codes = np.where(known.codes < 0, coding.reference, known.codes)
+        matters = ~lost[uses[:, v]].all(axis=0)
+        is_stratum = variable is recipe.strata
+        values[variable.text], is_new = _recoded(as_factor(value), coding, matters, variable.label, unseen, is_stratum)
         if is_new.any():
-            _check_unseen(take(factor, is_new), coding, variable.label, unseen, variable is recipe.strata)
-            if unseen == "nan":
-                strangers[v] = is_new
-            elif unseen == "average":
-                codes[is_new] = len(coding.levels)
-                averaged.append(v)
-        values[variable.text] = replace(known, codes=codes)
+            strangers[v] = is_new
 
-    rows, unknown = predictable_rows(lost | lost_rows(uses, strangers, table.n_rows))
+    if unseen == "nan":
+        lost |= lost_rows(uses, strangers, table.n_rows)
+    rows, unknown = predictable_rows(lost)
     for variable, coding in zip(recipe.variables, recipe.codings, strict=True):
         if variable.text not in values:
             values[variable.text] = _stand_in(coding, table.n_rows)
+    averaged = list(strangers) if unseen == "average" else []
     return replace(recipe.finish(table, values, rows, outcome, given, averaged), unknown=unknown)
 
 
@@ -112,6 +106,23 @@ def _evaluate(recipe: Recipe, table: Table, variables: Sequence[Variable]) -> di
 def _refuse_absent(absent: Sequence[str], table: Table, inputs: Mapping[str, object]) -> None:
     hint = suggest(absent[0], table.positions.keys() - inputs.keys())
     raise DataError(f"The new data lacks {listing(absent)}, which the model uses.{hint}")
+
+
+def _recoded(
+    factor: Factor, coding: Coding, matters: Array, label: str, unseen: str, is_stratum: bool
+) -> tuple[Factor, Array]:
+    """Return a factor with a valid code in every row, and the rows that matter and have a new level.
+
+    Missing and new levels become the reference, except that those to average get the code after the last level.
+    """
+    known = factor.recode(coding.levels or ())
+    is_new = matters & (known.codes < 0) & (factor.codes >= 0)
+    if is_new.any():
+        _check_unseen(take(factor, is_new), coding, label, unseen, is_stratum)
+    codes = np.where(known.codes < 0, coding.reference, known.codes)
+    if unseen == "average":
+        codes[is_new] = len(known.levels)
+    return replace(known, codes=codes), is_new
 
 
 def _check_unseen(new: Factor, coding: Coding, label: str, unseen: str, is_stratum: bool) -> None:

@@ -145,6 +145,9 @@ def _decode(stored: Any) -> Any:
 def _decode_array(entries: Any, shape: Any) -> Array:
     if not isinstance(entries, list) or not isinstance(shape, list):
         raise TypeError("an array needs a list of entries and a shape")
+    kinds = set(map(type, entries))
+    if bool in kinds and len(kinds) > 1:
+        raise TypeError("an array cannot mix bools with other values")
     return np.array(_decode(entries), dtype=None if entries else np.int64).reshape(shape)
 
 

@@ -22,13 +22,22 @@ TOKEN = re.compile(
 OPENERS, CLOSERS = ("(", "[", "{"), (")", "]", "}")
 # `and`, `or` and `not` have the precedence of R's `&`, `|` and `!`, which Python's own `&` and `|` lack.
 SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
-SPECIALS = ("%in%", "%%", "%/%")
+# R's operators that Python lacks, from the tightest. They bind less than a sign, and more than `*` and `/`.
+SPECIAL_RANKS = ((":",), ("%in%", "%%", "%/%"))
+SPECIALS = tuple(special for rank in SPECIAL_RANKS for special in rank)
+PRODUCTS = (ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult)
+# R's C() takes these bare words for contr.sum and so on.
+SHORT_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")
 NODES = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Constant),
     *(ast.List, ast.Tuple, ast.Attribute, ast.Subscript, ast.Load, ast.boolop, ast.unaryop),
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
+
+
+#: An operator, Python's or the text of one of R's, and the operand on its right.
+_Link = tuple[ast.operator | str, ast.expr]
 
 
 class Token(NamedTuple):
@@ -138,10 +147,6 @@ def parse(text: str) -> ast.expr:
             word = f"@ {placeholder} @" if operator else placeholder
         elif token.kind == "number":
             word = word.rstrip("L")
-            if previous is not None and previous.text == ":" and len(parts) > 1 and parts[-2].isdigit():
-                names[placeholder := f"_{len(names)}"] = "seq"
-                word = f"{placeholder}({parts[-2]}, {word})"
-                del parts[-2:]
         parts.append(SPELLINGS.get(word, word))
         previous, after_operand = token, not operator or token.text in CLOSERS
     try:
@@ -155,7 +160,7 @@ def parse(text: str) -> ast.expr:
 
 
 class _Restore(ast.NodeTransformer):
-    """Put names back in place of their placeholders, and turn R's %operators% into calls."""
+    """Put names back in place of their placeholders, and turn R's own operators into calls."""
 
     def __init__(self, names: dict[str, str]) -> None:
         self.names = names
@@ -173,18 +178,50 @@ class _Restore(ast.NodeTransformer):
         match node:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)], keywords=[]):
                 return ast.copy_location(ast.Name(quote(str(name)), ast.Load()), node)
+            case ast.Call(func=ast.Name(id="C"), args=arguments, keywords=keywords):
+                for given in (*arguments[1:2], *(keyword.value for keyword in keywords if keyword.arg == "contr")):
+                    if isinstance(given, ast.Name) and given.id in SHORT_CONTRASTS:
+                        given.id = f"contr.{given.id}"
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        match node:
-            case ast.BinOp(op=ast.MatMult(), left=ast.BinOp(op=ast.MatMult(), left=left, right=special)) if (
-                isinstance(special, ast.Name) and special.id in SPECIALS
-            ):
-                # These bind tighter than * and /. An operand in parentheses starts later than the whole.
-                bare = left.col_offset == node.col_offset
-                if bare and isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mult | ast.Div):
-                    left.right = ast.Call(special, [left.right, node.right], [])
-                    return left
-                return ast.copy_location(ast.Call(special, [left, node.right], []), node)
-        return node
+        """Regroup a run of products. `parse` wrote each of R's operators as ``@ name @``, which binds as ``*`` does."""
+        if not isinstance(node.op, PRODUCTS):
+            return self.generic_visit(node)
+        first, links = self._run_of_products(node)
+        for rank in SPECIAL_RANKS:
+            first, links = _apply_specials(first, links, rank)
+        for operator, operand in links:
+            assert isinstance(operator, ast.operator)
+            first = ast.BinOp(first, operator, operand)
+        return first
+
+    def _run_of_products(self, node: ast.BinOp) -> tuple[ast.expr, list[_Link]]:
+        """Return the first operand of a run, and each operator with the operand that follows it."""
+        links: list[_Link] = []
+        left: ast.expr = node
+        # An operand in parentheses starts later than the whole.
+        while isinstance(left, ast.BinOp) and isinstance(left.op, PRODUCTS) and left.col_offset == node.col_offset:
+            operand = self.visit(left.right)
+            match left:
+                case ast.BinOp(op=ast.MatMult(), left=ast.BinOp(left=earlier, right=ast.Name(id=placeholder))):
+                    links.append((self.names[placeholder], operand))
+                    left = earlier
+                case _:
+                    links.append((left.op, operand))
+                    left = left.left
+        return self.visit(left), links[::-1]
+
+
+def _apply_specials(first: ast.expr, links: list[_Link], specials: Sequence[str]) -> tuple[ast.expr, list[_Link]]:
+    """Return a run of products in which some of R's operators have become calls, from left to right."""
+    operands = [first]
+    operators = []
+    for operator, operand in links:
+        if isinstance(operator, str) and operator in specials:
+            function = ast.Name("seq" if operator == ":" else operator, ast.Load())
+            operands[-1] = ast.Call(function, [operands[-1], operand], [])
+        else:
+            operators.append(operator)
+            operands.append(operand)
+    return operands[0], list(zip(operators, operands[1:], strict=True))

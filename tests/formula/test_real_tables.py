@@ -130,6 +130,8 @@ def test_advice_works_on_dask(table, kind):
 @pytest.mark.parametrize("twin", ["St Ives ", "st ives", "St  Ives", "St Ives.", "St Ives\N{ZERO WIDTH SPACE}"])
 def test_advice_merges_lookalikes(table, twin):
     assert advised(table.assign(v=np.resize(["St Ives", twin, "York"], N))).nunique() == 2
+    many = [f"{ward} {town}" for ward in "ABCDEFGHIJKL" for town in ("St Ives", twin)]
+    assert advised(table.assign(v=np.resize(many, N))).nunique() == 12
 
 
 @pytest.mark.parametrize("ids", [[f"{1000 + i // 2}" for i in ROW], [f"P{min(i, 95)}" for i in ROW]])
