@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import importlib
 
+import numpy as np
+
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design import Terms
-from penreg.penalties import Adaptive, Penalty
+from penreg.penalties import SHIM, Adaptive, Penalty
 from penreg.penalties.base import BlockPenalty, Layout
 from penreg.problem.course import Course
 from penreg.solvers.binding import well_conditioned
+from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.path import PATH_TOL, Solver
 from penreg.solvers.regularizer import bind
 from penreg.solvers.rotation import rotated_solver, rotation_pays
@@ -39,12 +42,29 @@ class Problem:
 
     @cached_property
     def solver(self) -> Solver:
-        sample = self.sample
+        sample = self._with_free_columns_apart()
         if isinstance(self.penalty, BlockPenalty):
             if rotation_pays(sample, self.layout, self.penalty.form()) and not isinstance(self.penalty, Adaptive):
                 return rotated_solver(sample, self.layout, self.penalty.form())
             sample = well_conditioned(sample, self.layout, self.penalty.form())
         return Solver(sample, bind(self.penalty, self.layout, sample))
+
+    def _with_free_columns_apart(self) -> Sample:
+        """Return the sample, with unpenalized columns orthogonalized if they nearly repeat one another."""
+        layout = self.layout
+        free = layout.column_factors == 0
+        if np.count_nonzero(free) < 2:
+            return self.sample
+        if layout.bounds is not None:
+            free &= np.isinf(layout.bounds).all(axis=0)
+        # Under heredity, what a term costs depends on its ancestors' columns.
+        inherited = np.zeros(len(free), bool)
+        if self.penalty.hereditary or isinstance(self.penalty, SHIM):
+            ancestors = layout.groups.ancestors
+            inherited = np.isin(layout.groups.of_column, ancestors.values[layout.factors[ancestors.owners] > 0])
+        # SHIM's depends on their coefficients too, so they cannot even take up the part of another column.
+        anchors = free & inherited & (not isinstance(self.penalty, SHIM))
+        return orthogonalized(self.sample, np.flatnonzero(free & ~inherited), np.flatnonzero(anchors))
 
     def path(
         self, lams: Array | None = None, count: int = 100, ratio: float | None = None, tol: float = PATH_TOL

@@ -10,6 +10,9 @@ import scipy.sparse
 
 from penreg.arrays import Array
 
+#: Normal equations lose digits, which solving again for the remainder wins back.
+_REFINEMENTS = 3
+
 
 class Basis(ABC):
     """A matrix M, latents by coordinates: the coefficients of latents theta are ``theta @ M``."""
@@ -37,6 +40,10 @@ class Basis(ABC):
     @abstractmethod
     def sparse(self) -> Any:
         """Return M, compressed by row."""
+
+    @abstractmethod
+    def solve(self, values: Array) -> Array:
+        """Return latents that expand to the given value of each coordinate that they reach."""
 
 
 def _places(coordinates: Array, size: int) -> Array:
@@ -74,6 +81,9 @@ class Scaling(Basis):
         shape = (len(self.targets), self.size)
         return scipy.sparse.csr_array((self.factors, self.targets, np.arange(shape[0] + 1)), shape=shape)
 
+    def solve(self, values: Array) -> Array:
+        return values[self.targets] / self.factors
+
 
 class Mixing(Basis):
     """Each latent is a combination of coordinates."""
@@ -104,3 +114,17 @@ class Mixing(Basis):
 
     def sparse(self) -> Any:
         return self.matrix
+
+    def solve(self, values: Array) -> Array:
+        from scipy.sparse.linalg import splu
+
+        # Blocks may overlap, so take the shortest solution.
+        reached = self.coordinates()
+        lengths = np.sqrt(self.matrix.power(2).sum(axis=0))[reached]
+        matrix = self.matrix[:, reached] @ scipy.sparse.diags_array(1 / lengths)
+        factor = splu(scipy.sparse.csc_array(matrix.T @ matrix))
+        thetas = np.zeros(matrix.shape[0])
+        for _ in range(_REFINEMENTS):
+            missing = (values - self.expand(thetas[None])[0])[reached]
+            thetas += matrix @ factor.solve(missing / lengths)
+        return thetas

@@ -13,6 +13,7 @@ from penreg.kernels.descent import CURVATURE, L1, LEVEL, LOWER, RIDGE, UPPER, Sh
 from penreg.penalties.base import BlockPenalty, Form, Layout, block_columns
 from penreg.solvers.basis import Basis, Mixing, Scaling
 from penreg.solvers.blockwise import Blockwise, free_blocks
+from penreg.solvers.collinear import mean_squares
 from penreg.solvers.regularizer import bind
 from penreg.solvers.sample import Sample
 from penreg.solvers.whitening import Whitening, conditioned
@@ -118,7 +119,7 @@ def _scaled(form: Form, layout: Layout, sample: Sample, factors: Weights) -> _Pa
     targets = np.concatenate([sample.intercepts, outputs * (sample.p + 1) + 1 + columns])
     units = scales[columns]
     basis = Scaling(targets, np.concatenate([np.ones(len(sample.intercepts)), 1 / units]), sample.size)
-    variances = (sample.variance + (not sample.centred) * sample.mean**2)[columns] / units**2
+    variances = mean_squares(sample)[columns] / units**2
     return _Parts(basis, sizes, multipliers, l1 if form.l1 else np.zeros(len(l1)), columns, units, variances)
 
 

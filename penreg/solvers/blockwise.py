@@ -82,6 +82,15 @@ class Blockwise(Piecewise):
     def origin(self) -> Array:
         return np.minimum(np.maximum(self.blocks.coordinates[:, LOWER], 0.0), self.blocks.coordinates[:, UPPER])
 
+    def bounds(self, size: int) -> tuple[Array, Array]:
+        lower, upper = super().bounds(size)
+        for side, limits in [(lower, self.blocks.coordinates[:, LOWER]), (upper, self.blocks.coordinates[:, UPPER])]:
+            # A bounded latent is a positive multiple of one coordinate.
+            finite = np.isfinite(limits)
+            bounded, values = self.basis.expand(np.array([finite, np.where(finite, limits, 0.0)]))
+            side[bounded != 0] = values[bounded != 0]
+        return lower, upper
+
     def values(self, thetas: Array, lams: Array) -> Array:
         if self.plain:
             table = self.blocks.table

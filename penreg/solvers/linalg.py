@@ -10,6 +10,8 @@ from penreg.kernels.factor import invert_factors
 
 #: A column is aliased if those before it explain all but this share of its variance.
 ALIASED = 1e-11
+#: If they leave under this share, a Gram has too few digits of what is left; see `penreg.solvers.collinear`.
+NEARLY_ALIASED = 1e-6
 SMALL = 48
 
 
@@ -42,6 +44,15 @@ def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array] | None:
     except np.linalg.LinAlgError:
         return None
     return scipy.linalg.cho_solve((factor.T, False), vector, check_finite=False), factor.diagonal() ** 2
+
+
+def is_well_conditioned(gram: Array) -> bool:
+    """Tell whether no column is aliased, or nearly so."""
+    try:
+        pivots = np.linalg.cholesky(gram).diagonal() ** 2
+    except np.linalg.LinAlgError:
+        return False
+    return bool((pivots > NEARLY_ALIASED * gram.diagonal()).all())
 
 
 def solve_aliased(gram: Array, vector: Array) -> tuple[Array, int]:

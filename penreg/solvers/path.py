@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.caching import cached_property
 from penreg.solvers.fits import Fits
 from penreg.solvers.null import NullModel
 from penreg.solvers.precision import single_precision_noise
+from penreg.solvers.unpenalized import UnpenalizedFit, fit_collinear
 from penreg.solvers.walk import Walk
 from penreg.solvers.working import WorkingSet
 
@@ -68,13 +70,34 @@ class Solver(NullModel):
         share = np.where(lams > 0, 0.1 * lams / (self.lam_max or 1.0), np.inf) if self.regularizer.selects else 1.0
         return self.unit * np.clip(share, min(tol, _POLISH_TOL), np.full(len(lams), tol))
 
-    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is refused, and failure is reported
+    @cached_property
+    def _collinear_fit(self) -> UnpenalizedFit | None:
+        """The fit at lam = 0, if nearly collinear columns hide it from the walk."""
+        return fit_collinear(self.sample, self.regularizer)
+
     def path(self, lams: Array, tol: float = PATH_TOL, stop: StopRule | None = None, start: Fits | None = None) -> Fits:
         """Solve at decreasing lams, to violations of at most ``min(tol * lam_max, 0.1 * lam)``.
 
         The walk begins at the one fit in `start`, by default the null model.
         """
-        start = self.null.fits if start is None else start
+        fits = self._walk(lams, tol, stop, self.null.fits if start is None else start)
+        if fits.lams.all() or self._collinear_fit is None:
+            return fits
+        last = self._collinear_fit.fits
+        at_zero = fits.lams == 0
+        return self.trimmed(
+            replace(
+                fits,
+                blocks=last.blocks,
+                thetas=np.where(at_zero[:, None], last.thetas, self._every_latent(fits)),
+                deviances=np.where(at_zero, last.deviances, fits.deviances),
+                kkt=np.where(at_zero, last.kkt, fits.kkt),
+                converged=np.where(at_zero, last.converged, fits.converged),
+            )
+        )
+
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is refused, and failure is reported
+    def _walk(self, lams: Array, tol: float, stop: StopRule | None, start: Fits) -> Fits:
         route = self._route(float(start.lams[0]), lams)
         wanted = np.isin(route, lams) if len(route) > len(lams) else np.ones(len(route), bool)
         tolerances = np.where(wanted, self._tolerances(route, tol), self._tolerances(route, max(tol, PATH_TOL)))
@@ -100,6 +123,8 @@ class Solver(NullModel):
 
     def exact(self, lam: float, near: Fits | None = None) -> Fits:
         """Return the fit at one lam, polished; `near` may hold fits to start from."""
+        if lam == 0 and self._collinear_fit is not None:
+            return self.trimmed(self._collinear_fit.fits)
         lams, start = np.array([lam], float), self.null.fits
         if near is not None and (near.lams >= lam).any():
             start = near.take([np.count_nonzero(near.lams >= lam) - 1])
@@ -134,12 +159,19 @@ class Solver(NullModel):
     def trimmed(self, fits: Fits, spare: Array | None = None) -> Fits:
         """Drop the zero blocks other than `spare`, and put the rest in order, the permanent ones first."""
         starts, permanent = self.regularizer.starts, self.regularizer.permanent
-        theta = np.zeros((len(fits.lams), starts[-1]))
-        theta[:, self.latents(fits.blocks)] = fits.thetas
+        theta = self._every_latent(fits)
         used = np.searchsorted(starts, np.flatnonzero(theta.any(axis=0)), side="right") - 1
         blocks = np.concatenate([permanent, np.setdiff1d(used if spare is None else np.append(used, spare), permanent)])
         return replace(fits, blocks=blocks, thetas=theta[:, self.latents(blocks)])
 
+    def _every_latent(self, fits: Fits) -> Array:
+        thetas = np.zeros((len(fits.lams), self.regularizer.starts[-1]))
+        thetas[:, self.latents(fits.blocks)] = fits.thetas
+        return thetas
+
     def probe(self, fits: Fits) -> WorkingSet:
         """Return a working set of the fits' blocks, in double precision."""
-        return WorkingSet(self.sample, self.regularizer, fits.blocks)
+        probe = WorkingSet(self.sample, self.regularizer, fits.blocks)
+        if not fits.lams.all() and self._collinear_fit is not None:
+            probe.unpenalized_df = self._collinear_fit.df
+        return probe

@@ -90,6 +90,8 @@ class Piecewise(Regularizer):
         return helped
 
     def df(self, theta: Array, lam: float, probe: Probe) -> float:
+        if lam == 0 and probe.unpenalized_df is not None:
+            return probe.unpenalized_df
         smooth = self.smooth(theta, lam)
         return stein_trace(probe.hessian_at(theta), smooth.free, smooth.hessian)
 

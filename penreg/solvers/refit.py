@@ -9,13 +9,16 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.solvers.basis import Basis, Scaling
 from penreg.solvers.coefs import Coefs
+from penreg.solvers.collinear import carried_back, orthogonalized, mean_squares, shared_columns
 from penreg.solvers.hessians import GramHessian
-from penreg.solvers.linalg import solve_aliased
+from penreg.solvers.linalg import is_well_conditioned, solve_aliased
 from penreg.solvers.losses import make_loss
 from penreg.solvers.newton import Points, settle
 from penreg.solvers.regularizer import Probe, Quadratic, Regularizer
 from penreg.solvers.sample import Sample
 from penreg.solvers.working import WorkingSet
+
+_TOL = 1e-6
 
 
 class _Unpenalized(Regularizer):
@@ -59,35 +62,75 @@ class Refit(NamedTuple):
         return sample.coefs(self.coordinates, self.values[None])
 
 
-def refit(sample: Sample, face: Array | Basis, start: Array | None = None, tol: float = 1e-6) -> Refit:
+def refit(sample: Sample, face: Array | Basis, start: Array | None = None, tol: float = _TOL) -> Refit:
     """Minimize the loss over some coordinates and the intercepts, or over a basis that leads with those.
 
     `start` holds a value for each of the sample's coordinates. Under separation the deviance still converges.
+    Nearly collinear columns are fitted in full, and only aliased ones get zero.
     """
-    theta: Array | None = None
-    if not isinstance(face, Basis):
-        coordinates = np.concatenate([sample.intercepts, face[face % (sample.p + 1) > 0]])
-        squares = np.append(1.0, sample.variance + (not sample.centred) * sample.mean**2)[coordinates % (sample.p + 1)]
-        coordinates, units = coordinates[squares > 0], np.sqrt(squares[squares > 0])
-        face, theta = (
-            Scaling(coordinates, 1 / units, sample.size),
-            None if start is None else start[coordinates] * units,
-        )
-    size = face.sparse().shape[0] if theta is None else len(theta)
-    if theta is None:
-        theta = np.zeros(size)
-        theta[: len(sample.intercepts)] = sample.start[: len(sample.intercepts)]
-    if not size:
+    basis, theta = _starting_point(sample, face, start)
+    if not len(theta):
         nothing = np.zeros(0, np.int64)
         return Refit(sample.deviance(sample.coefs(nothing, np.zeros((1, 0)))), 0, nothing, np.zeros(0))
-    penalty = _Unpenalized(face, size)
-    working = WorkingSet(sample, penalty, penalty.permanent)
+    working = _working_set(sample, basis, len(theta))
+    # Newton's first step needs this Hessian anyway.
+    hessian = working.current_hessian(theta)
+    assert isinstance(hessian, GramHessian)
+    if not is_well_conditioned(hessian.matrix) and (fit := _collinear_refit(sample, face, tol)) is not None:
+        return fit
+    return _minimize(working, theta, tol)
+
+
+def _starting_point(sample: Sample, face: Array | Basis, start: Array | None) -> tuple[Basis, Array]:
+    """Return a basis of the face that leads with the intercepts, and its latents at the start."""
+    if isinstance(face, Basis):
+        basis = face
+        theta = np.zeros(face.sparse().shape[0])
+    else:
+        coordinates = np.concatenate([sample.intercepts, face[face % (sample.p + 1) > 0]])
+        squares = np.append(1.0, mean_squares(sample))[coordinates % (sample.p + 1)]
+        coordinates = coordinates[squares > 0]
+        units = np.sqrt(squares[squares > 0])
+        basis = Scaling(coordinates, 1 / units, sample.size)
+        if start is not None:
+            return basis, start[coordinates] * units
+        theta = np.zeros(len(coordinates))
+    theta[: len(sample.intercepts)] = sample.start[: len(sample.intercepts)]
+    return basis, theta
+
+
+def _working_set(sample: Sample, basis: Basis, size: int) -> WorkingSet:
+    penalty = _Unpenalized(basis, size)
+    return WorkingSet(sample, penalty, penalty.permanent)
+
+
+def _minimize(working: WorkingSet, theta: Array, tol: float) -> Refit:
+    sample = working.sample
     points = Points.at(working, theta, 0.0)
     points.tolerances[:] = tol * sample.gradient_scale
     points = settle(working, points, np.zeros(1, int), False)
     deviance = 2 * sample.total * max(float(points.losses[0]), 0.0)
     values = working.basis.expand(points.thetas)[0]
-    return Refit(deviance, penalty.rank - sample.intercept_df, working.loss.coordinates, values)
+    rank = int(working.penalty.df(points.thetas[0], 0.0, working))
+    return Refit(deviance, rank - sample.intercept_df, working.loss.coordinates, values)
+
+
+def _collinear_refit(sample: Sample, face: Array | Basis, tol: float) -> Refit | None:
+    """Return the refit by way of orthogonalized columns; None if the face's own Gram will do."""
+    if isinstance(face, Basis):
+        # Only a coordinate that has a direction to itself is free to take up another's part.
+        directions = face.sparse()
+        alone = directions.indices[directions.indptr[:-1][np.diff(directions.indptr) == 1]]
+        reached = face.coordinates()
+    else:
+        alone = face
+        reached = np.union1d(sample.intercepts, face[face % (sample.p + 1) > 0])
+    changed = orthogonalized(sample, shared_columns(sample, alone))
+    if changed is sample:
+        return None
+    basis, theta = _starting_point(changed, face, None)
+    fit = _minimize(_working_set(changed, basis, len(theta)), theta, tol)
+    return fit._replace(coordinates=reached, values=carried_back(changed, fit.coordinates, fit.values)[reached])
 
 
 class LeastSquaresRefits:
@@ -102,6 +145,9 @@ class LeastSquaresRefits:
 
     def __call__(self, coordinates: Array) -> Refit:
         chosen = np.searchsorted(self.coordinates, np.union1d(self.sample.intercepts, coordinates))
-        step, rank = solve_aliased(self.gram.block(chosen), self.gradient[chosen])
+        gram = self.gram.block(chosen)
+        if not is_well_conditioned(gram) and (fit := _collinear_refit(self.sample, coordinates, _TOL)) is not None:
+            return fit
+        step, rank = solve_aliased(gram, self.gradient[chosen])
         deviance = self.sample.total * max(2 * self.loss - float(step @ self.gradient[chosen]), 0.0)
         return Refit(deviance, rank - self.sample.intercept_df, self.coordinates[chosen], -step)

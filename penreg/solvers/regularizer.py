@@ -39,6 +39,8 @@ class Probe(Protocol):
     """The loss's curvature around a fit, computed only if asked for."""
 
     sample: Sample
+    #: The df at lam = 0, if the columns are too nearly collinear for a Hessian to show it.
+    unpenalized_df: float | None
 
     def hessian_at(self, theta: Array) -> Hessian: ...
     def design_gram(self) -> Array: ...
@@ -79,6 +81,10 @@ class Regularizer(ABC):
     def origin(self) -> Array:
         """Return latents that minimize the penalty."""
         return np.zeros(self.starts[-1])
+
+    def bounds(self, size: int) -> tuple[Array, Array]:
+        """Return the least and the greatest value that each of a sample's `size` coordinates may take."""
+        return np.full(size, -np.inf), np.full(size, np.inf)
 
     @abstractmethod
     def values(self, thetas: Array, lams: Array) -> Array:

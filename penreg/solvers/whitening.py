@@ -23,6 +23,9 @@ MAX_BLOCK_ENTRIES = 60_000_000
 _ILL_CONDITIONED = 1e-4
 _MAX_CELLS_IN_BLOCK = 30_000_000
 _MAX_CELLS_REPLACED = 100_000_000
+# What arithmetic, or a text file with 15 digits, may have done to a column: shares of its mean and of its SD.
+_ROUNDING_OF_MEAN = 1e-14
+_ROUNDING_OF_SD = 1e-11
 
 
 class Whitening:
@@ -147,37 +150,68 @@ def conditioned(sample: Sample, whitening: Whitening, owned: Array) -> Sample:
 
     replaced = blocks.values[poor]
     held, weights = sample.stand_in(np.unique(blocks.values[np.isin(owners, owners[poor])]))
-    values, level = np.empty((len(replaced), len(weights))), np.zeros(sample.p)
-    rows, done = [], 0
+    values = np.empty((len(replaced), len(weights)))
+    rows: list[tuple[Array, Array]] = []
+    # Tighter than `rounding_errors`: what a product adds to its parents may lie in its last few digits.
+    rounding = 4e-16 * (np.abs(sample.mean + sample.shift) + 100 * np.sqrt(sample.variance))
     for block in np.unique(owners[poor]):
         slots = slice(*blocks.starts[block : block + 2])
-        inherited = int(np.argmax(owned[slots]))
-        residuals, mixing = _orthogonalize(sample, held, weights, blocks.at(block), inherited)
+        columns = blocks.at(block)
+        residuals = (held.select(columns).toarray() - sample.mean[columns]).T.copy()
+        mixing = np.eye(len(columns))
+        gram_schmidt(residuals, mixing, weights, rounding[columns], inherited=int(np.argmax(owned[slots])))
         for place in np.flatnonzero(poor[slots]):
-            values[done], done = residuals[place], done + 1
-            rows.append((blocks.at(block), mixing[place]))
+            values[len(rows)] = residuals[place]
+            rows.append((columns, mixing[place]))
+    return with_residuals(sample, held, replaced, values, rows)
+
+
+def with_residuals(
+    sample: Sample, held: Design, replaced: Array, values: Array, rows: list[tuple[Array, Array]]
+) -> Sample:
+    """Return the sample with some columns replaced by combinations of centred columns.
+
+    `held` is the sample's stand-in. For each replaced column, `values` has a row on the stand-in's rows, and `rows`
+    has the columns that are combined and their coefficients.
+    """
     others = np.setdiff1d(np.arange(sample.p), replaced)
     targets = np.concatenate([others, *(np.full(len(row[0]), j) for j, row in zip(replaced, rows, strict=True))])
     sources = np.concatenate([others, *(row[0] for row in rows)])
     entries = np.concatenate([np.ones(len(others)), *(row[1] for row in rows)])
     mixing = scipy.sparse.csr_array((entries, (targets, sources)), shape=(sample.p, sample.p))
     mixing.eliminate_zeros()
-    level[replaced] = mixing[replaced] @ sample.mean
+    level = np.zeros(sample.p)
+    level[replaced] = mixing[replaced] @ sample.centre[1:]
+    shift = sample.shift.copy()
+    shift[replaced] = 0.0
     design = Stacked([held.subset(others), Dense(values.T)], [others, replaced])
-    return sample.changed(
-        design, np.where(np.isin(np.arange(sample.p), replaced), 0.0, sample.shift), Unmix(mixing, level)
-    )
+    changed = sample.changed(design, shift, Unmix(mixing, level))
+    # A residual is small, but carries the errors of the columns that it was made from.
+    changed.memo["rounding"] = abs(mixing) @ rounding_errors(sample)
+    return changed
 
 
-def _orthogonalize(sample: Sample, held: Design, weights: Array, columns: Array, inherited: int) -> tuple[Array, Array]:
-    """Return each centred column's residual on those before it, zero if aliased, and its coefficients."""
-    residuals = (held.select(columns).toarray() - sample.mean[columns]).T.copy()
-    magnitude = np.abs(sample.mean + sample.shift)[columns] + 100 * np.sqrt(sample.variance[columns])
-    mixing, squares = np.eye(len(columns)), np.full(len(columns), np.inf)
+def rounding_errors(sample: Sample) -> Array:
+    """Return how large the rounding errors in each column may be."""
+    if "rounding" in sample.memo:
+        return sample.memo["rounding"]
+    return _ROUNDING_OF_MEAN * np.abs(sample.mean + sample.shift) + _ROUNDING_OF_SD * np.sqrt(sample.variance)
+
+
+def gram_schmidt(
+    residuals: Array, mixing: Array, weights: Array, rounding: Array, inherited: int, centred: bool = True
+) -> None:
+    """Replace each row of `residuals` by its residual on those before it, or by zeros if it is aliased.
+
+    `mixing` gives each row as a combination of columns whose errors are `rounding`, and is kept in step. A row is
+    aliased if no more is left of it than those errors, or next to nothing of what the rows after the first
+    `inherited` explain.
+    """
+    squares = np.full(len(residuals), np.inf)
     for j, residual in enumerate(residuals):
         own_part = 0.0
         for _ in range(2):  # the second pass removes what rounding left of the first
-            residual -= weights @ residual
+            residual -= centred * (weights @ residual)
             shares = residuals[:j] @ (weights * residual) / squares[:j]
             residual -= shares @ residuals[:j]
             mixing[j] -= shares @ mixing[:j]
@@ -187,8 +221,8 @@ def _orthogonalize(sample: Sample, held: Design, weights: Array, columns: Array,
                 if share
             )
         square = weights @ residual**2
-        if square > (4e-16 * np.abs(mixing[j]) @ magnitude) ** 2 + 1e-14 * own_part:
+        if square > (np.abs(mixing[j]) @ rounding) ** 2 + 1e-14 * own_part:
             squares[j] = square
         else:
-            residual[:], mixing[j] = 0.0, 0.0
-    return residuals, mixing
+            residual[:] = 0.0
+            mixing[j] = 0.0

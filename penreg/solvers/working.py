@@ -40,6 +40,7 @@ class WorkingSet:
         self.blocks = self.latents = np.zeros(0, np.int64)
         self._reached = np.zeros(sample.size, bool)
         self.hessian: Hessian | None = None
+        self.unpenalized_df: float | None = None
         self.admit(blocks)
 
     @property

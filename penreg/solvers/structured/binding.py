@@ -10,6 +10,7 @@ from penreg.errors import ArgumentError, SizeError
 from penreg.penalties.base import Layout
 from penreg.penalties.structured import StructuredPenalty
 from penreg.solvers.basis import Basis, Mixing, Scaling
+from penreg.solvers.collinear import mean_squares
 from penreg.solvers.hessians import GramHessian, Hessian
 from penreg.solvers.linalg import solve_aliased
 from penreg.solvers.regularizer import Probe, Quadratic, Regularizer, bind
@@ -64,6 +65,8 @@ class Structured(Regularizer):
 
     def df(self, theta: Array, lam: float, probe: Probe) -> float:
         """Return the rank of the design on the fit's face (Tibshirani and Taylor), from any Hessian."""
+        if lam == 0 and probe.unpenalized_df is not None:
+            return probe.unpenalized_df
         if self._any_hessian is None:
             self._any_hessian = self._matrix(probe.hessian_at(self.origin()))
         face = self._face(theta)
@@ -103,6 +106,6 @@ def _bind_structured(penalty: StructuredPenalty, layout: Layout, sample: Sample)
     rows = penalty.matrix(layout, sample.mean + sample.shift, np.sqrt(sample.variance))[:, columns]
     rows = sparse.block_diag([rows] * sample.n_outputs, format="csr")
     matrix = sparse.csr_array((rows.data, rows.indices + lead, rows.indptr), (rows.shape[0], rows.shape[1] + lead))
-    spreads = np.sqrt(sample.variance + (not sample.centred) * sample.mean**2)[columns]
+    spreads = np.sqrt(mean_squares(sample))[columns]
     targets = np.concatenate([sample.intercepts, sample.coordinates(columns).ravel()])
     return Structured(matrix, targets, np.concatenate([np.ones(lead), *[spreads] * sample.n_outputs]), sample.size)
