@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,12 +14,34 @@ from penreg.errors import check_count
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_BLAS_LOCK = threading.Lock()
+
 
 @cache
 def _thread_pools() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[int]:
+    """Hold BLAS at one thread, and yield how many it had.
+
+    The limit usually belongs to the whole process, so a caller that finds it set leaves it to whoever set it. Were
+    each to restore what it found, the last to finish would put the limit back for good.
+    """
+    with ExitStack() as limit:
+        with _BLAS_LOCK:
+            blas = _thread_pools().select(user_api="blas")
+            threads = max((pool["num_threads"] for pool in blas.info()), default=1)
+            if threads > 1:
+                limit.enter_context(blas.limit(limits=1))
+        try:
+            yield threads
+        finally:
+            with _BLAS_LOCK:
+                limit.close()
 
 
 def _with_progress(results: Iterator[Result], total: int, label: str) -> Iterator[Result]:
@@ -42,12 +66,12 @@ def run_tasks(
     With ``n_jobs=None``, that configuration decides; without one, `heavy` tasks get as many workers as BLAS
     has threads. BLAS itself gets one, so the cores are not oversubscribed and rounding is always the same.
     """
-    items, blas = list(items), _thread_pools().select(user_api="blas")
+    items = list(items)
     if n_jobs is not None:
         check_count("n_jobs, which cannot be 0,", n_jobs or None, low=-1024)
-    elif not _configured():
-        n_jobs = max((pool["num_threads"] for pool in blas.info()), default=1) if heavy else 1
-    with blas.limit(limits=1):
+    with _single_threaded_blas() as blas_threads:
+        if n_jobs is None and not _configured():
+            n_jobs = blas_threads if heavy else 1
         if n_jobs == 1:
             return list(_with_progress(map(function, items), len(items), label))
         import joblib
