@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,12 +20,28 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
+class _ForgivingCache(FunctionCache):
+    """Numba's cache on disk, where a damaged file or a full disk costs a compilation and not the fit."""
+
+    def load_overload(self, sig: object, target_context: object) -> object:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()  # an empty index, so that the new code can be saved
+            return None
+
+    def save_overload(self, sig: object, data: object) -> None:
+        with suppress(Exception):  # saving reads the index too, which may still be damaged
+            super().save_overload(sig, data)
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, release the GIL while it runs, and keep the machine code on disk."""
-    try:
-        return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # no folder is writable
+        dispatcher._cache = _ForgivingCache(function)  # what cache=True does, with Numba's own class
+    return dispatcher
 
 
 def inner_kernel(function: Function) -> Function:
