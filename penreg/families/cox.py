@@ -12,6 +12,7 @@ from penreg.arrays import Array, kernel_ready
 from penreg.errors import DataError, check_choice
 from penreg.families.base import Curvature, Family, Outcome, Response, require
 from penreg.families.risk_sets import RiskSets
+from penreg.families.ties import with_exact_ties
 from penreg.kernels import risk
 
 
@@ -44,6 +45,8 @@ class _RiskCurvature(Curvature):
 class Cox(Family):
     """Minus the log partial likelihood, for ``Surv(time, event)`` or ``Surv(start, stop, event)``.
 
+    Times that differ only by rounding are tied, as in R's ``coxph``.
+
     Parameters
     ----------
     ties : {"efron", "breslow"}
@@ -71,10 +74,14 @@ class Cox(Family):
     def read(self, response: Response, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
         if response.kind not in ("surv", "cbind") or response.values.shape[1] not in (2, 3):
             raise DataError(f"The Cox family needs Surv(time, event) or Surv(start, stop, event), not {response.name}.")
-        *start, stop, event = np.ascontiguousarray(response.values.T)
+        columns = np.ascontiguousarray(response.values.T)
+        *start, stop = with_exact_ties(columns[:-1])
+        event = columns[-1]
         require((event == 0) | (event == 1), event, f"The event of {response.name}", "must be 0 or 1")
         if start:
-            require(stop > start[0], stop, f"The stop time of {response.name}", "must be after the start")
+            require(
+                stop > start[0], stop, f"The stop time of {response.name}", "must be after the start, beyond rounding"
+            )
         else:
             require(stop >= 0, stop, f"The time of {response.name}", "must be zero or positive")
         return Outcome(event[None, :], weights, start=start[0] if start else None, stop=stop)
