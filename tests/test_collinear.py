@@ -138,3 +138,32 @@ def test_on_dask():
         found = penreg.fit("count ~ start + end + b + I(b / 3)", partitioned, family="poisson", lam=0)
         assert found.df_model == 3
     pd.testing.assert_series_equal(found.predict(DATA), expected.fittedvalues, rtol=1e-6)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("gaussian", {}),
+        ("gaussian", {"cov_type": "HC3"}),
+        ("binomial", {}),
+        ("gamma", {"cov_type": "HC0"}),
+        ("multinomial", {}),
+        ("cox", {}),
+    ],
+)
+def test_statsmodels_refit(family, options, design):
+    left, kind = FAMILIES[family]
+    raw, plain = (
+        penreg.fit(f"{left} ~ b + {terms}", DATA, family=kind, lam=0).refit(**options) for terms in DESIGNS[design]
+    )
+    # The first and the last slope mean the same in both designs.
+    shared = [raw.model.exog_names.index("b"), -1]
+    for name in ("params", "bse"):
+        found, expected = (np.asarray(getattr(results, name))[shared] for results in (raw, plain))
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert raw.llf == pytest.approx(plain.llf, rel=1e-7)
+    assert raw.df_resid == plain.df_resid
+    assert raw.model.exog.max() > 1e9
+    with np.errstate(over="ignore"):  # the hazard ratio of a raw power
+        assert raw.model.exog_names[-1] in str(raw.summary())

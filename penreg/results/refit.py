@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,77 @@ import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
+from penreg.design import Dense
 from penreg.errors import ArgumentError, DataError, SizeError
 from penreg.families import GLM, Cox, Outcome
+from penreg.results.statsmodels_fit import Preconditioned
 from penreg.solvers.basis import Basis
-from penreg.solvers.linalg import whitener
+from penreg.solvers.collinear import independent_columns
+from penreg.solvers.refit import refit
+from penreg.solvers.sample import Sample
 
 MAX_CELLS = 200_000_000
+_TOL = 1e-10
+#: From the optimum a step or two confirm it. Under separation there is none, and further steps would only overflow.
+_MAX_STEPS_FROM_OPTIMUM = 4
+_MAX_STEPS = 100
 
 
 def refit_selected(fit: Any, whole_terms: bool, options: dict[str, Any]) -> Any:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
     dataset, family = fit.model.dataset, fit.family
-    exog, response = _exog(fit, whole_terms), str(dataset.frame.spec.response_name)
+    response = str(dataset.frame.spec.response_name)
     outcome = dataset.outcome
+    design = Preconditioned(_exog(fit, whole_terms), dataset.sample.intercept, dataset.sample.centred)
+    # statsmodels takes full Newton steps, which from its own start can overshoot and never return.
+    start = None if family.quadratic else _maximum_likelihood(design.columns, dataset.sample, outcome)
     if isinstance(family, Cox):
-        return _cox(family, outcome, exog, response, options)
+        return _newton_fit(design, partial(_cox, family, outcome, response), start, options)
     if family.symmetric:
-        return _multinomial(outcome, exog, response, options)
-    if len(outcome.y) == 1:
-        return _glm(family, outcome, pd.Series(outcome.y[0], exog.index, name=response), exog, options)
-    responses = pd.DataFrame(outcome.y.T, exog.index, list(outcome.labels))
-    return {name: _glm(family, outcome, y, exog, options) for name, y in responses.items()}
+        return _newton_fit(design, partial(_multinomial, outcome, response), start, options)
+
+    defaults: dict[str, Any] = {"start_params": start}
+    if family.quadratic:
+        # With an offset the model is a GLM, which would refer its tests to the normal.
+        defaults = {} if outcome.offset is None else {"use_t": True}
+    names = [response] if len(outcome.y) == 1 else outcome.labels
+    fits = {}
+    for name, y in zip(names, outcome.y, strict=True):
+        endog = pd.Series(y, design.exog.index, name=name)
+        fits[name] = design.fit(partial(_glm, family, outcome, endog), defaults, options)
+    return fits[response] if len(outcome.y) == 1 else fits
+
+
+def _maximum_likelihood(exog: pd.DataFrame, like: Sample, outcome: Outcome) -> Array:
+    """Return the unpenalized coefficients in statsmodels' order, with classes compared to the first."""
+    slopes = exog.to_numpy()[:, int(like.intercept) :]
+    sample = Sample(Dense(slopes), outcome, like.family, like.intercept)
+    free = sample.coordinates(np.arange(sample.p))[int(like.family.symmetric) :]
+    coefs = sample.original(refit(sample, free.ravel(), tol=_TOL).coefs(sample))
+    params = coefs.full(sample.p)[0]
+    if like.intercept:
+        params = np.column_stack([coefs.intercepts[0], params])
+    return (params[1:] - params[0] if like.family.symmetric else params).ravel()
+
+
+def _newton_fit(
+    design: Preconditioned, build: Callable[[pd.DataFrame], Any], start: Array | None, options: dict[str, Any]
+) -> Any:
+    defaults = {"disp": False, "start_params": start, "maxiter": _MAX_STEPS_FROM_OPTIMUM}
+    if "start_params" in options:
+        defaults["maxiter"] = _MAX_STEPS
+    try:
+        with np.errstate(all="ignore"):
+            results = design.fit(build, defaults, options)
+        finite = np.isfinite(results.params).all(axis=None)
+    except np.linalg.LinAlgError:
+        finite = False
+    if not finite:
+        raise DataError(
+            "The unpenalized fit has no finite optimum that statsmodels can reach: the selected terms separate the "
+            "outcomes. Use the penalized fit, a larger lam, or inference()."
+        )
+    return results
 
 
 def _directions(fit: Any, whole_terms: bool) -> tuple[Any, list[str]]:
@@ -69,10 +121,9 @@ def _exog(fit: Any, whole_terms: bool) -> pd.DataFrame:
     values = np.zeros((sample.n, 0))
     if len(columns):
         values = dataset.design.select(columns).toarray() @ rows[:, columns].T
-        centred = values - values[0] * sample.centred  # so that a constant becomes exactly zero
-        centred -= centred.mean(axis=0) * sample.centred
-        kept = whitener(centred.T @ centred)[0].diagonal() > 0
-        values, names = values[:, kept], [name for name, keep in zip(names, kept, strict=True) if keep]
+        kept = independent_columns(Sample(Dense(values), dataset.outcome, fit.family, dataset.intercept))
+        values = values[:, kept]
+        names = [names[j] for j in kept]
     if sample.intercept:
         values, names = np.column_stack([np.ones(sample.n), values]), ["Intercept", *names]
     if not names:
@@ -86,17 +137,16 @@ def _check_cells(cells: float) -> None:
         raise SizeError(f"The refit's dense design would have {cells:,.0f} cells; the limit is {MAX_CELLS:,}.")
 
 
-def _glm(family: GLM, outcome: Outcome, endog: Any, exog: pd.DataFrame, options: dict[str, Any]) -> Any:
+def _glm(family: GLM, outcome: Outcome, endog: Any, exog: pd.DataFrame) -> Any:
     import statsmodels.api as sm
 
     weights, offset = outcome.weights, None if outcome.offset is None else outcome.offset[0]
     if family.quadratic and offset is None:
-        return (sm.OLS(endog, exog) if outcome.unweighted else sm.WLS(endog, exog, weights)).fit(**options)
+        return sm.OLS(endog, exog) if outcome.unweighted else sm.WLS(endog, exog, weights)
     if outcome.trials is not None:
         counts = {"successes": endog * outcome.trials, "failures": (1 - endog) * outcome.trials}
         endog, weights = pd.DataFrame(counts), weights / outcome.trials
-    model = sm.GLM(endog, exog, family.statsmodels(), offset=offset, var_weights=weights)
-    return model.fit(**({"use_t": True} if family.quadratic else {}) | options)
+    return sm.GLM(endog, exog, family.statsmodels(), offset=offset, var_weights=weights)
 
 
 def _repeats(counts: Array, width: int, model: str) -> Array:
@@ -111,24 +161,24 @@ def _repeats(counts: Array, width: int, model: str) -> Array:
     return np.repeat(np.arange(len(counts)), whole.astype(np.int64))
 
 
-def _multinomial(outcome: Outcome, exog: pd.DataFrame, response: str, options: dict[str, Any]) -> Any:
+def _multinomial(outcome: Outcome, response: str, exog: pd.DataFrame) -> Any:
     import statsmodels.api as sm
 
     cells = _repeats((outcome.y * outcome.weights).T.ravel(), exog.shape[1], "MNLogit")
     rows, classes = np.divmod(cells, len(outcome.y))
     exog = exog.iloc[rows]
     endog = pd.Series(pd.Categorical.from_codes(classes, list(outcome.labels)), exog.index, name=response)
-    return sm.MNLogit(endog, exog).fit(**{"disp": False, "maxiter": 100} | options)
+    return sm.MNLogit(endog, exog)
 
 
-def _cox(family: Cox, outcome: Outcome, exog: pd.DataFrame, response: str, options: dict[str, Any]) -> Any:
+def _cox(family: Cox, outcome: Outcome, response: str, exog: pd.DataFrame) -> Any:
     import statsmodels.api as sm
 
     if not (outcome.unweighted or family.frequency_weights or family.ties == "breslow"):
         raise ArgumentError("statsmodels' PHReg takes no weights, and these are not repeated rows. Use inference().")
     rows = _repeats(outcome.weights, exog.shape[1], "PHReg")
     outcome, exog = outcome.take(rows), exog.iloc[rows]
-    model = sm.PHReg(
+    return sm.PHReg(
         pd.Series(outcome.stop, exog.index, name=response),
         exog,
         status=outcome.y[0],
@@ -138,4 +188,3 @@ def _cox(family: Cox, outcome: Outcome, exog: pd.DataFrame, response: str, optio
         offset=None if outcome.offset is None else outcome.offset[0],
         ties=family.ties,
     )
-    return model.fit(**options)

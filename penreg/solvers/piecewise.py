@@ -15,6 +15,7 @@ from penreg.solvers.traces import stein_trace
 
 _MAX_ROUNDS = 25
 _MAX_NEWTON_STEPS = 30
+_GRAM_ERROR = 1e-10
 
 
 class Smooth(NamedTuple):
@@ -109,5 +110,9 @@ def _direction(hessian: GramHessian, damping: float, slope: Array, smooth: Smoot
     solved = solve_definite(gram + bend, slope)
     if solved is None and smooth.hessian is not None:
         gram += bend + np.diag((np.abs(bend).sum(axis=1) - np.abs(bend.diagonal()) - bend.diagonal()).clip(0))
+        solved = solve_definite(gram, slope)
+    if solved is None:
+        # Centring a Gram of columns far from zero can leave larger errors than that ridge.
+        gram.flat[:: len(gram) + 1] *= 1 + _GRAM_ERROR
         solved = solve_definite(gram, slope)
     return -(solved or solve_aliased(gram, slope))[0]

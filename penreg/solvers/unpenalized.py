@@ -10,7 +10,7 @@ import numpy as np
 from penreg.kernels.descent import LOWER, UPPER
 from penreg.solvers.basis import Scaling
 from penreg.solvers.blockwise import Blockwise, free_blocks
-from penreg.solvers.collinear import carried_back, orthogonalized, mean_squares, shared_columns
+from penreg.solvers.collinear import carried_back, mean_squares, orthogonalized, shared_columns
 from penreg.solvers.fits import Fits
 from penreg.solvers.null import NullModel
 from penreg.solvers.regularizer import Regularizer

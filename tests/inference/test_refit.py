@@ -88,3 +88,31 @@ def test_what_statsmodels_cannot_fit_is_refused():
         penreg.fit("Surv(time, event) ~ a", DATA, family="cox", lam=9).refit()
     with pytest.raises(penreg.DataError, match="too many"):
         penreg.fit("y ~ a + b + c + d", DATA[:4], penalty="ridge", lam=1).refit()
+
+
+@pytest.mark.parametrize(
+    ("left", "family"),
+    [("Surv(time, event)", "cox"), ("kind", "multinomial"), ("amount", "gamma"), ("wins", "poisson")],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_strong_effect_does_not_make_it_diverge(left, family, seed):
+    data = table(seed=seed)
+    data["rare"] = 1.0 * (data["time"].rank(method="first") % 3 == 0) * (data["time"] <= data["time"].quantile(0.15))
+    data["skewed"] = np.exp(2 * data["a"])
+    data.loc[data.index[data["rare"] > 0][:3], ["kind", "event"]] = [["bus", 1], ["car", 1], ["foot", 1]]
+    fit = penreg.fit(f"{left} ~ rare + skewed", data, family=family, lam=0)
+    expected = fit.params
+    if family == "multinomial":
+        expected = expected.sub(expected["bus"], axis=0)[["car", "foot"]]
+    found = fit.refit()
+    np.testing.assert_allclose(found.params, expected, rtol=1e-6)
+    assert np.isfinite(found.bse).all(axis=None)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_a_level_without_events_leaves_the_other_estimates_finite():
+    data = DATA.assign(spared=1.0 * (DATA["event"] == 0) * (DATA["w"] == 1))
+    found = penreg.fit("Surv(time, event) ~ a + spared", data, family="cox", lam=0.001).refit()
+    others = penreg.fit("Surv(time, event) ~ a", data[data["spared"] == 0], family="cox", lam=0)
+    assert found.params[0] == pytest.approx(others.params["a"], rel=1e-6)
+    assert -100 < found.params[1] < -10
