@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -56,6 +58,8 @@ _PARAMETERS = """
     ----------
     coef_, intercept_ : ndarray
         On the original scale of the design's columns, which `coef_names_` names.
+    feature_importances_ : ndarray
+        For each column of X, the sum of the absolute coefficients of the terms that use it.
     lam_ : float
     results_ : penreg.Results
         For summaries, plots and saving.
@@ -101,6 +105,51 @@ class _Penalized(BaseEstimator):
         tags.input_tags.sparse = self.formula is None
         return tags
 
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what metadata to route here: unless told otherwise, `groups` if the splitter asks for them."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            folds = self.select.folds if isinstance(self.select, CV) else self.cv
+            wanted = bool(get_routing_for_object(folds).consumes("split", ["groups"]))
+            request.fit.add_request(param="groups", alias=wanted)
+        return request
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficients of the design's columns."""
+        check_is_fitted(self, "results_")
+        # scikit-learn's selectors take any coef_ to have an entry for each column of X, and have no other way to be
+        # told that it does not. Finding none, they read feature_importances_.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller.startswith("sklearn.feature_selection") and list(self.coef_names_) != self._input_names():
+            raise AttributeError("coef_ follows the design's columns, and not those of X. Use feature_importances_.")
+        return self._coef
+
+    @coef_.setter
+    def coef_(self, values: Array) -> None:
+        self._coef = values
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column of X, the sum of the absolute coefficients of the terms that use it."""
+        by_column = np.abs(np.atleast_2d(self.coef_)).sum(axis=0)
+        names = self._input_names()
+        if list(self.coef_names_) == names:
+            return by_column
+        spec = self.results_.predictor.spec
+        by_term = np.bincount(spec.terms.of_column, by_column, len(spec.terms))
+        importances = dict.fromkeys(names, 0.0)
+        for term in np.flatnonzero(by_term).tolist():
+            for name in importances.keys() & spec.term_inputs(term):
+                importances[name] += by_term[term]
+        return np.array(list(importances.values()))
+
+    def _input_names(self) -> list[str]:
+        """Return the names by which the model knows the columns of X."""
+        if self._columns is None:
+            return [f"x{j + 1}" for j in range(self.n_features_in_)]
+        return [str(name) for name in self._columns]
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters; ``penalty__gamma`` and the like replace the penalty, which is immutable."""
         nested = [name for name in params if name.startswith("penalty__")]
@@ -133,7 +182,7 @@ class _Penalized(BaseEstimator):
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
 
-    def _fit(self, X: Any, y: Any, weights: Array, family: Any) -> tuple[Array, Array]:
+    def _fit(self, X: Any, y: Any, weights: Array, family: Any, groups: Array | None) -> tuple[Array, Array]:
         """Fit, and return the slopes and the intercepts, each with a row for each output."""
         options = {name: getattr(self, name) for name in ("penalty", "penalty_factor", "groups", "bounds")}
         options |= {"family": family, "standardize": self.standardize, "missing": "raise"}
@@ -146,7 +195,7 @@ class _Penalized(BaseEstimator):
         if self.lam is not None and not pd.api.types.is_list_like(self.lam):
             self.results_ = model.fit(self.lam)
         else:
-            rule = self._rule(X, y, weights > 0)
+            rule = self._rule(X, y, weights > 0, groups)
             self.results_ = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio).select(rule)
         predictor = self.results_.predictor
         self.lam_, self.coef_names_ = self.results_.lam, np.array(list(predictor.spec.names), dtype=object)
@@ -164,18 +213,21 @@ class _Penalized(BaseEstimator):
         response = stem if y.ndim == 1 else f"cbind({', '.join(columns)})"
         return f"{response} ~ {right}" + " - 1" * (not self.fit_intercept), X.assign(**columns)
 
-    def _rule(self, X: Any, y: Any, used: Array) -> Rule:
+    def _rule(self, X: Any, y: Any, used: Array, groups: Array | None) -> Rule:
         rule, count = as_rule(self.select), int(used.sum())
         if count < 2:
             raise DataError("lam cannot be chosen from 1 sample. Pass lam=.")
-        if not isinstance(self.select, str) or not isinstance(rule, CV):
+        if not isinstance(rule, CV):
             return rule
+        if not isinstance(self.select, str):
+            return rule if groups is None else dataclasses.replace(rule, groups=groups)
         if isinstance(self.cv, numbers.Integral):
-            return dataclasses.replace(rule, folds=min(int(self.cv), count))
+            units = count if groups is None else len(pd.unique(groups[used]))
+            return dataclasses.replace(rule, folds=min(int(self.cv), max(units, 2)), groups=groups)
         if isinstance(self.cv, str | float):
             raise ArgumentError(f"cv must be a count, a splitter or a list of splits; got {self.cv!r}.")
         labels = np.asarray(y)
-        pairs = check_cv(self.cv, labels, classifier=is_classifier(self)).split(X, labels)
+        pairs = check_cv(self.cv, labels, classifier=is_classifier(self)).split(X, labels, groups)
         return dataclasses.replace(rule, folds=_Splits(pairs, used))
 
     def _predict(self, X: Any, which: str) -> Array:
@@ -196,6 +248,15 @@ def _check_indexes(X: Any, **others: Any) -> None:
                 ".reindex(X.index) to match them by label, or .to_numpy() if position is meant.",
                 DataWarning,
             )
+
+
+def _read_groups(groups: Any, y: Array) -> Array | None:
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape != (len(y),):
+        raise DataError(f"groups has the shape {labels.shape}, and there are {len(y):,} rows.")
+    return labels
 
 
 def _read_weights(sample_weight: Any, X: Any, y: Array) -> Array:
@@ -225,16 +286,19 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         tags.target_tags.positive_only = self.family in ("poisson", "gamma", "negative_binomial", "tweedie")
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model, and choose lam unless it is given."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model, and choose lam unless it is given.
+
+        `groups` has a label for each row, such as a patient's, and goes to the cross-validation that chooses lam.
+        """
         family = as_family(self.family)
         if family.symmetric or not family.has_intercept:
             raise ArgumentError(f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model.")
-        _check_indexes(X, y=y, sample_weight=sample_weight)
+        _check_indexes(X, y=y, sample_weight=sample_weight, groups=groups)
         X, y = self._read(X, reset=True), self._target(y, np.float64)
         if not family.quadratic:
             y = column_or_1d(y, warn=True)
-        slopes, intercepts = self._fit(X, y, _read_weights(sample_weight, X, y), family)
+        slopes, intercepts = self._fit(X, y, _read_weights(sample_weight, X, y), family, _read_groups(groups, y))
         fitted: tuple[Array, Any] = (slopes[0], float(intercepts[0])) if y.ndim == 1 else (slopes, intercepts)
         self.coef_, self.intercept_ = fitted
         return self
@@ -252,9 +316,12 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     class_weight: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model, and choose lam unless it is given."""
-        _check_indexes(X, y=y, sample_weight=sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model, and choose lam unless it is given.
+
+        `groups` has a label for each row, such as a patient's, and goes to the cross-validation that chooses lam.
+        """
+        _check_indexes(X, y=y, sample_weight=sample_weight, groups=groups)
         X, y = self._read(X, reset=True), column_or_1d(self._target(y, None), warn=True)
         check_classification_targets(y)
         weights, (self.classes_, codes) = (_read_weights(sample_weight, X, y), np.unique(y, return_inverse=True))
@@ -265,7 +332,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         shares = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
         family = "binomial" if len(self.classes_) == 2 else "multinomial"
         labels = pd.Categorical.from_codes(codes, self.classes_.tolist())
-        self.coef_, self.intercept_ = self._fit(X, labels, weights * shares[codes], family)
+        self.coef_, self.intercept_ = self._fit(X, labels, weights * shares[codes], family, _read_groups(groups, y))
         return self
 
     def decision_function(self, X: Any) -> Array:

@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.base import clone
+from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
@@ -106,3 +109,59 @@ def test_bad_input():
         fitted.predict(table.assign(g="new"))
     lenient = fitted.set_params(unseen="reference").predict_proba(table.assign(g="new"))
     np.testing.assert_array_equal(lenient, fitted.predict_proba(table.assign(g="p")))
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("~ c + b + a", ["a"]),
+        ("~ c + a", ["a"]),
+        ("~ b + ns(a, 3)", ["a"]),  # as many columns as X has
+        ("~ g + c + a", ["g", "a"]),
+        (None, ["g", "a"]),
+    ],
+)
+def test_selectors_get_importances_by_input_column(formula, expected):
+    table = DATA[["g", "a", "b", "c"]]
+    y = 3 * (table.a - table.a.mean()) / table.a.std() + 2 * (table.g == "p")
+    y = y if formula is None or "g" in formula else 3 * table.a / table.a.std()
+    selector = SelectFromModel(PenalizedRegressor(formula=formula, lam=0.3), threshold=1e-8).fit(table, y)
+    assert list(selector.get_feature_names_out()) == expected
+    assert len(selector.estimator_.coef_) == len(selector.estimator_.coef_names_)
+
+
+def test_importances_sum_over_terms_and_classes():
+    fitted = PenalizedClassifier(formula="~ x3*x1", lam=0).fit(X, DATA.kind.astype(str))
+    third, first, both = np.abs(fitted.coef_).sum(axis=0)
+    np.testing.assert_allclose(fitted.feature_importances_, [first + both, 0, third + both])
+    plain = PenalizedRegressor(lam=0.01).fit(X, Y)
+    np.testing.assert_array_equal(plain.feature_importances_, np.abs(plain.coef_))
+
+
+GROUPS = np.arange(len(X)) // 10
+
+
+@pytest.mark.parametrize(("kind", "y"), [(PenalizedRegressor, Y), (PenalizedClassifier, DATA.yes)])
+def test_groups_reach_the_folds(kind, y):
+    def scores(estimator):
+        return estimator.results_.selection.scores
+
+    expected = scores(kind(cv=list(GroupKFold(3).split(X, y, GROUPS)), n_lam=5).fit(X, y))
+    grouped = kind(cv=GroupKFold(3), n_lam=5)
+    np.testing.assert_array_equal(scores(grouped.fit(X, y, groups=GROUPS)), expected)
+    by_rule = kind(select=penreg.selection.CV(GroupKFold(3)), n_lam=5)
+    np.testing.assert_array_equal(scores(by_rule.fit(X, y, groups=GROUPS)), expected)
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = make_pipeline(clone(grouped)).fit(X, y, groups=GROUPS)
+        np.testing.assert_array_equal(scores(routed[-1]), expected)
+        for inner in (grouped, kind(cv=3, n_lam=5), kind(cv=3, n_lam=5).set_fit_request(groups=True)):
+            cross_val_score(inner, X, y, cv=GroupKFold(2), params={"groups": GROUPS}, error_score="raise")
+    with pytest.raises(penreg.DataError, match="groups has the shape"):
+        grouped.fit(X, y, groups=GROUPS[1:])
+
+
+def test_a_count_of_folds_keeps_groups_whole():
+    halves = np.arange(len(X)) % 2
+    found = PenalizedRegressor(n_lam=5).fit(X, Y, groups=halves)
+    expected = PenalizedRegressor(n_lam=5, cv=GroupKFold(2)).fit(X, Y, groups=halves)
+    np.testing.assert_allclose(found.results_.selection.scores, expected.results_.selection.scores)
