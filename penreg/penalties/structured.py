@@ -166,7 +166,9 @@ class FusedLevels(StructuredPenalty):
         for factor in _factors(layout):
             effects = factor.coding @ coef[factor.columns]
             # Under contrasts other than indicators, equal effects are sums that round differently.
-            for members in _equal_sets(effects, factor.pairs(), _TIE * np.ptp(effects)):
+            tie = _TIE * np.ptp(effects)
+            effects[np.abs(effects) <= tie] = 0.0
+            for members in _equal_sets(effects, factor.pairs(), tie):
                 found.append(_FusedSet(factor.label, tuple(factor.levels[j] for j in members), effects[members[0]]))
         return found
 

@@ -15,6 +15,7 @@ from penreg.solvers.newton import Points, settle
 from penreg.solvers.regularizer import INFINITE_LAM, Regularizer
 from penreg.solvers.sample import Sample
 from penreg.solvers.working import WorkingSet
+from penreg.solvers.zeros import with_exact_zeros
 
 
 class _Null(NamedTuple):
@@ -110,4 +111,6 @@ class NullModel:
 
     def coefs(self, fits: Fits) -> Coefs:
         """Return the coefficients on the sample's design; `Sample.original` maps them to the user's."""
-        return self._coefs(fits.blocks, fits.thetas)
+        coefs = self._coefs(fits.blocks, fits.thetas)
+        # The fits of a path are too rough for rounding to show.
+        return with_exact_zeros(self.sample, coefs) if len(fits.lams) == 1 else coefs

@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.solvers.basis import Basis, Scaling
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.collinear import carried_back, orthogonalized, mean_squares, shared_columns
+from penreg.solvers.collinear import carried_back, mean_squares, orthogonalized, shared_columns
 from penreg.solvers.hessians import GramHessian
 from penreg.solvers.linalg import is_well_conditioned, solve_aliased
 from penreg.solvers.losses import make_loss
@@ -17,6 +17,7 @@ from penreg.solvers.newton import Points, settle
 from penreg.solvers.regularizer import Probe, Quadratic, Regularizer
 from penreg.solvers.sample import Sample
 from penreg.solvers.working import WorkingSet
+from penreg.solvers.zeros import with_exact_zeros
 
 _TOL = 1e-6
 
@@ -59,7 +60,7 @@ class Refit(NamedTuple):
     values: Array
 
     def coefs(self, sample: Sample) -> Coefs:
-        return sample.coefs(self.coordinates, self.values[None])
+        return with_exact_zeros(sample, sample.coefs(self.coordinates, self.values[None]))
 
 
 def refit(sample: Sample, face: Array | Basis, start: Array | None = None, tol: float = _TOL) -> Refit:
