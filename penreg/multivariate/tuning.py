@@ -39,7 +39,8 @@ class Tuning:
         ax = axes(ax)
         table = self.table[np.isfinite(self.table["criterion"])]
         ax.errorbar(table.index, table["criterion"], table.get("se"), marker="o", markersize=3, elinewidth=0.7)
-        ax.axvline(self.chosen, color="0.4", linestyle="--", label=f"chosen: {self.chosen:.3g}")
+        label = f"chosen at {table.index.name} = {self.chosen:.3g}"
+        ax.axvline(self.chosen, color="0.4", linestyle="--", label=label)
         if (table.index > 0).all():
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")

@@ -41,6 +41,8 @@ __all__ = [
 BY_NAME: dict[str, type[Penalty]] = {
     globals()[name].name: globals()[name] for name in __all__ if name not in ("Penalty", "grid_edges")
 }
+#: What `penalty=` takes: the names in saved files, and the snake case of the one class that has another there.
+_SPELLINGS = BY_NAME | {"adaptive": Adaptive}
 
 
 def as_penalty(penalty: object) -> Penalty:
@@ -49,7 +51,7 @@ def as_penalty(penalty: object) -> Penalty:
         return penalty
     if isinstance(penalty, type):
         raise ArgumentError(f"penalty is the class {penalty.__name__}; call it, as in {penalty.__name__}().")
-    kind = BY_NAME[check_choice("penalty", penalty, BY_NAME)]
+    kind = _SPELLINGS[check_choice("penalty", penalty, _SPELLINGS)]
     try:
         return kind()
     except TypeError:

@@ -16,6 +16,8 @@ _MIN_WIDTH = 78
 _MAX_CELL = 80
 _PAGE_ROWS = 45
 _NUMBER = re.compile(r"(-?\d[\d,]*)(\.\d+)?(e[-+]\d+)?")
+#: A number with an exponent as Python prints it, standing as a word of its own.
+_POWER_IN_PROSE = re.compile(r"(?<![^\s(])-?\d(\.\d+)?e[-+]\d{2,3}(?![^\s),;.])")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # after a line break these would be its options
@@ -146,8 +148,17 @@ def _html(text: str) -> str:
 
 def _latex(text: str) -> str:
     if _NUMBER.fullmatch(text):
-        return text.replace("-", "$-$")
-    return re.sub(r"([-`'])(?=\1)", r"\1{}", text.translate(_LATEX))  # doubled, these would become ligatures
+        return _latex_number(text)
+    escaped = re.sub(r"([-`'])(?=\1)", r"\1{}", text.translate(_LATEX))  # doubled, these would become ligatures
+    return _POWER_IN_PROSE.sub(lambda found: _latex_number(found[0]), escaped)
+
+
+def _latex_number(text: str) -> str:
+    """Typeset a number with a true minus sign, and any exponent as a power of ten."""
+    digits, _, exponent = text.partition("e")
+    if exponent:
+        return rf"${digits} \times 10^{{{int(exponent)}}}$"
+    return digits.replace("-", "$-$")
 
 
 def _aligned(grid: list[list[str]]) -> list[list[str]]:

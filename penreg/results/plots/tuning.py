@@ -38,7 +38,7 @@ def plot_selection(selection: Selection, ax: Axes | None) -> Axes:
             names.setdefault(lam, []).append(name)
     ax = axes(ax)
     lam_axis(ax, selection.lam)
-    labelled = {f"{', '.join(both)}: {lam:.3g}": lam for lam, both in names.items()}
+    labelled = {f"{', '.join(both)} at lam = {lam:.3g}": lam for lam, both in names.items()}
     draw_scores(ax, selection.lam, selection.scores, selection.se, labelled)
     ax.set_ylabel(literal(selection.name) + " \N{PLUS-MINUS SIGN} SE" * (selection.se is not None))
     ax.set_title(literal(selection.description, 75), fontsize="medium")
