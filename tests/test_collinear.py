@@ -164,6 +164,8 @@ def test_statsmodels_refit(family, options, design):
         np.testing.assert_allclose(found, expected, rtol=1e-6)
     assert raw.llf == pytest.approx(plain.llf, rel=1e-7)
     assert raw.df_resid == plain.df_resid
+    if family == "gaussian":
+        assert raw.fvalue == pytest.approx(plain.fvalue, rel=1e-6)
     assert raw.model.exog.max() > 1e9
     with np.errstate(over="ignore"):  # the hazard ratio of a raw power
         assert raw.model.exog_names[-1] in str(raw.summary())

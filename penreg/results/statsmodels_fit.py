@@ -76,6 +76,8 @@ def _is_badly_conditioned(values: Array, centred: bool) -> bool:
 def _move_results(results: Any, model: Any, transform: Array) -> None:
     """Turn the results of a fit to orthonormal columns into those of `model`, which has the user's."""
     fitted = results.model
+    # A robust F test inverts the covariance, which is safe only before the move, and does not change with it.
+    invariants = {name: getattr(results, name) for name in ("fvalue", "f_pvalue") if hasattr(type(results), name)}
     for name, value in vars(fitted).items():
         if vars(model).get(name) is None:  # what fitting leaves on a model
             setattr(model, name, value)
@@ -89,7 +91,7 @@ def _move_results(results: Any, model: Any, transform: Array) -> None:
 
     results.model = model
     results.params = transform @ results.params
-    results._cache = {}
+    results._cache = invariants
     # A multinomial model's covariance runs over one class after another.
     jacobian = np.kron(np.eye(results.params.size // len(transform)), transform)
     for owner in (results, model):
