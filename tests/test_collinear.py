@@ -169,3 +169,20 @@ def test_statsmodels_refit(family, options, design):
     assert raw.model.exog.max() > 1e9
     with np.errstate(over="ignore"):  # the hazard ratio of a raw power
         assert raw.model.exog_names[-1] in str(raw.summary())
+
+
+def test_a_sum_in_single_precision_is_aliased():
+    data = DATA.astype({"b": "float32", "d": "float32"})
+    data["total"] = data["b"] + data["d"]
+    grouped = penreg.fit("y ~ b + d + total", data, lam=0.01, groups={"parts": ["b", "d", "total"]})
+    assert grouped.params["total"] == 0
+    ridge = penreg.fit("y ~ b + d + total", data, penalty="ridge", lam=0.01)
+    assert list(ridge.refit().params.index) == ["Intercept", "b", "d"]
+
+
+def test_collinear_columns_within_one_term():
+    data = DATA.assign(year=DATA["year"].clip(2008, 2011), end=DATA["start"] + DATA["duration"] / 1000)
+    cubic = penreg.fit("y ~ poly(year, 3, raw=TRUE)", data, lam=0)
+    assert_same_fit(cubic, penreg.fit("y ~ C(year)", data, lam=0))
+    grouped = penreg.fit("y ~ start + end", data, lam=0, groups={"times": ["start", "end"]})
+    assert grouped.deviance == pytest.approx(penreg.fit("y ~ start + I(end - start)", data, lam=0).deviance, rel=1e-6)

@@ -18,6 +18,7 @@ from penreg.solvers.path import PATH_TOL, Solver
 from penreg.solvers.regularizer import bind
 from penreg.solvers.rotation import rotated_solver, rotation_pays
 from penreg.solvers.sample import Sample
+from penreg.solvers.whitening import ILL_CONDITIONED
 
 # Each of these registers how to bind its penalties.
 for _module in ("problem.adaptive", "solvers.shim", "solvers.structured.binding"):
@@ -64,7 +65,7 @@ class Problem:
             inherited = np.isin(layout.groups.of_column, ancestors.values[layout.factors[ancestors.owners] > 0])
         # SHIM's depends on their coefficients too, so they cannot even take up the part of another column.
         anchors = free & inherited & (not isinstance(self.penalty, SHIM))
-        return orthogonalized(self.sample, np.flatnonzero(free & ~inherited), np.flatnonzero(anchors))
+        return orthogonalized(self.sample, np.flatnonzero(free & ~inherited), np.flatnonzero(anchors), ILL_CONDITIONED)
 
     def path(
         self, lams: Array | None = None, count: int = 100, ratio: float | None = None, tol: float = PATH_TOL

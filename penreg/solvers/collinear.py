@@ -16,7 +16,15 @@ from penreg.design import Design
 from penreg.design.base import CHUNK_CELLS
 from penreg.solvers.linalg import ALIASED, NEARLY_ALIASED, is_well_conditioned, whitener
 from penreg.solvers.sample import Sample
-from penreg.solvers.whitening import Unmix, gram_schmidt, rounding_errors, with_residuals
+from penreg.solvers.whitening import (
+    Noise,
+    Unmix,
+    gram_schmidt,
+    magnitudes,
+    rounding_errors,
+    single_rounding,
+    with_residuals,
+)
 
 #: More columns than this are not examined: factoring their Gram would cost more than the fit.
 MAX_COLUMNS = 4000
@@ -34,7 +42,9 @@ class _Residuals(NamedTuple):
     mixing: Array
 
 
-def orthogonalized(sample: Sample, columns: Array, anchors: Array | None = None) -> Sample:
+def orthogonalized(
+    sample: Sample, columns: Array, anchors: Array | None = None, share: float = NEARLY_ALIASED
+) -> Sample:
     """Return a sample in which some columns span the same space, with none nearly repeating the others.
 
     Parameters
@@ -44,6 +54,8 @@ def orthogonalized(sample: Sample, columns: Array, anchors: Array | None = None)
         Columns whose coefficients are all free. Of collinear ones, the later are replaced.
     anchors : ndarray, optional
         Further free columns, which must themselves stay as they are.
+    share : float
+        A column is nearly collinear if it adds no more than this share of its variance to those before it.
 
     Returns
     -------
@@ -58,10 +70,10 @@ def orthogonalized(sample: Sample, columns: Array, anchors: Array | None = None)
     if not (replaceable and 1 < len(examined) <= MAX_COLUMNS):
         return sample
     gram = _gram(sample, examined)
-    if is_well_conditioned(gram):
+    if is_well_conditioned(gram, share):
         return sample
 
-    factor, pivots = whitener(gram, NEARLY_ALIASED * gram.diagonal())
+    factor, pivots = whitener(gram, share * gram.diagonal())
     suspect = (factor.diagonal() == 0) & np.isin(examined, columns)
     gram_drops_all = (pivots <= ALIASED * gram.diagonal())[suspect].all()
     unknown = suspect & ~_known_aliases(sample, examined, factor.diagonal() > 0)
@@ -100,6 +112,19 @@ def independent_columns(sample: Sample) -> Array:
     live = np.flatnonzero(mean_squares(changed) > 0)
     factor, _ = whitener(_gram(changed, live))
     return live[factor.diagonal() > 0]
+
+
+def without_known_aliases(sample: Sample, coordinates: Array) -> Array:
+    """Leave out each coordinate whose column was found before to be an exact combination of others among them."""
+    known = sample.memo.get("aliases")
+    if not known:
+        return coordinates
+    free = np.zeros((sample.n_outputs, sample.p + 1), bool)
+    free.flat[coordinates] = True
+    slopes = free[:, 1:]
+    for column, partners in known.items():
+        slopes[:, column] &= ~slopes[:, partners].all(axis=1)
+    return np.flatnonzero(free)
 
 
 def shared_columns(sample: Sample, coordinates: Array) -> Array:
@@ -147,7 +172,7 @@ class _Regression:
         n_chunks = len(places) * len(self.weights) // (8 * CHUNK_CELLS) + 1
         chunks = [self._unaliased(chunk) for chunk in np.array_split(places, min(n_chunks, max(len(places), 1)))]
         columns, values, mixing = (np.concatenate(parts) for parts in zip(*chunks, strict=True))
-        gram_schmidt(values, mixing, self.weights, self.rounding, len(values), self.sample.centred)
+        gram_schmidt(values, mixing, self.weights, Noise(self.rounding, self.rounding), self.sample.centred)
         squares = values**2 @ self.weights
         real = squares > 0
         stretch = np.sqrt(mean_squares(self.sample)[columns[real]] / squares[real])[:, None]
@@ -157,7 +182,8 @@ class _Regression:
         """Return the residuals on the sound columns, less those that are only rounding, which are remembered."""
         if not len(places):
             return _Residuals(places, np.zeros((0, len(self.weights))), np.zeros((0, len(self.columns))))
-        values = self.design.select(places).toarray().T - self.centre[places, None]
+        raw = self.design.select(places).toarray().T
+        values = raw - self.centre[places, None]
         mixing = np.zeros((len(places), len(self.columns)))
         mixing[np.arange(len(places)), places] = 1.0
         for _ in range(_PASSES):
@@ -168,6 +194,9 @@ class _Regression:
             mixing -= slopes
 
         noise = np.abs(mixing) @ self.rounding
+        # A column that was computed in single precision is exact to no more than that.
+        precision = single_rounding(raw + self.sample.shift[self.columns[places], None])
+        noise += precision * (np.abs(mixing) @ magnitudes(self.sample)[self.columns])
         real = values**2 @ self.weights > noise**2
         sizes = np.sqrt(mean_squares(self.sample)[self.columns])
         for row in np.flatnonzero(~real):

@@ -46,13 +46,13 @@ def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array] | None:
     return scipy.linalg.cho_solve((factor.T, False), vector, check_finite=False), factor.diagonal() ** 2
 
 
-def is_well_conditioned(gram: Array) -> bool:
-    """Tell whether no column is aliased, or nearly so."""
+def is_well_conditioned(gram: Array, share: float = NEARLY_ALIASED) -> bool:
+    """Tell whether each column adds more than this share of its variance to those before it."""
     try:
         pivots = np.linalg.cholesky(gram).diagonal() ** 2
     except np.linalg.LinAlgError:
         return False
-    return bool((pivots > NEARLY_ALIASED * gram.diagonal()).all())
+    return bool((pivots > share * gram.diagonal()).all())
 
 
 def solve_aliased(gram: Array, vector: Array) -> tuple[Array, int]:

@@ -111,7 +111,7 @@ def _direction(hessian: GramHessian, damping: float, slope: Array, smooth: Smoot
     if solved is None and smooth.hessian is not None:
         gram += bend + np.diag((np.abs(bend).sum(axis=1) - np.abs(bend.diagonal()) - bend.diagonal()).clip(0))
         solved = solve_definite(gram, slope)
-    if solved is None:
+    elif solved is None:
         # Centring a Gram of columns far from zero can leave larger errors than that ridge.
         gram.flat[:: len(gram) + 1] *= 1 + _GRAM_ERROR
         solved = solve_definite(gram, slope)

@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.solvers.basis import Basis, Scaling
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.collinear import carried_back, mean_squares, orthogonalized, shared_columns
+from penreg.solvers.collinear import carried_back, mean_squares, orthogonalized, shared_columns, without_known_aliases
 from penreg.solvers.hessians import GramHessian
 from penreg.solvers.linalg import is_well_conditioned, solve_aliased
 from penreg.solvers.losses import make_loss
@@ -145,6 +145,7 @@ class LeastSquaresRefits:
         self.loss, self.gradient, self.gram = float(losses[0]), gradients[0], GramHessian(loss.hessian())
 
     def __call__(self, coordinates: Array) -> Refit:
+        coordinates = without_known_aliases(self.sample, coordinates)
         chosen = np.searchsorted(self.coordinates, np.union1d(self.sample.intercepts, coordinates))
         gram = self.gram.block(chosen)
         if not is_well_conditioned(gram) and (fit := _collinear_refit(self.sample, coordinates, _TOL)) is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -20,12 +20,14 @@ MAX_BLOCK_COLUMNS = 6000
 MAX_BLOCK_ENTRIES = 60_000_000
 # A Gram matrix squares the condition number. Columns that add less than this share of their variance to their
 # block are orthogonalized in the data instead, as far as these budgets go.
-_ILL_CONDITIONED = 1e-4
+ILL_CONDITIONED = 1e-4
 _MAX_CELLS_IN_BLOCK = 30_000_000
 _MAX_CELLS_REPLACED = 100_000_000
 # What arithmetic, or a text file with 15 digits, may have done to a column: shares of its mean and of its SD.
 _ROUNDING_OF_MEAN = 1e-14
 _ROUNDING_OF_SD = 1e-11
+_NEXT_TO_NOTHING = 1e-14
+_SINGLE_BITS = 24
 
 
 class Whitening:
@@ -136,7 +138,7 @@ def conditioned(sample: Sample, whitening: Whitening, owned: Array) -> Sample:
     """
     blocks = whitening.blocks
     owners = blocks.owners
-    poor = owned & (whitening.shares < _ILL_CONDITIONED)
+    poor = owned & (whitening.shares < ILL_CONDITIONED)
     poor &= (blocks.sizes[owners] <= 200) & (blocks.sizes[owners] * sample.n_held <= _MAX_CELLS_IN_BLOCK)
     if poor.sum() * sample.n_held > _MAX_CELLS_REPLACED:
         poor &= whitening.shares < 1e-8
@@ -154,12 +156,16 @@ def conditioned(sample: Sample, whitening: Whitening, owned: Array) -> Sample:
     rows: list[tuple[Array, Array]] = []
     # Tighter than `rounding_errors`: what a product adds to its parents may lie in its last few digits.
     rounding = 4e-16 * (np.abs(sample.mean + sample.shift) + 100 * np.sqrt(sample.variance))
+    sizes = magnitudes(sample)
     for block in np.unique(owners[poor]):
         slots = slice(*blocks.starts[block : block + 2])
         columns = blocks.at(block)
-        residuals = (held.select(columns).toarray() - sample.mean[columns]).T.copy()
+        raw = held.select(columns).toarray().T
+        residuals = np.subtract(raw, sample.mean[columns, None], order="C")
         mixing = np.eye(len(columns))
-        gram_schmidt(residuals, mixing, weights, rounding[columns], inherited=int(np.argmax(owned[slots])))
+        loose = rounding_errors(sample)[columns] + single_rounding(raw + sample.shift[columns, None]) * sizes[columns]
+        noise = Noise(rounding[columns], loose, inherited=int(np.argmax(owned[slots])))
+        gram_schmidt(residuals, mixing, weights, noise)
         for place in np.flatnonzero(poor[slots]):
             values[len(rows)] = residuals[place]
             rows.append((columns, mixing[place]))
@@ -198,14 +204,36 @@ def rounding_errors(sample: Sample) -> Array:
     return _ROUNDING_OF_MEAN * np.abs(sample.mean + sample.shift) + _ROUNDING_OF_SD * np.sqrt(sample.variance)
 
 
-def gram_schmidt(
-    residuals: Array, mixing: Array, weights: Array, rounding: Array, inherited: int, centred: bool = True
-) -> None:
+def magnitudes(sample: Sample) -> Array:
+    """Return the root mean square of each column as the user gave it."""
+    return np.hypot(sample.mean + sample.shift, np.sqrt(sample.variance))
+
+
+def single_rounding(values: Array) -> Array:
+    """Return the relative error of each row that has been rounded to single precision, and zero for the others."""
+    digits = np.frexp(values)[0] * 2.0**_SINGLE_BITS
+    fits = (digits == np.round(digits)).all(axis=1)
+    # Whole numbers, and fractions that leave the last bits unused, are exact.
+    needs_all_bits = ((digits % 4 != 0) & (values != np.round(values))).any(axis=1)
+    return (fits & needs_all_bits) * 2.0**-_SINGLE_BITS
+
+
+class Noise(NamedTuple):
+    """When a residual is only rounding, given two bounds on the errors in each column.
+
+    It is if `tight` errors account for it. It is too if `loose` ones do, and it is next to nothing beside the part
+    that was explained by the rows after the first `inherited`.
+    """
+
+    tight: Array
+    loose: Array
+    inherited: int = 0
+
+
+def gram_schmidt(residuals: Array, mixing: Array, weights: Array, noise: Noise, centred: bool = True) -> None:
     """Replace each row of `residuals` by its residual on those before it, or by zeros if it is aliased.
 
-    `mixing` gives each row as a combination of columns whose errors are `rounding`, and is kept in step. A row is
-    aliased if no more is left of it than those errors, or next to nothing of what the rows after the first
-    `inherited` explain.
+    `mixing` gives each row as a combination of columns, and is kept in step.
     """
     squares = np.full(len(residuals), np.inf)
     for j, residual in enumerate(residuals):
@@ -215,13 +243,12 @@ def gram_schmidt(
             shares = residuals[:j] @ (weights * residual) / squares[:j]
             residual -= shares @ residuals[:j]
             mixing[j] -= shares @ mixing[:j]
-            own_part += sum(
-                share**2 * square
-                for share, square in zip(shares[inherited:], squares[inherited:j], strict=True)
-                if share
-            )
+            own = noise.inherited + np.flatnonzero(shares[noise.inherited :])
+            own_part += float(shares[own] ** 2 @ squares[own])
         square = weights @ residual**2
-        if square > (np.abs(mixing[j]) @ rounding) ** 2 + 1e-14 * own_part:
+        tight = np.abs(mixing[j]) @ noise.tight
+        loose = np.abs(mixing[j]) @ noise.loose
+        if square > tight**2 + min(loose**2, _NEXT_TO_NOTHING * own_part):
             squares[j] = square
         else:
             residual[:] = 0.0
