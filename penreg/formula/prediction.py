@@ -67,7 +67,7 @@ def code_table(
             values[variable.text] = _without_gaps(conform(value, coding, variable.label), gaps.get(v))
             continue
         # A level does not matter in a row that gives NaN anyway.
-        matters = ~lost[uses[:, v]].all(axis=0)
+        matters = ~np.all(lost[uses[:, v]], axis=0)
         is_stratum = variable is recipe.strata
         values[variable.text], is_new = _recoded(as_factor(value), coding, matters, variable.label, unseen, is_stratum)
         if is_new.any():
