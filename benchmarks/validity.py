@@ -233,12 +233,15 @@ def adaptive():
     return pd.DataFrame(table).T
 
 
-STUDIES = [debiased, split, stability, df, defaults, oracle, bilevel, shim, adaptive]
-
-if __name__ == "__main__":
-    for study in STUDIES:
-        if study.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+def print_studies(studies, names):
+    """Run the studies that are named, or all, and print each as a Markdown table."""
+    for study in studies:
+        if study.__name__ in names or not names:
             table = study()
             print(f"\n{study.__doc__}\n\n| | {' | '.join(table.columns)} |\n|{'---|' * (table.shape[1] + 1)}")
             for label, *values in table.itertuples():
                 print(f"| {label} | {' | '.join(f'{value:.3f}' for value in values)} |", flush=True)
+
+
+if __name__ == "__main__":
+    print_studies([debiased, split, stability, df, defaults, oracle, bilevel, shim, adaptive], sys.argv[1:])

@@ -15,29 +15,43 @@ import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, SizeError, check_count, check_flag, check_number, suggest
-from penreg.families import as_family
+from penreg.errors import (
+    ArgumentError,
+    DataWarning,
+    SizeError,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    suggest,
+    warn,
+)
+from penreg.families import Cox, as_family
 from penreg.families.binomial import counts_classes
 from penreg.formula import ModelFrame, Needs, build, build_arrays, caller_scope, is_dask, pin_variables, snapshot
 from penreg.partitioned import PartitionedDataset, PartitionedFrame, build_partitioned, code_new
 from penreg.penalties import FusedLevels, Penalty, as_penalty
-from penreg.problem.course import Course
 from penreg.problem.dataset import Dataset
 from penreg.problem.options import automatic_penalty, read_lams, read_layout
 from penreg.problem.problem import Problem
-from penreg.results.fit import Results
+from penreg.results.fit import Results, exact_results
 from penreg.results.path import Path
 from penreg.results.predictor import Predictor
 from penreg.selection import Rule, as_rule
+from penreg.selection.criteria import Criterion
+from penreg.solvers.coefs import Coefs
 from penreg.solvers.path import PATH_TOL
 
 MAX_LAMS = 10_000
 MAX_EXOG_CELLS = 1_000_000_000
+WEIGHT_TYPES = ("sampling", "precision", "frequency")
+_TIE = 1e-10
 
 # What users of other libraries try first.
 _BORROWED_OPTIONS = dict.fromkeys(
     ("alpha", "lambda_", "l1_ratio", "L1_wt"), " The strength is lam=, and the mix is penalty=ElasticNet(l1_ratio=...)."
 ) | dict.fromkeys(("cv", "nfolds", "folds"), ' Use select="cv", or select=CV(folds=...).')
+_BORROWED_OPTIONS |= {"freq_weights": ' Use weights=..., weight_type="frequency".', "var_weights": " Use weights=."}
 
 
 class Model:
@@ -58,6 +72,9 @@ class Model:
         a parent, else the group lasso if a term has several columns, else the lasso.
     weights, offset : str or array_like, optional
         A column's name, or a value for each row.
+    weight_type : {"sampling", "precision", "frequency"}, optional
+        The first two, which are treated alike and are the default, say only how rows weigh against one another.
+        Frequency weights count rows. The weights of a binomial proportion are its trials.
     penalty_factor : mapping, optional
         Multiplies a term's penalty: 0 keeps it in, and infinity keeps it out.
     groups : mapping, optional
@@ -87,6 +104,7 @@ class Model:
         family: Any = "gaussian",
         penalty: Penalty | str = "auto",
         weights: Any = None,
+        weight_type: str | None = None,
         offset: Any = None,
         penalty_factor: Any = None,
         groups: Any = None,
@@ -100,7 +118,7 @@ class Model:
         reader: Any = partial(builder, formula, snapshot(data), scope=scope, missing=missing)
         options = (snapshot(groups), snapshot(penalty_factor), snapshot(bounds), standardize)
         extras = snapshot({"weights": weights, "offset": offset}) | _read_labels(labels)
-        self._configure(reader, extras, family, penalty, options)
+        self._configure(reader, extras, weight_type, family, penalty, options)
 
     @classmethod
     def from_arrays(
@@ -112,6 +130,7 @@ class Model:
         family: Any = "gaussian",
         penalty: Penalty | str = "auto",
         weights: Any = None,
+        weight_type: str | None = None,
         offset: Any = None,
         penalty_factor: Any = None,
         groups: Any = None,
@@ -129,7 +148,9 @@ class Model:
         intercept = check_flag("intercept", intercept)
         reader = partial(build_arrays, snapshot(endog), design, intercept=intercept, missing=missing)
         options = (snapshot(groups), snapshot(penalty_factor), snapshot(bounds), standardize)
-        model._configure(reader, snapshot({"weights": weights, "offset": offset}), family, penalty, options)
+        model._configure(
+            reader, snapshot({"weights": weights, "offset": offset}), weight_type, family, penalty, options
+        )
         model._sparse = scipy.sparse.issparse(exog)
         return model
 
@@ -139,21 +160,27 @@ class Model:
         self,
         reader: Callable[..., ModelFrame],
         extras: dict[str, Any],
+        weight_type: str | None,
         family: Any,
         penalty: Any,
         options: tuple[Any, ...],
+        warned: set[str] | None = None,
     ) -> None:
         self.family, self.automatic_penalty = (as_family(family), isinstance(penalty, str) and penalty == "auto")
         given = None if self.automatic_penalty else as_penalty(penalty)
         self._reader: Callable[..., ModelFrame] | None = reader
         self._extras, self._options = extras, options
+        self.weight_type = None if weight_type is None else check_choice("weight_type", weight_type, WEIGHT_TYPES)
+        self._warned: set[str] = set() if warned is None else warned
         # Merged levels show as equal coefficients only under indicators.
         frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels), counts=counts_classes(self.family))
         kind: Any = PartitionedDataset if isinstance(frame, PartitionedFrame) else Dataset
-        self.dataset: Dataset = kind(frame, self.family)
+        self.dataset: Dataset = kind(frame, self.family, frequency=weight_type == "frequency")
         self.layout = read_layout(self.dataset.frame.spec, *options)
         self.penalty = given or automatic_penalty(self.layout)
         self.problem = Problem(self.dataset.sample, self.layout, self.penalty)
+        if isinstance(self.family, Cox) and self.family.ties == "efron":
+            self.check_weight_type()  # it decides which events are tied, and so every fit
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reader": None}  # it holds the caller's variables
@@ -165,7 +192,8 @@ class Model:
         if self._reader is None:
             raise ArgumentError("An unpickled model cannot look up folds or groups in its data. Build it again.")
         other, penalty = Model.__new__(Model), "auto" if self.automatic_penalty else self.penalty
-        other._configure(self._reader, self._extras | dict(labels), self.family, penalty, self._options)
+        extras = self._extras | dict(labels)
+        other._configure(self._reader, extras, self.weight_type, self.family, penalty, self._options, self._warned)
         other._sparse = self._sparse
         return other
 
@@ -228,14 +256,26 @@ class Model:
             raise ArgumentError("offset= goes with new data; the training rows have their own.")
         return self.dataset.frame
 
-    def predictor(self, course: Course) -> Predictor:
-        coefs = course.coefs
+    def predictor(self, coefs: Coefs, lams: Array) -> Predictor:
+        """Label some fits on the user's columns, each of which was shrunken with the strength in `lams`."""
         if self.family.symmetric:
             # Only a penalty can tell classes' coefficients from the same ones shifted.
-            free = (course.lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0)
+            free = (lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0)
             free &= self.layout.bounds is None
             coefs = coefs._replace(slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None])
-        return Predictor(self.dataset.frame.spec, self.family, self.dataset.labels, coefs)
+        spec, labels = self.dataset.frame.spec, self.dataset.labels
+        return Predictor(spec, self.family, labels, coefs, self.dataset.centres(coefs))
+
+    def check_weight_type(self) -> None:
+        """Say, once for a model, that whole-number weights of no stated type are not taken to count rows."""
+        tally = self.dataset.sample.tally
+        if self.weight_type is None and not tally.fractional and tally.weight_unit > 1 and not self._warned:
+            self._warned.add("weight_type")
+            warn(
+                "The weights are whole numbers, and are taken as sampling or precision weights, whose scale does not "
+                'matter. If they count rows, pass weight_type="frequency"; if not, weight_type="sampling".',
+                DataWarning,
+            )
 
     def path(
         self, lam: Any = None, *, n_lam: int = 100, lam_min_ratio: float | None = None, tol: float | None = None
@@ -245,7 +285,8 @@ class Model:
         Parameters
         ----------
         lam : array_like, optional
-            The grid, in any order. By default it is log-spaced from lam_max, and ends at saturation.
+            The grid, in any order. By default it is log-spaced from lam_max, and ends at saturation. A rule
+            whose best fit is the last extends it, unless `lam_min_ratio` is given.
         n_lam : int
         lam_min_ratio : float, optional
             The last lam over lam_max: by default 1e-4, or 1e-2 with fewer rows than columns.
@@ -258,7 +299,14 @@ class Model:
         accuracy = PATH_TOL if tol is None else check_number("tol", tol, 0, 1, ends="()")
         return Path(self, self.problem.path(lams, count, ratio, accuracy))
 
-    def fit(self, lam: Any = None, *, select: Rule | str = "auto", grid: Mapping[str, Any] | None = None) -> Results:
+    def fit(
+        self,
+        lam: Any = None,
+        *,
+        select: Rule | str = "auto",
+        grid: Mapping[str, Any] | None = None,
+        relax: bool | None = None,
+    ) -> Results:
         """Fit the model exactly at one lam.
 
         Parameters
@@ -267,29 +315,28 @@ class Model:
             The strength of the penalty, or a grid to choose it from. By default it is chosen from `path`.
         select : str or Rule
             How to choose; see `penreg.selection`. "auto" is EBIC of unpenalized refits, which aims at the
-            true terms. To predict, use "cv".
+            true terms. "cv" aims at the least prediction error, and keeps more.
         grid : mapping, optional
             Values to try for the penalty's other parameters, such as ``{"l1_ratio": [0.2, 0.5, 1]}``.
+        relax : bool, optional
+            Whether to estimate the selected model again, with only the shrinkage that the data ask for. By default
+            that is done if the rule scores refits, as "auto" does. Under cross-validation, True tunes glmnet's blend
+            of each fit and its unpenalized refit together with lam.
         """
         rule = as_rule(select)
         single = lam is not None and not pd.api.types.is_list_like(lam)
         if single and grid is None and rule == as_rule("auto"):
-            return Results(self, self.problem.exact(float(read_lams(lam)[0])))
+            return exact_results(self, self.problem.exact(float(read_lams(lam)[0])), relax)
         model = self.with_labels(rule.extras())
         if grid is None:
-            return model.path(lam).select(rule)
-        settings, best, rows = _settings(self.penalty, grid), None, []
-        for setting, penalty in settings:
-            path = model.with_penalty(penalty).path(lam)
-            choice = path.choose(rule)
-            rows.append(setting | {"lam": path.lam[choice.best], "score": choice.scores[choice.best]})
-            if best is None or choice.loss < best[1].loss:
-                best = path, choice
-        assert best is not None
-        return best[0].chosen(best[1], pd.DataFrame(rows))
+            return model.path(lam).select(rule, relax=relax)
+        settings = _settings(self.penalty, grid)
+        return _best_setting(
+            [(setting, model.with_penalty(penalty)) for setting, penalty in settings], lam, rule, relax
+        )
 
     def __repr__(self) -> str:
-        shape = f"{self.dataset.sample.n:,} rows, {len(self.layout.names):,} columns"
+        shape = f"{self.dataset.sample.tally.nobs:,} rows, {len(self.layout.names):,} columns"
         return f"<Model: {self.family.title}, {self.penalty.title}, {shape}>"
 
 
@@ -308,6 +355,28 @@ def _settings(penalty: Penalty, grid: Mapping[str, Any]) -> list[tuple[dict[str,
         raise ArgumentError("grid must map the penalty's parameters to lists of values, as in {'l1_ratio': [0.5, 1]}.")
     settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     return [(setting, changed_penalty(penalty, setting)) for setting in settings]
+
+
+def _best_setting(settings: list[tuple[dict[str, Any], Model]], lam: Any, rule: Rule, relax: bool | None) -> Results:
+    """Choose lam for each setting of a grid, all by one rule, and return the best fit."""
+    selects = [model.problem.solver.regularizer.selects for _, model in settings]
+    rows, best = {}, None
+    # A setting that selects goes first, and settles the rule: "auto" would score a ridge alone on another scale.
+    for i in np.argsort(np.logical_not(selects), kind="stable").tolist():
+        setting, model = settings[i]
+        ridge_among_others = any(selects) and not selects[i]
+        if ridge_among_others and isinstance(rule, Criterion):
+            rule = dataclasses.replace(rule, refit=False)
+        own_relax = None if ridge_among_others else relax
+        path, choice = model.path(lam).search(rule, own_relax)
+        rule = choice.settled or rule
+        rows[i] = setting | {"lam": path.lam[choice.best], "score": choice.scores[choice.best]}
+        # Settings that select the same model tie but for rounding, and the first of them is taken.
+        if best is None or choice.loss < best[1].loss - _TIE * abs(best[1].loss):
+            best = path, choice, own_relax
+    assert best is not None
+    path, choice, relax = best
+    return path.chosen(choice, relax, pd.DataFrame([rows[i] for i in sorted(rows)]))
 
 
 def changed_penalty(penalty: Any, setting: dict[str, Any]) -> Penalty:
@@ -330,18 +399,20 @@ def fit(
     lam: Any = None,
     select: Rule | str = "auto",
     grid: Mapping[str, Any] | None = None,
+    relax: bool | None = None,
     **model_options: Any,
 ) -> Results:
-    """Fit a formula to a table: ``Model(formula, data, **model_options).fit(lam, select=select, grid=grid)``.
+    """Fit a formula to a table: ``Model(formula, data, **model_options).fit(lam, select=select, ...)``.
 
-    By default the penalty follows from the formula's terms, and lam from the data.
+    By default the penalty follows from the formula's terms and lam from the data, and the selected model is
+    estimated again with only the shrinkage that the data ask for.
 
     Examples
     --------
     >>> res = penreg.fit("y ~ C(region) + x1*x2", df)  # doctest: +SKIP
     >>> print(res.summary())  # doctest: +SKIP
     """
-    known = [*inspect.signature(Model).parameters, "lam", "select", "grid"]
+    known = [*inspect.signature(Model).parameters, "lam", "select", "grid", "relax"]
     for name in model_options:
         if name not in known:
             hint = _BORROWED_OPTIONS.get(name) or suggest(name, known)
@@ -349,4 +420,4 @@ def fit(
     rule = as_rule(select)
     # The rule's columns must be known before '.' is expanded, which may refuse them as predictors.
     labels = _read_labels(model_options.pop("labels", None)) | rule.extras()
-    return Model(formula, data, labels=labels, **model_options).fit(lam, select=rule, grid=grid)
+    return Model(formula, data, labels=labels, **model_options).fit(lam, select=rule, grid=grid, relax=relax)

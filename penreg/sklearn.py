@@ -50,7 +50,7 @@ _PARAMETERS = """
     fit_intercept, standardize : bool
     penalty_factor, groups, bounds
         As in `penreg.Model`.
-    unseen : {{"raise", "reference"}}
+    unseen : {{"raise", "average", "reference"}}
         What prediction does with a level that the training rows lacked.
     {own}
 
@@ -92,7 +92,7 @@ class _Penalized(BaseEstimator):
     select: Any = "cv"
     cv: Any = 10
     n_lam: int = 100
-    lam_min_ratio: float | None = 1e-3
+    lam_min_ratio: float | None = None
     fit_intercept: bool = True
     standardize: bool = True
     penalty_factor: Any = None
@@ -187,6 +187,8 @@ class _Penalized(BaseEstimator):
         options = {name: getattr(self, name) for name in ("penalty", "penalty_factor", "groups", "bounds")}
         options |= {"family": family, "standardize": self.standardize, "missing": "raise"}
         options["weights"] = None if (weights == 1).all() else weights
+        # scikit-learn's weights count rows. Fractions, as boosting gives them, can only weigh one against another.
+        options["weight_type"] = "frequency" if (weights == np.round(weights)).all() else "sampling"
         check_flag("fit_intercept", self.fit_intercept)
         if self.formula is None:
             model = Model.from_arrays(y, X, intercept=self.fit_intercept, **options)
@@ -195,7 +197,7 @@ class _Penalized(BaseEstimator):
         if self.lam is not None and not pd.api.types.is_list_like(self.lam):
             self.results_ = model.fit(self.lam)
         else:
-            rule = self._rule(X, y, weights > 0, groups)
+            rule = self._rule(X, y, weights > 0, groups, model.dataset.sample.tally.nobs)
             self.results_ = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio).select(rule)
         predictor = self.results_.predictor
         self.lam_, self.coef_names_ = self.results_.lam, np.array(list(predictor.spec.names), dtype=object)
@@ -213,8 +215,8 @@ class _Penalized(BaseEstimator):
         response = stem if y.ndim == 1 else f"cbind({', '.join(columns)})"
         return f"{response} ~ {right}" + " - 1" * (not self.fit_intercept), X.assign(**columns)
 
-    def _rule(self, X: Any, y: Any, used: Array, groups: Array | None) -> Rule:
-        rule, count = as_rule(self.select), int(used.sum())
+    def _rule(self, X: Any, y: Any, used: Array, groups: Array | None, count: int) -> Rule:
+        rule = as_rule(self.select)
         if count < 2:
             raise DataError("lam cannot be chosen from 1 sample. Pass lam=.")
         if not isinstance(rule, CV):

@@ -74,6 +74,12 @@ def table(n=200, seed=0):
     return data
 
 
+def weighted(family):
+    """Return the options that weight `table` by its column w. The Cox oracles repeat rows, and so need counts."""
+    cox = isinstance(family, families.Cox) or str(family).startswith("cox")
+    return {"weights": "w", "weight_type": "frequency" if cox else "sampling"}
+
+
 def arrays(n, p, seed=0, correlation=0.3, effects=5):
     """Return equicorrelated columns and a linear predictor on the first few."""
     rng = np.random.default_rng(seed)

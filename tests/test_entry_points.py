@@ -281,7 +281,7 @@ class Undefined(Gamma):
         return np.nan
 
 
-@pytest.mark.parametrize("select", ["auto", "bic"])
+@pytest.mark.parametrize("select", [penreg.selection.BIC(refit=True), "bic"])
 def test_a_nan_criterion_is_an_error(select):
     with pytest.raises(DataError, match="criterion is NaN"):
         Model.from_arrays(POSITIVE, TABLE, family=Undefined()).fit(select=select)

@@ -33,7 +33,7 @@ def dense_hessian(curvature, outputs, n):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_derivatives_match_finite_differences(name):
-    model = model_of(name, DATA.iloc[:40], weights="w")
+    model = model_of(name, DATA.iloc[:40], weights="w", weight_type="frequency")
     family, outcome = model.family, model.dataset.outcome
     eta = 0.4 * np.random.default_rng(0).normal(size=outcome.y.shape)
     steps = 1e-5 * np.eye(eta.size).reshape(-1, *eta.shape)
@@ -49,7 +49,7 @@ def test_derivatives_match_finite_differences(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_weights_equal_repeated_rows(name):
-    weighted = model_of(name, weights="w").fit(0.02)
+    weighted = model_of(name, weights="w", weight_type="frequency").fit(0.02)
     repeated = model_of(name, DATA.loc[DATA.index.repeat(DATA["w"])]).fit(0.02)
     assert weighted.selected
     assert_allclose(weighted.params, repeated.params, atol=1e-9)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import penreg
-from tests.cases import FAMILIES, PENALTIES, table
+from tests.cases import FAMILIES, PENALTIES, table, weighted
 from tests.optimality import Conditions, relative_violation
 
 DATA = table()
@@ -17,7 +17,7 @@ def test_pair_is_optimal_and_reports(family, penalty):
     offset = None if family == "multinomial" else "shift"
     options = {"weights": DATA["w"], "offset": 0.0 if offset is None else DATA[offset]}
     model = penreg.Model(
-        f"{left} ~ a*b + g*c + d", DATA, family=chosen, penalty=PENALTIES[penalty], weights="w", offset=offset
+        f"{left} ~ a*b + g*c + d", DATA, family=chosen, penalty=PENALTIES[penalty], offset=offset, **weighted(chosen)
     )
     initial = None
     if penalty.startswith("adaptive"):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import penreg
 from penreg import penalties
-from tests.cases import arrays, table
+from tests.cases import arrays, table, weighted
 from tests.optimality import relative_violation
 
 DATA = table(150, seed=2)
@@ -69,7 +69,7 @@ def cvxpy_fit(model, lam, kind, bounds=None):
     ],
 )
 def test_agrees_with_cvxpy(kind, bounds, left, family):
-    model = penreg.Model(f"{left} ~ {FORMULA}", DATA, family=family, penalty=kind, weights="w", bounds=bounds)
+    model = penreg.Model(f"{left} ~ {FORMULA}", DATA, family=family, penalty=kind, bounds=bounds, **weighted(family))
     result = model.fit(0.02)
     assert result.converged
     assert_allclose(result.predict(which="linear"), cvxpy_fit(model, 0.02, kind, bounds), atol=3e-5)
@@ -168,7 +168,8 @@ def test_oracle_penalties_lose_the_lassos_bias(penalty):
     y = eta + rng.normal(size=4000)
     oracle = np.append(np.linalg.lstsq(np.column_stack([np.ones(4000), x[:, :5]]), y)[0], np.zeros(25))
     lasso, other = (
-        np.abs(penreg.Model.from_arrays(y, x, penalty=p).fit().params - oracle).max() for p in ("lasso", penalty)
+        np.abs(penreg.Model.from_arrays(y, x, penalty=p).fit(relax=False).params - oracle).max()
+        for p in ("lasso", penalty)
     )
     assert other < 0.005 < 0.02 < lasso
 

@@ -46,6 +46,7 @@ def test_a_fit_or_a_clear_error(seed):
         name, weighted = rng.choice(list(PENALTIES)), rng.random() < 0.3
         formula, before = f"{left} ~ {random_right_side(rng)}", data.copy()
         options = {"family": family, "penalty": PENALTIES[name], "weights": "w" if weighted else None}
+        options["weight_type"] = "frequency"
         select = rng.choice(["auto", "auto", "aic", "gcv", "cp"])
         try:
             with warnings.catch_warnings():
@@ -57,6 +58,9 @@ def test_a_fit_or_a_clear_error(seed):
         finally:
             pd.testing.assert_frame_equal(data, before)
         assert np.isfinite(result.params).all(axis=None), formula
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", penreg.PenregWarning)
+            result = result.penalized
         if name in CHECKED and result.lam > 0 and not result.status.separated:
             weights = data["w"].to_numpy(float)[result.model.dataset.frame.rows] if weighted else None
             assert relative_violation(result, weights=weights) < 1e-8, (formula, name, family)

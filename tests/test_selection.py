@@ -15,7 +15,7 @@ from penreg.selection import AIC, BIC, CV, EBIC, GIC, HBIC, Cp, Validation
 from penreg.selection.metrics import METRICS
 from penreg.selection.refits import RefitSearch
 from penreg.solvers.refit import refit
-from tests.cases import FAMILIES, table
+from tests.cases import FAMILIES, table, weighted
 
 DATA = table(150).assign(fold=np.arange(150) % 3)
 LAMS = [0.1, 0.03, 0.005]
@@ -87,7 +87,7 @@ def test_the_pruned_search_finds_the_best_refit(family, n, p, rule):
         fit = refit(sample, face)
         llf = sample.loglike(fit.deviance, fit.df, None)
         every.append(rule.score(Scorecard.of(sample, p, llf, fit.deviance, fit.df))[0])
-    pruned = RefitSearch(course, rule.score).scores()
+    pruned = RefitSearch(course).scores(rule.score)
     scored = ~np.isnan(pruned)
     assert not scored.all()
     assert np.nanargmin(pruned) == np.argmin(every)
@@ -153,7 +153,7 @@ def metrics_of(name):
 def model_of(name, data, penalty="lasso"):
     left, kind = FAMILIES[name]
     offset = "" if name == "multinomial" else " + offset(shift)"
-    return penreg.Model(f"{left} ~ {RIGHT}{offset}", data, family=kind, penalty=penalty, weights="w")
+    return penreg.Model(f"{left} ~ {RIGHT}{offset}", data, family=kind, penalty=penalty, **weighted(kind))
 
 
 def assert_equals_hand(name, pairs, metric_names, penalty="lasso", **options):
@@ -249,7 +249,9 @@ def test_a_rare_class_event_or_level(name, count):
     data = DATA.assign(event=1 * rare, count=1 * rare, kind=DATA["kind"].mask(rare, "boat"))
     model = model_of(name, data.assign(g=DATA["g"].mask(DATA.index == 77, "east")))
     if name != "poisson":
-        assert max(rare[test].sum() for test in drawn(CV(5), model)) == 1
+        # Frequency weights, which the Cox model has, part the copies of a row.
+        copies = data["w"][rare].sum() if name == "cox" else count
+        assert max(rare[test].sum() for test in drawn(CV(5), model)) == math.ceil(copies / 5)
     fit = model.path(n_lam=10, lam_min_ratio=0.1).select(CV(5))
     assert np.isfinite(fit.selection.scores).all() and fit.converged
 

@@ -12,7 +12,10 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import DataError
+from penreg.errors import DataError, SizeError
+
+#: Folds and halves list every copy of a row that has a frequency weight.
+MAX_COPIES = 50_000_000
 
 
 class Response(Protocol):
@@ -42,6 +45,8 @@ class Outcome:
     trials, start, stop, strata : ndarray, optional
     labels : tuple
         The classes, or the names of several responses.
+    counts : ndarray, optional
+        Frequency weights: how many identical rows each stands for. They are part of `weights`.
     """
 
     y: Array
@@ -52,6 +57,7 @@ class Outcome:
     stop: Array | None = None
     strata: Array | None = None
     labels: tuple[Any, ...] = ()
+    counts: Array | None = None
 
     def take(self, rows: Array | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -59,6 +65,45 @@ class Outcome:
             name: value[..., rows] for name, value in arrays.items() if isinstance(value, np.ndarray)
         }
         return dataclasses.replace(self, **kept)
+
+    @property
+    def repeats(self) -> Array:
+        """How many rows each stands for."""
+        return np.ones(len(self.weights)) if self.counts is None else self.counts
+
+    @property
+    def row_weights(self) -> Array:
+        """The weight of one copy of each row."""
+        return self.weights if self.counts is None else self.weights / np.maximum(self.counts, 1)
+
+    def copies(self) -> Array:
+        """Return each row's position as often as it counts, so that resampling can part its copies."""
+        rows = np.arange(len(self.weights))
+        if self.counts is None:
+            return rows
+        if self.counts.sum() > MAX_COPIES:
+            raise SizeError(
+                f"The frequency weights add up to {self.counts.sum():,.0f} rows, and resampling allows {MAX_COPIES:,}. "
+                "Use a criterion, such as the default, which needs no resampling."
+            )
+        return np.repeat(rows, self.counts.astype(np.int64))
+
+    def part(self, copies: Array) -> tuple[Array, Self]:
+        """Return the rows that some copies come from, and the outcome of those copies."""
+        if self.counts is None:
+            return copies, self.take(copies)
+        return self._recounted(np.bincount(copies, minlength=len(self.counts)))
+
+    def rest(self, copies: Array) -> tuple[Array, Self]:
+        """Return what `part` returns, for all other copies."""
+        if self.counts is None:
+            return self.part(np.delete(np.arange(len(self.weights)), copies))
+        return self._recounted(self.counts - np.bincount(copies, minlength=len(self.counts)))
+
+    def _recounted(self, counts: Array) -> tuple[Array, Self]:
+        rows = np.flatnonzero(counts)
+        recounted = dataclasses.replace(self, weights=self.row_weights * counts, counts=counts.astype(float))
+        return rows, recounted.take(rows)
 
     @cached_property
     def unweighted(self) -> bool:
@@ -158,6 +203,10 @@ class Family(ABC):
     @abstractmethod
     def residuals(self, outcome: Outcome, eta: Array, kind: str) -> Array:
         """Return residuals of shape (outputs, n); the kind "default" is that of `Results.resid`."""
+
+    def counted_rows(self, outcome: Outcome) -> Array | float:
+        """Return one for each row that counts toward the sample size of a criterion, and zero for the others."""
+        return 1.0
 
     def classes(self, outcome: Outcome) -> Array | None:
         """Return the class of each row, if rows fall into classes that a model could separate."""

@@ -51,8 +51,8 @@ class Cox(Family):
     ----------
     ties : {"efron", "breslow"}
     frequency_weights : bool
-        Whether weights that are all whole numbers count as repeated rows under Efron's rule. Otherwise tied
-        events share their mean weight, as in R's survival package. Breslow's rule makes no such distinction.
+        Whether, under Efron's rule, an event with a frequency weight counts as that many tied events. Otherwise,
+        and under sampling weights, tied events share their mean weight, as in R's survival package.
     """
 
     ties: str = "efron"
@@ -132,6 +132,10 @@ class Cox(Family):
         sets = self.risk_sets(outcome)
         jumps = sets.by_time(sets.mass / sets.denominators(np.exp(_below_zero(eta)))[0])
         return sets.strata, sets.times, np.log(jumps) - eta.max()
+
+    def counted_rows(self, outcome: Outcome) -> Array:
+        # Cutting follow-up into episodes adds rows, and no information.
+        return outcome.y[0]
 
     def classes(self, outcome: Outcome) -> Array | None:
         return outcome.y[0].astype(np.intp)

@@ -49,8 +49,9 @@ class Gaussian(GLM):
 
     def saturated_loglike(self, outcome: Outcome, scale: float) -> float:
         if "log weights" not in outcome.memo:
-            outcome.memo["log weights"] = np.log(outcome.weights).sum() * len(outcome.y)
-        return float(outcome.memo["log weights"] - outcome.y.size * np.log(2 * np.pi * scale)) / 2
+            outcome.memo["log weights"] = np.log(outcome.row_weights) @ outcome.repeats * len(outcome.y)
+        values = outcome.repeats.sum() * len(outcome.y)
+        return float(outcome.memo["log weights"] - values * np.log(2 * np.pi * scale)) / 2
 
     def statsmodels(self) -> Any:
         return statsmodels_families().Gaussian()

@@ -71,11 +71,12 @@ class GLM(Family):
         # Any valid mean will do, and y itself may lie on the boundary.
         y, weights, family = outcome.y[0], outcome.weights, self.statsmodels()
         mean = (y + outcome.mean) / 2
-        return float(family.loglike(y, mean, weights, scale=scale) + family.deviance(y, mean, weights) / 2 / scale)
+        loglike = family.loglike(y, mean, outcome.row_weights, outcome.repeats, scale=scale)
+        return float(loglike + family.deviance(y, mean, weights) / 2 / scale)
 
     def residuals(self, outcome: Outcome, eta: Array, kind: str) -> Array:
         check_choice("kind", kind, ("default", "response", "pearson", "deviance", "working", "anscombe"))
-        y, mean, root = outcome.y, self.mean(eta), np.sqrt(outcome.weights)
+        y, mean, root = outcome.y, self.mean(eta), np.sqrt(outcome.row_weights)
         if kind == "pearson":
             return root * (y - mean) / np.sqrt(np.maximum(self.variance(mean), 1e-300))
         if kind == "deviance":
@@ -83,7 +84,7 @@ class GLM(Family):
         if kind == "working":
             return (y - mean) * self.statsmodels().link.deriv(mean)
         if kind == "anscombe":
-            return self.statsmodels().resid_anscombe(y, mean, var_weights=outcome.weights)
+            return self.statsmodels().resid_anscombe(y, mean, var_weights=outcome.row_weights)
         return (y - mean) * (outcome.trials if kind == "response" and outcome.trials is not None else 1.0)
 
 

@@ -85,11 +85,11 @@ class Multinomial(Family):
         check_choice("kind", kind, ("default", "response", "pearson", "deviance"))
         y, mean = outcome.y, self.mean(eta)
         if kind == "pearson":
-            return (y - mean) * np.sqrt(outcome.weights / np.maximum(mean, 1e-300))
+            return (y - mean) * np.sqrt(outcome.row_weights / np.maximum(mean, 1e-300))
         if kind == "deviance":
             # As Poisson counts with their total fixed, so that the squares sum to the deviance.
             unit = xlogy(y, y) - y * log_softmax(eta, axis=0) - y + mean
-            return np.sign(y - mean) * np.sqrt(2 * outcome.weights * np.maximum(unit, 0))
+            return np.sign(y - mean) * np.sqrt(2 * outcome.row_weights * np.maximum(unit, 0))
         return y - mean
 
     def classes(self, outcome: Outcome) -> Array | None:

@@ -47,13 +47,13 @@ class RiskSets:
         self.deaths = np.bincount(self.index.exit, self.event_weights, len(keys) + 1)[:-1]
         if not efron:
             tied = np.ones(len(keys), np.int64)
-        elif frequency_weights and (self.weights == np.round(self.weights)).all():
+        elif frequency_weights and outcome.counts is not None:
             tied = self.deaths.astype(np.int64)
         else:
             tied = np.bincount(self.index.exit, event, len(keys) + 1)[:-1].astype(np.int64)
         if tied.sum() > max(MAX_TERMS, len(event)):
             raise SizeError(
-                f"Whole-number weights count as repeated rows, here {tied.sum():,} events, and Efron's rule "
+                f"Frequency weights count as repeated rows, here {tied.sum():,} events, and Efron's rule "
                 f'allows {MAX_TERMS:,}. Use Cox(ties="breslow") or Cox(frequency_weights=False).'
             )
         self.untied = bool((tied == 1).all())

@@ -35,8 +35,8 @@ class Statsmodels(GLM):
 
     @property
     def _quasi(self) -> bool:
-        """Whether to use the extended quasi-likelihood: statsmodels' is NaN for powers outside 1 to 2."""
-        return self._kind == "Tweedie" and bool(self.family.eql or not 1 <= self.family.var_power <= 2)
+        """Whether to use the extended quasi-likelihood: statsmodels' likelihood needs a power above 1, up to 2."""
+        return self._kind == "Tweedie" and bool(self.family.eql or not 1 < self.family.var_power <= 2)
 
     @property
     def title(self) -> str:
@@ -93,7 +93,7 @@ class Statsmodels(GLM):
         if self._quasi:
             # A zero has no variance. What stands in for it adds the same constant to every fit.
             variance = self.variance(np.where(outcome.y[0] == 0, 1 / 6, outcome.y[0]))
-            return float(-np.log(2 * np.pi * scale * variance / outcome.weights).sum() / 2)
+            return float(-np.log(2 * np.pi * scale * variance / outcome.row_weights) @ outcome.repeats / 2)
         if self._kind == "Binomial":
             return Binomial().saturated_loglike(outcome, scale)
         return super().saturated_loglike(outcome, scale)

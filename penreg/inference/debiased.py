@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,85 +12,95 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.errors import SizeError
 from penreg.families import Cox
+from penreg.inference.canonical import canonical_columns, has_coding
 from penreg.inference.halves import with_lasso
-from penreg.inference.likelihood import (
-    Estimates,
-    cox_sandwich,
-    effective_rows,
-    exact_inverse,
-    expand,
-    free_outputs,
-    unpenalized,
-)
+from penreg.inference.likelihood import exact_inverse
+from penreg.inference.slopes import Findings, findings, infer_unpenalized
+from penreg.inference.unpenalized import effective_rows, expand, fit_unpenalized
 from penreg.penalties.structured import StructuredPenalty
 from penreg.problem.dataset import Dataset
+from penreg.problem.options import automatic_penalty
 from penreg.problem.problem import Problem
-from penreg.selection.criteria import EBIC
+from penreg.selection.criteria import EBIC, Auto, default_gamma
 from penreg.selection.parallel import run_tasks
 from penreg.selection.rule import Candidates
 from penreg.solvers.lasso import gram_lasso
+from penreg.solvers.sample import Sample
 
 MAX_COEFFICIENTS = 6000
 # The nodewise lam, over sqrt(log(p) / n) times the residual SD. Less gives less bias and wider intervals.
 _NODEWISE_LEVEL = 0.5
 _ROWS_PER_TASK = 128
+# Least squares estimates its variance well enough from this many residual df.
+_MIN_RESIDUAL_DF = 10
 
 
 class Debiased(NamedTuple):
-    """Estimates for some columns. `pilot` holds those of the first fit, or None if it had them all."""
+    """Findings for some columns. `pilot` holds those of the first fit, or None if it had them all."""
 
     columns: Array
-    estimates: Estimates
+    findings: Findings
     pilot: Array | None
-    separated: bool
 
 
-def debias(problem: Problem, dataset: Dataset, n_jobs: int | None) -> Debiased:
-    """Correct a sparse pilot fit by one Newton step, with the nodewise lasso's inverse of the information.
-
-    The pilot is unpenalized on the columns that EBIC selects, and these are unpenalized in the nodewise
-    regressions too, so that they leave no bias. With enough rows the pilot is the full model.
-    """
-    sample = problem.sample
-    columns, outputs = np.flatnonzero(np.isfinite(problem.layout.column_factors)), len(free_outputs(sample))
-    if len(columns) * outputs > MAX_COEFFICIENTS:
+def debias(problem: Problem, dataset: Dataset, robust: bool, n_jobs: int | None) -> Debiased:
+    """Test the unpenalized fit of all terms if the rows can bear it, and otherwise debias a sparse fit."""
+    sample, layout = problem.sample, problem.layout
+    columns = np.flatnonzero(np.isfinite(layout.column_factors))
+    if len(columns) * sample.free_outputs > MAX_COEFFICIENTS:
         raise SizeError(
             f"Debiased inference allows {MAX_COEFFICIENTS:,} coefficients, and this model has "
-            f'{len(columns) * outputs:,}. Use method="split", which has no such limit.'
+            f'{len(columns) * sample.free_outputs:,}. Use method="split", which has no such limit.'
         )
-    needed = 2 * len(columns) if sample.family.quadratic else 10 * len(columns) * outputs
-    pilot = None if effective_rows(sample) >= needed else _pilot_columns(problem, dataset)
-    fitted = columns if pilot is None else pilot
-    fit, rank = unpenalized(sample, fitted)
-    at = expand(sample, fit, rank, columns)
-    cox = isinstance(sample.family, Cox)
-    if pilot is None:
-        found = Estimates.of(at, exact_inverse(at.information))
-    else:
-        # Cox's information weighs rows by their outcomes, which the nodewise regressions must not see.
-        gram = sample.covariance(columns) if cox else at.information
-        free = np.tile(np.isin(columns, pilot), outputs)
-        inverse = nodewise_inverse(at.information, gram, free, sample.n, n_jobs)
-        found = Estimates.of(at, inverse)
-        if cox:
-            # With few events either estimate of the error is often too small, so each slope takes the larger.
-            robust = Estimates.of(at._replace(variability=cox_sandwich(sample, fit, columns)), inverse)
-            growth = np.fmax(robust.errors / found.errors, 1.0)
-            found = found._replace(covariance=found.covariance * growth * growth[:, None])
-    separated = False
-    if not sample.family.quadratic:
-        # Only a likelihood without a maximum lets a looser tolerance move the fit this far.
-        moved = sample.linear(fit) - sample.linear(unpenalized(sample, fitted, 1e-5)[0])
-        separated = bool(np.ptp(moved, axis=-1).max() > 1)
-    return Debiased(columns, found, pilot, separated)
+    if _estimable(sample, len(columns)):
+        return Debiased(columns, infer_unpenalized(sample, columns, layout.groups, robust), None)
+    return _debias_pilot(problem, dataset, columns, robust, n_jobs)
+
+
+def _estimable(sample: Sample, n_columns: int) -> bool:
+    rows = sample.tally.nobs
+    if sample.family.quadratic:
+        return rows >= min(2 * n_columns, n_columns + _MIN_RESIDUAL_DF + 1)
+    coefficients = n_columns * sample.free_outputs
+    if sample.separable:
+        return rows >= 4 * coefficients and effective_rows(sample) >= coefficients
+    return rows >= 3 * coefficients
+
+
+def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, robust: bool, n_jobs: int | None) -> Debiased:
+    """Correct a sparse pilot fit by one Newton step, with the nodewise lasso's inverse of the information.
+
+    The pilot is unpenalized on the columns that it selects, and these are unpenalized in the nodewise
+    regressions too, so that they leave no bias.
+    """
+    sample, layout = problem.sample, problem.layout
+    if has_coding(layout) and sample.centred:
+        problem = Problem(sample, layout, automatic_penalty(layout))
+        sample = canonical_columns(sample, layout)
+    pilot = _pilot_columns(problem, dataset)
+    pilot = pilot[np.isin(pilot, columns)]
+    fit = fit_unpenalized(sample, pilot)
+    likelihood, leverages = expand(sample, fit, columns)
+    # Cox's information weighs rows by their outcomes, which the nodewise regressions must not see.
+    gram = sample.covariance(columns) if isinstance(sample.family, Cox) else likelihood.information
+    free = np.tile(np.isin(columns, pilot), sample.free_outputs)
+    inverse = nodewise_inverse(likelihood.information, gram, free, sample.tally.nobs, n_jobs)
+    found = findings(likelihood, inverse, fit, leverages if robust else None, columns, layout.groups)
+    return Debiased(columns, found, pilot)
 
 
 def _pilot_columns(problem: Problem, dataset: Dataset) -> Array:
     if isinstance(problem.penalty, StructuredPenalty) or not problem.solver.regularizer.selects:
         problem = with_lasso(problem)
-    course = problem.path()
-    choice = EBIC(refit=True).choose(Candidates(course, problem, dataset))
-    return course.coefs.take([choice.index]).columns
+    course, choice = Auto().search(Candidates(problem.path(), problem, dataset))
+    sample = problem.sample
+    if sample.separable and sample.family.has_intercept and isinstance(choice.settled, EBIC):
+        # A predictor that the pilot misses pulls all log odds ratios toward zero, so this pilot is less strict.
+        gamma = default_gamma(sample.tally.size, sample.p * sample.free_outputs) / 2
+        course, choice = replace(choice.settled, gamma=gamma).search(Candidates(course, problem, dataset))
+    columns = course.coefs.take([choice.index]).columns
+    terms = problem.whole_terms
+    return np.sort(columns) if terms is None else np.flatnonzero(np.isin(terms.of_column, terms.of_column[columns]))
 
 
 def nodewise_inverse(information: Array, gram: Array, free: Array, n: int, n_jobs: int | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError
-from penreg.inference.likelihood import effective_rows
+from penreg.inference.unpenalized import effective_rows
 from penreg.penalties import Lasso
 from penreg.problem.course import Course
 from penreg.problem.problem import Problem
@@ -24,15 +24,16 @@ def check_divisible(sample: Sample) -> None:
     """Raise unless each half of the rows can support a fit."""
     rows = effective_rows(sample)
     if rows < _MIN_ROWS:
-        unit = "rows" if rows == sample.n else "events, or rows outside the largest class"
+        unit = "rows" if rows == sample.tally.nobs else "events, or rows outside the largest class"
         raise DataError(f"Fitting halves of the data needs {_MIN_ROWS} {unit}, and there are {rows:g}.")
 
 
 def halves(sample: Sample, seed: int, draw: int) -> tuple[Array, Array]:
-    """Return the rows of two halves that share the classes or events evenly."""
+    """Return the rows of two halves, as `Outcome.copies`, that share the classes or events evenly."""
     stream = int(np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)[0])
-    folds = assign_folds(sample.n, 2, stream, sample.family.classes(sample.outcome))
-    return np.flatnonzero(folds == 0), np.flatnonzero(folds == 1)
+    copies, classes = sample.outcome.copies(), sample.family.classes(sample.outcome)
+    folds = assign_folds(len(copies), 2, stream, None if classes is None else classes[copies])
+    return copies[folds == 0], copies[folds == 1]
 
 
 def is_heavy(sample: Sample) -> bool:

@@ -20,15 +20,9 @@ from penreg.inference.halves import (
     used_columns,
     with_lasso,
 )
-from penreg.inference.likelihood import (
-    Estimates,
-    critical_values,
-    effective_rows,
-    exact_inverse,
-    expand,
-    free_outputs,
-    unpenalized,
-)
+from penreg.inference.slopes import infer_unpenalized
+from penreg.inference.unpenalized import effective_rows
+from penreg.inference.wald import critical_values
 from penreg.problem.problem import Problem
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
@@ -41,12 +35,13 @@ _RIVAL_CORRELATION = 0.7
 
 
 class _Split(NamedTuple):
-    """The columns that one half selects, and the other's estimates, by output, and p-values, by group."""
+    """The columns that one half selects, and the other's p-values, by group.
+
+    `tests` stacks the slopes' values, errors and df, each by output and column.
+    """
 
     columns: Array
-    values: Array
-    errors: Array
-    df: float
+    tests: Array
     groups: Array
     pvalues: Array
     converged: bool
@@ -59,10 +54,10 @@ class Splits(NamedTuple):
     ----------
     columns : ndarray
         Those that any split selected.
-    values, errors : ndarray of shape (splits, outputs, columns)
+    values, errors, df : ndarray of shape (splits, outputs, columns)
         NaN where a split did not select or could not estimate.
-    df, tests : ndarray
-        Each split's residual degrees of freedom, and the number of groups that it tested.
+    tests : ndarray
+        The number of groups that each split tested.
     pvalues, frequencies : ndarray
         For each group, the p-value adjusted for all groups, and the share of splits that selected it.
     max_columns : int
@@ -88,7 +83,7 @@ class Splits(NamedTuple):
         bounds = np.full((2, *self.values.shape[1:]), -np.inf)
         for rank in _ranks(count):
             levels = alpha * rank / (count * _SEARCH_COST * self.tests.clip(1))
-            reach = critical_values(levels, self.df)[:, None, None] * self.errors
+            reach = critical_values(levels[:, None, None], self.df) * self.errors
             # A limit holds if at least `rank` splits rule out all values beyond it.
             ends = np.stack([self.values - reach, -self.values - reach], axis=1)
             ends[np.isnan(ends)] = -np.inf
@@ -108,9 +103,11 @@ def combine_pvalues(pvalues: Array) -> Array:
     return np.minimum(_SEARCH_COST * quantiles.min(axis=0), 1.0)
 
 
-def split_repeatedly(problem: Problem, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Splits:
+def split_repeatedly(
+    problem: Problem, n_splits: int, max_columns: int | None, robust: bool, seed: int, n_jobs: int | None
+) -> Splits:
     """Select by AIC among the fits with at most `max_columns` columns, and test those on the other half."""
-    sample, outputs = problem.sample, len(free_outputs(problem.sample))
+    sample, outputs = problem.sample, problem.sample.free_outputs
     check_count("n_splits", n_splits, 1, MAX_DRAWS // 10)
     check_count("seed", seed, 0)
     check_divisible(sample)
@@ -121,19 +118,19 @@ def split_repeatedly(problem: Problem, n_splits: int, max_columns: int | None, s
         room = min(int(effective_rows(sample) / 2 / rows_per_column), _MAX_COLUMNS)
         max_columns = max(room, int((problem.layout.column_factors == 0).sum()) + 1)
     else:
-        check_count("max_columns", max_columns, 1, sample.n // 2 - 2)
-    task = partial(_split_once, problem, max_columns, seed)
+        check_count("max_columns", max_columns, 1, sample.tally.nobs // 2 - 2)
+    task = partial(_split_once, problem, max_columns, robust, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", is_heavy(sample))
 
     columns = np.unique(np.concatenate([split.columns for split in splits]))
-    values, errors = np.full((2, n_splits, outputs, len(columns)), np.nan)
+    values, errors, df = np.full((3, n_splits, outputs, len(columns)), np.nan)
     pvalues, counts = np.ones((n_splits, len(problem.layout.groups))), np.zeros(len(problem.layout.groups))
     for i, split in enumerate(splits):
         places = np.searchsorted(columns, split.columns)
-        values[i][:, places], errors[i][:, places] = split.values, split.errors
+        values[i][:, places], errors[i][:, places], df[i][:, places] = split.tests
         pvalues[i, split.groups] = np.fmin(split.pvalues * len(split.groups), 1.0)
         counts[split.groups] += 1
-    df, tests = np.array([(split.df, len(split.groups)) for split in splits]).T
+    tests = np.array([len(split.groups) for split in splits])
     verdicts = combine_pvalues(pvalues), counts / n_splits
     converged = all(split.converged for split in splits)
     return Splits(columns, values, errors, df, tests, *verdicts, max_columns, problem.penalty.title, converged)
@@ -159,21 +156,17 @@ def _rivals(problem: Problem, chosen: Coefs, limit: int) -> Array:
     return np.argsort(-stakes, kind="stable")[: min(np.count_nonzero(stakes), limit)]
 
 
-def _split_once(problem: Problem, max_columns: int, seed: int, draw: int) -> _Split:
+def _split_once(problem: Problem, max_columns: int, robust: bool, seed: int, draw: int) -> _Split:
     first, second = halves(problem.sample, seed, draw)
     course = short_path(problem.without(second), 40, lambda c: used_columns(c)[1].sum(axis=1), max_columns)
     card, converged = course.scorecard(), bool(course.fits.converged.all())
     chosen, sample = course.coefs.take([card.best(card.information(2.0))]), problem.sample.without(first)
-    columns, outputs = chosen.columns, len(free_outputs(sample))
+    columns = chosen.columns
     if not len(columns):
-        nothing = np.zeros((outputs, 0))
-        return _Split(columns, nothing, nothing, np.inf, columns, np.zeros(0), converged)
-    room = max(min((max_columns + 1) // 2, (sample.n - len(columns)) // 3), 0)
-    fitted = np.concatenate([columns, _rivals(problem, chosen, room)])
-    at = expand(sample, *unpenalized(sample, fitted), fitted)
-    tested = (np.arange(outputs)[:, None] * len(fitted) + np.arange(len(columns))).ravel()
-    found = Estimates.of(at, exact_inverse(at.information)).take(tested)
-    groups, owners = np.unique(problem.layout.groups.of_column[columns], return_inverse=True)
-    pvalues = found.joint_pvalues(np.tile(owners, outputs), len(groups))
-    values, errors = found.values.reshape(outputs, -1), found.errors.reshape(outputs, -1)
-    return _Split(columns, values, errors, found.df, groups, pvalues, converged)
+        return _Split(columns, np.zeros((3, sample.free_outputs, 0)), columns, np.zeros(0), converged)
+    room = max(min((max_columns + 1) // 2, (sample.tally.nobs - len(columns)) // 3), 0)
+    fitted = np.union1d(columns, _rivals(problem, chosen, room))
+    found = infer_unpenalized(sample, fitted, problem.layout.groups, robust)
+    tests = np.reshape(found.slopes, (3, sample.free_outputs, len(fitted)))[:, :, np.searchsorted(fitted, columns)]
+    groups = np.unique(problem.layout.groups.of_column[columns])
+    return _Split(columns, tests, groups, found.term_pvalues[groups], converged)

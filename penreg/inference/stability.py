@@ -84,7 +84,7 @@ def select_stably(
         # No bound is below 4 q^2 / (p (2 n_pairs + 2)), so larger sizes need not be tried.
         sizes = range(1, min(p, int(math.sqrt(max_false * p * (n_pairs + 1))) + 2))
         allowed = [size for size in sizes if error_bound(size, p, threshold, n_pairs) <= max_false]
-        q = min(max(allowed, default=1), max(problem.sample.n // 4, 1))
+        q = min(max(allowed, default=1), max(problem.sample.tally.nobs // 4, 1))
     check_count("q", q, 1, p - 1)
 
     longest = min(max(2 * q, 5), p)

@@ -109,7 +109,7 @@ def sparse_kmeans(
     n_jobs: int | None = None,
     formula: str | None = None,
     standardize: bool = True,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> SparseKMeansResults:
     """Cluster the rows, and find the few variables that tell the clusters apart.
 

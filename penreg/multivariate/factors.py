@@ -125,7 +125,7 @@ def sparse_factor_analysis(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> SparseFactorResults:
     """Fit a factor model with few nonzero loadings (Choi, Zou and Oehlert).
 

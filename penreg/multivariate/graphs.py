@@ -34,7 +34,7 @@ def graphical_lasso(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> GraphicalLassoResults:
     """Estimate a sparse inverse covariance matrix (Friedman, Hastie and Tibshirani).
 
@@ -60,7 +60,7 @@ def graphical_lasso(
         A covariance or correlation matrix, in place of `data`.
     nobs : int, optional
         The number of rows behind `cov`, which tuning needs.
-    missing : {"drop", "raise"}
+    missing : {"auto", "drop", "raise"}
 
     Returns
     -------
@@ -82,7 +82,7 @@ def neighborhood_selection(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> NeighborhoodResults:
     """Estimate a graph by a lasso of each variable on the rest (Meinshausen and Buhlmann).
 
@@ -110,7 +110,7 @@ def partial_correlation(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> SpaceResults:
     """Estimate sparse partial correlations by joint regressions (SPACE; Peng, Wang, Zhou and Zhu).
 

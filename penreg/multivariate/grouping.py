@@ -93,7 +93,7 @@ def group_variables(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> VariableGroupsResults:
     """Split the variables into groups that are correlated within and little between.
 

@@ -95,7 +95,7 @@ def sparse_pca(
     standardize: bool = True,
     cov: Any = None,
     nobs: int | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
 ) -> SparsePCAResults:
     """Find principal components that use few variables.
 

@@ -19,10 +19,15 @@ class PartitionedDataset(Dataset):
 
     design = outcome = whole = used = unavailable()
 
-    def __init__(self, frame: PartitionedFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
+    def __init__(
+        self, frame: PartitionedFrame, family: Family, labels: tuple[Any, ...] | None = None, frequency: bool = False
+    ) -> None:
+        self.frequency = frequency
         self.frame, self.family = frame, family  # type: ignore[assignment]
         self.labels = (labels or ()) if frame.example is None else read_outcome(frame.example, family).labels
-        self.rows = Rows(partial(scan, frame, family, self.labels))
+        self.rows = Rows(
+            partial(scan, frame, partial(read_outcome, family=family, labels=self.labels, frequency=frequency))
+        )
         found: Any = self.rows.source(partial(_count, family), _join_counts) or (0, None)
         self._n_unweighted, self.census = found
         name = str(frame.spec.response_name)
@@ -40,7 +45,7 @@ class PartitionedDataset(Dataset):
         if not is_dask(new):
             return super().like(new, endog, offset)
         frame = code_new(self.frame.spec, new, response=True, offset=offset)
-        return PartitionedDataset(frame, self.family, self.labels)
+        return PartitionedDataset(frame, self.family, self.labels, self.frequency)
 
 
 def _count(family: Family, chunk: Chunk) -> tuple[int, Census | None]:

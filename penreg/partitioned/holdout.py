@@ -24,9 +24,8 @@ from penreg.partitioned.rows import Census, Chunk, Rows, Source
 from penreg.partitioned.sample import PartitionedSample
 from penreg.problem.problem import Problem
 from penreg.selection.folds import assign_folds, splits_of
-from penreg.selection.holdout import CV, cross_validate, validate
+from penreg.selection.holdout import CV, FoldGrid, FoldScores, cross_validate, validate
 from penreg.selection.metrics import Metric, find_metric
-from penreg.selection.rule import Choice
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.sample import cross_sums
 
@@ -46,14 +45,17 @@ class _Folds:
     stratify: bool
 
     def of(self, chunk: Chunk) -> Array:
+        """Return the fold of each of `Outcome.copies`."""
+        copies = chunk.outcome.copies()
         if self.count is None:
-            return chunk.extras["folds"]
+            return chunk.extras["folds"][copies]
         if self.grouped:
             codes, groups = pd.factorize(chunk.extras["groups"])
-            return np.array([self._draw(plain_level(group)) % self.count for group in groups.tolist()])[codes]
+            return np.array([self._draw(plain_level(group)) % self.count for group in groups.tolist()])[codes[copies]]
         strata, seed = self.family.classes(chunk.outcome) if self.stratify else None, self._draw(chunk.place)
         # Turning the labels spreads the remainders of small chunks over all folds.
-        return (assign_folds(chunk.design.shape[0], self.count, seed, strata) + seed % self.count) % self.count
+        folds = assign_folds(len(copies), self.count, seed, None if strata is None else strata[copies])
+        return (folds + seed % self.count) % self.count
 
     def _draw(self, key: object) -> int:
         """Return a random number that is the same in every process."""
@@ -62,10 +64,11 @@ class _Folds:
     def split(self, chunk: Chunk) -> Iterator[tuple[Any, Chunk]]:
         codes, folds = pd.factorize(self.of(chunk))
         _check_count(len(folds))
-        return ((fold, chunk.take(np.flatnonzero(codes == i))) for i, fold in enumerate(folds.tolist()))
+        copies = chunk.outcome.copies()
+        return ((fold, chunk.part(copies[codes == i])) for i, fold in enumerate(folds.tolist()))
 
     def without(self, fold: Any, chunk: Chunk) -> Chunk:
-        return chunk.take(np.flatnonzero(self.of(chunk) != fold))
+        return chunk.part(chunk.outcome.copies()[self.of(chunk) != fold])
 
     def reduce(self, rows: Rows, function: Callable[[Any, Chunk], Any], join: Any = add) -> dict[Any, Any]:
         """Make one pass, and return ``function(fold, chunk)`` joined over each fold's rows."""
@@ -97,13 +100,11 @@ def _total(metric: Metric, family: Family, coefs: Coefs, chunk: Chunk) -> Array:
 def _validate(dataset: PartitionedDataset, name: str | None, coefs: Coefs) -> tuple[Metric, Array, int]:
     metric, census = _metric(name, dataset), dataset.census
     totals = dataset.rows.reduce(partial(_total, metric, dataset.family, coefs))
-    return metric, totals / census.digest.weights[0], census.n
+    return metric, totals / census.digest.weights[0], census.tally.nobs
 
 
 @cross_validate.register
-def _cross_validate(
-    dataset: PartitionedDataset, rule: CV, problem: Problem, lams: Array, tol: float, heavy: bool
-) -> Choice:
+def _cross_validate(dataset: PartitionedDataset, rule: CV, problem: Problem, grid: FoldGrid, heavy: bool) -> FoldScores:
     metric = _metric(rule.metric, dataset)
     if not isinstance(rule.folds, numbers.Integral | str):
         refuse("A splitter", "Give folds as a count or as the name of a column.")
@@ -112,13 +113,13 @@ def _cross_validate(
     results = []
     for seed in range(rule.seed, rule.seed + rule.repeats):
         folds = _Folds(dataset.family, count, seed, rule.groups is not None, rule.stratify)
-        results += _score_folds(dataset, folds, problem, metric, lams, tol)
+        results += _score_folds(dataset, folds, problem, metric, grid)
     scores, weights, converged = zip(*results, strict=True)
-    return rule.verdict(metric, np.array(scores), np.array(weights), all(converged))
+    return FoldScores(metric, np.array(scores), np.array(weights), all(converged))
 
 
 def _score_folds(
-    dataset: PartitionedDataset, folds: _Folds, problem: Problem, metric: Metric, lams: Array, tol: float
+    dataset: PartitionedDataset, folds: _Folds, problem: Problem, metric: Metric, grid: FoldGrid
 ) -> list[tuple[Array, float, bool]]:
     """Return each fold's scores and weight, and whether the path without it converged."""
     family = dataset.family
@@ -130,9 +131,7 @@ def _score_folds(
     splits_of(list(censuses))  # which refuses a single fold
     paths, converged = {}, {}
     for samples in _training_samples(dataset.sample, folds, censuses):
-        tasks = [
-            partial(_fit, Problem(sample, problem.layout, problem.penalty), lams, tol) for sample in samples.values()
-        ]
+        tasks = [partial(_fit, Problem(sample, problem.layout, problem.penalty), grid) for sample in samples.values()]
         for fold, found in zip(samples, in_lockstep(dataset.rows.source, tasks), strict=True):
             paths[fold], converged[fold] = found
     totals = folds.reduce(dataset.rows, lambda fold, chunk: _total(metric, family, paths[fold], chunk))
@@ -140,11 +139,11 @@ def _score_folds(
     return [(totals[fold] / weights[fold], weights[fold], converged[fold]) for fold in sorted(censuses)]
 
 
-def _fit(problem: Problem, lams: Array, tol: float, source: Source) -> tuple[Coefs, bool]:
+def _fit(problem: Problem, grid: FoldGrid, source: Source) -> tuple[Coefs, bool]:
     sample: Any = problem.sample
     sample.rows = Rows(source, sample.rows.steps)
-    course = problem.path(lams, tol=tol)
-    return course.coefs, bool(course.fits.converged.all())
+    course, coefs = grid.solve(problem)
+    return coefs, bool(course.fits.converged.all())
 
 
 def _training_samples(

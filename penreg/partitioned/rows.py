@@ -13,10 +13,10 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.design import Design
 from penreg.families import Family, Outcome
+from penreg.families.tally import Tally
 from penreg.formula import ModelFrame
 from penreg.partitioned.frame import PartitionedFrame
 from penreg.partitioned.passes import Join, Place, add
-from penreg.problem.dataset import read_outcome
 
 
 class Chunk(NamedTuple):
@@ -29,8 +29,15 @@ class Chunk(NamedTuple):
     n_unweighted: int = 0
 
     def take(self, rows: Array) -> Chunk:
+        return self._of(rows, self.outcome.take(rows))
+
+    def part(self, copies: Array) -> Chunk:
+        """Return some of `Outcome.copies`."""
+        return self._of(*self.outcome.part(copies))
+
+    def _of(self, rows: Array, outcome: Outcome) -> Chunk:
         extras = {role: values[rows] for role, values in self.extras.items()}
-        return Chunk(self.design.take(rows), self.outcome.take(rows), extras, self.place)
+        return Chunk(self.design.take(rows), outcome, extras, self.place)
 
 
 #: Makes one pass, and returns the joined results of a function on every chunk.
@@ -59,14 +66,16 @@ def _measure(steps: Any, function: Callable[[Chunk], Any], chunk: Chunk) -> Any:
         return function(chunk) if chunk.design.shape[0] else None
 
 
-def scan(frame: PartitionedFrame, family: Family, labels: Any, function: Callable[[Chunk], Any], join: Join) -> Any:
-    """The `Source` of a frame's chunks, once its first three arguments are bound."""
+def scan(
+    frame: PartitionedFrame, read: Callable[[ModelFrame], Outcome], function: Callable[[Chunk], Any], join: Join
+) -> Any:
+    """The `Source` of a frame's chunks, once its first two arguments are bound."""
     code = frame.code
-    return frame.partitions.reduce(lambda rows, place: function(_chunk(code(rows), family, labels, place)), join)
+    return frame.partitions.reduce(lambda rows, place: function(_chunk(code(rows), read, place)), join)
 
 
-def _chunk(frame: ModelFrame, family: Family, labels: Any, place: Place) -> Chunk:
-    chunk = Chunk(frame.design, read_outcome(frame, family, labels), frame.extras, place)
+def _chunk(frame: ModelFrame, read: Callable[[ModelFrame], Outcome], place: Place) -> Chunk:
+    chunk = Chunk(frame.design, read(frame), frame.extras, place)
     if chunk.outcome.weights.all():
         return chunk
     used = np.flatnonzero(chunk.outcome.weights)
@@ -92,12 +101,14 @@ class Census(NamedTuple):
     shift: Array
     probed: int
     family: Family
+    tally: Tally
 
     @classmethod
     def of(cls, family: Family, chunk: Chunk) -> Census:
         n, outcome = chunk.design.shape[0], chunk.outcome
         separable = family.classes(outcome) is not None
-        return cls(n, _condensed(family, outcome), separable, chunk.design.recentred()[1], n, family)
+        shift = chunk.design.recentred()[1]
+        return cls(n, _condensed(family, outcome), separable, shift, n, family, Tally.of(family, outcome))
 
     def join(self, other: Census) -> Census:
         both: dict[str, Any] = {
@@ -109,6 +120,7 @@ class Census(NamedTuple):
             n=self.n + other.n,
             digest=_condensed(self.family, dataclasses.replace(self.digest, **both)),
             separable=self.separable and other.separable,
+            tally=self.tally.join(other.tally),
         )
 
 

@@ -14,6 +14,7 @@ from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design import Dense, Design, Sparse, Stacked
 from penreg.families import Family, Outcome
+from penreg.families.tally import Tally
 from penreg.partitioned.passes import CHUNK_ROWS, Join, add, unavailable
 from penreg.partitioned.rows import Census, Chunk, Rows
 from penreg.solvers.coefs import Coefs
@@ -37,7 +38,7 @@ class PartitionedSample(Sample):
     def __init__(self, rows: Rows, census: Census, intercept: bool) -> None:
         # One row that stands for all gives the shift, the level, the total weight and the start.
         super().__init__(Dense(census.shift[None]), census.digest, census.family, intercept)
-        self.n, self._separable = census.n, census.separable
+        self.n, self._census = census.n, census
         self.level = np.zeros((self.n_outputs, 1))
         if self.family.quadratic:
             self.level = _net(census.digest) - self.digest.y
@@ -49,7 +50,7 @@ class PartitionedSample(Sample):
     def part(self, step: Callable[[Chunk], Chunk], census: Census, others: Sums | None) -> Self:
         """Return the sample of the rows that a step keeps, given their census and the sums of the rest."""
         other = self._copy()
-        other.rows, other.n, other._separable = self.rows.then(step), census.n, census.separable
+        other.rows, other.n, other._census = self.rows.then(step), census.n, census
         other.digest = census.digest
         if self.family.quadratic:
             other.digest = dataclasses.replace(census.digest, y=_net(census.digest) - self.level, offset=None)
@@ -65,7 +66,7 @@ class PartitionedSample(Sample):
         mixing = restore.mixing
         replaced = np.flatnonzero(abs(mixing - scipy.sparse.eye_array(self.p)).sum(axis=1))
         sources = np.unique(mixing[replaced].indices)
-        step = _Replacement(replaced, sources, self.mean[sources], mixing[replaced][:, sources])
+        step = _Replacement(replaced, sources, self.centre[sources + 1], mixing[replaced][:, sources])
         other.rows = self.rows.then(step)
         return other
 
@@ -108,7 +109,11 @@ class PartitionedSample(Sample):
 
     @cached_property
     def separable(self) -> bool:
-        return self._separable
+        return self._census.separable
+
+    @cached_property
+    def tally(self) -> Tally:
+        return self._census.tally
 
     @cached_property
     def _null_sums(self) -> tuple[float, float]:
@@ -131,7 +136,7 @@ class PartitionedSample(Sample):
 
     def saturated(self, scale: float) -> float:
         if self.family.quadratic and scale != 1:
-            return self._top - self.n * self.n_outputs * float(np.log(scale)) / 2
+            return self._top - self.tally.nobs * self.n_outputs * float(np.log(scale)) / 2
         return self.reduce(Sample.saturated, scale)
 
 

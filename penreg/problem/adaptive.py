@@ -14,7 +14,7 @@ from penreg.penalties.base import Form, Layout
 from penreg.problem.course import Course
 from penreg.solvers.binding import Weights, bind_form, column_scales, owned_slots, whitening_of
 from penreg.solvers.blockwise import Blockwise
-from penreg.solvers.path import Solver
+from penreg.solvers.path import PATH_TOL, Solver
 from penreg.solvers.regularizer import bind
 from penreg.solvers.sample import Sample
 
@@ -47,21 +47,25 @@ def _initial_slopes(penalty: Adaptive, layout: Layout, sample: Sample) -> Array:
         # One Newton step from the null model, which for least squares is the marginal regression itself.
         steps = solver.regularizer.basis.expand(-solver.null.gradient[None] / sample.curvature)
         return steps.reshape(sample.n_outputs, -1)[:, 1:]
-    if kind == "ols" and sample.p >= sample.n:
+    if kind == "ols" and sample.p >= sample.tally.nobs:
         raise ArgumentError(
-            f'initial="ols" needs more rows than columns, and there are {sample.n:,} and {sample.p:,}. '
+            f'initial="ols" needs more rows than columns, and there are {sample.tally.nobs:,} and {sample.p:,}. '
             'Use "lasso", "ridge" or "marginal".'
         )
-    if kind == "ols" or (kind == "auto" and sample.n >= 5 * sample.p * sample.n_outputs):
+    if kind == "ols" or (kind == "auto" and sample.tally.nobs >= 5 * sample.p * sample.n_outputs):
         solver = Solver(sample, bind_form(Form(), layout, sample))
         fit = solver.exact(0.0)
         if kind == "ols" or not fit.separated:
             return _slopes(Course(solver, fit, sample.p))
     solver = Solver(sample, bind_form(Ridge().form() if kind == "ridge" else form, layout, sample))
-    course = Course(solver, solver.path(solver.grid(50), stop=solver.saturation), sample.p)
-    card = course.scorecard()
-    best = card.best(card.information(2.0) if solver.regularizer.selects else card.gcv())
-    return _slopes(course.exact(course.lams[best]))
+    course = Course(solver, solver.path(solver.grid(50), stop=solver.saturation), sample.p, open_tol=PATH_TOL)
+    while True:
+        card = course.scorecard()
+        best = card.best(card.information(2.0) if solver.regularizer.selects else card.gcv())
+        longer = course.extended() if best == len(course.lams) - 1 else None
+        if longer is None:
+            return _slopes(course.exact(course.lams[best]))
+        course = longer
 
 
 def _slopes(course: Course) -> Array:

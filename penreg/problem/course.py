@@ -15,11 +15,21 @@ from penreg.solvers.coefs import Coefs
 from penreg.solvers.fits import Fits
 from penreg.solvers.path import Solver
 
+# Each extension of a grid takes its last lam down by this factor.
+_EXTENSION = 1e-2
+# Below this share of lam_max, a penalty is lost in the rounding of the gradient.
+_MIN_RATIO = 1e-10
+_PROBE_TOL = 1e-8
+
 
 class Course:
-    """A solver's fits at decreasing lams, for a model of `p` columns."""
+    """A solver's fits at decreasing lams, for a model of `p` columns.
 
-    def __init__(self, solver: Solver, fits: Fits, p: int) -> None:
+    A default grid is open-ended, and `open_tol` is then the accuracy with which to go on.
+    """
+
+    def __init__(self, solver: Solver, fits: Fits, p: int, open_tol: float | None = None) -> None:
+        self.open_tol = open_tol
         self.solver, self.fits, self.p = solver, fits, p
         self.sample, self.lams = solver.sample, fits.lams
         self._df = np.full(len(fits.lams), np.nan)
@@ -27,6 +37,29 @@ class Course:
     def exact(self, lam: float) -> Course:
         """Return the polished fit at any lam, starting from the nearest of these above it."""
         return Course(self.solver, self.solver.exact(lam, self.fits), self.p)
+
+    def extended(self) -> Course | None:
+        """Return an open-ended path with further lams at the same spacing; None if they could change nothing."""
+        solver, fits, lams = self.solver, self.fits, self.lams
+        if self.open_tol is None or fits.reason or len(lams) < 2 or not self._can_improve():
+            return None
+        step = lams[-1] / lams[-2]
+        further = lams[-1] * step ** np.arange(1, np.ceil(np.log(_EXTENSION) / np.log(step)) + 1)
+        more = solver.path(further, self.open_tol, solver.saturation, start=fits.take([-1]))
+        return Course(solver, fits.followed_by(more), self.p, self.open_tol)
+
+    def _can_improve(self) -> bool:
+        """Tell whether no penalty at all would lower the last deviance by more than one row's share of it."""
+        solver, sample, last = self.solver, self.sample, self.fits.take([-1])
+        deviance = float(last.deviances[0])
+        # A ridge's grid starts far above the lams that matter.
+        floor = solver.lam_max * _MIN_RATIO ** (1 if solver.regularizer.selects else 1.5)
+        if last.lams[0] <= floor or deviance <= self.rounding:
+            return False
+        if sample.p >= sample.tally.nobs:
+            return True
+        unpenalized = solver.path(np.zeros(1), _PROBE_TOL, start=last)
+        return bool(deviance - unpenalized.deviances[0] > deviance / sample.tally.nobs)
 
     @cached_property
     def prepared(self) -> Coefs:
@@ -67,16 +100,21 @@ class Course:
         return 1e-13 * float(self.solver.null.fits.deviances[0]) or 1e-300
 
     def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
-        """Return a fit's log-likelihood for a criterion, under which all exact fits tie."""
+        """Return a fit's log-likelihood for a criterion, under which all exact fits tie.
+
+        It takes sampling weights to have a mean of one.
+        """
         sample = self.sample
-        if deviance > self.rounding or not sample.family.free_scale:
+        if not sample.family.free_scale:
+            return sample.loglike(deviance, df, coefs) / sample.tally.weight_unit
+        if deviance > self.rounding:
             return sample.loglike(deviance, df, coefs)
-        values = sample.n * sample.n_outputs  # Pearson's scale would be rounding too
+        values = sample.tally.nobs * sample.n_outputs  # Pearson's scale would be rounding too
         return sample.saturated(self.rounding / values) - values / 2
 
     def scorecard(self, df: Array | None = None) -> Scorecard:
         """Return what criteria need; by default, only for the fits that can compete."""
         sample, deviances = self.sample, np.maximum(self.fits.deviances, self.rounding)
-        df = self.df(sample.n * sample.n_outputs / 2) if df is None else df
+        df = self.df(sample.tally.size * sample.n_outputs / 2) if df is None else df
         llf = [self.loglike(deviance, df[i], partial(self.prepared.take, [i])) for i, deviance in enumerate(deviances)]
         return Scorecard.of(sample, self.p, llf, deviances, df)

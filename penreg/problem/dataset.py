@@ -13,12 +13,19 @@ from penreg.design import Design
 from penreg.design.base import probe_rows
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
+from penreg.families.base import require
 from penreg.formula import ModelFrame
+from penreg.solvers.coefs import Coefs
 from penreg.solvers.sample import Sample
 
 
-def read_outcome(frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> Outcome:
-    """Return the outcome of all of a frame's rows; `labels` are those of an earlier fit."""
+def read_outcome(
+    frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None, frequency: bool = False
+) -> Outcome:
+    """Return the outcome of all of a frame's rows.
+
+    `labels` are those of an earlier fit, and `frequency` tells whether the weights count rows.
+    """
     if frame.response is None:
         raise ArgumentError("The model needs a response: put one to the left of '~'.")
     if frame.strata is not None and family.has_intercept:
@@ -30,6 +37,9 @@ def read_outcome(frame: ModelFrame, family: Family, labels: tuple[Any, ...] | No
     if frame.offset is not None or frame.strata is not None:
         offset = None if frame.offset is None else frame.offset[None, :]
         outcome = dataclasses.replace(outcome, offset=offset, strata=frame.strata)
+    if frequency and weights is not None:
+        require(weights == np.round(weights), weights, "A frequency weight", "counts rows, and must be a whole number")
+        outcome = dataclasses.replace(outcome, counts=weights)
     return outcome
 
 
@@ -63,11 +73,16 @@ class Dataset:
         The frame's rows of positive weight, if not all are.
     design, outcome
         On the rows used.
+    frequency : bool
+        Whether the weights count rows.
     """
 
-    def __init__(self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None) -> None:
+    def __init__(
+        self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None, frequency: bool = False
+    ) -> None:
+        self.frequency = frequency
         self.frame, self.family, self.intercept = frame, family, frame.spec.intercept
-        self.whole = outcome = read_outcome(frame, family, labels)
+        self.whole = outcome = read_outcome(frame, family, labels, frequency)
         self.labels = outcome.labels
         self.used: Array | None = None if outcome.weights.all() else np.flatnonzero(outcome.weights)
         self.design: Design = frame.design if self.used is None else frame.design.take(self.used)
@@ -84,6 +99,14 @@ class Dataset:
     def n_unweighted(self) -> int:
         return len(self.whole.weights) - len(self.outcome.weights)
 
+    def centres(self, coefs: Coefs) -> Array:
+        """Return the linear predictor to which each fit's hazards are relative: its mean. Other families have zero."""
+        if self.family.has_intercept:
+            return np.zeros(len(coefs.slopes))
+        sample, offset = self.sample, self.outcome.offset
+        centres = coefs.slopes[:, 0] @ (sample.mean + sample.shift)[coefs.columns]
+        return centres if offset is None else centres + offset[0] @ sample.weights
+
     def extra(self, role: str) -> Array | None:
         """Return the labels that came with the rows used, such as their folds."""
         labels = self.frame.extras.get(role)
@@ -94,4 +117,4 @@ class Dataset:
         frame = self.frame.spec.apply(new, response=True, endog=endog, offset=offset)
         if not len(frame.rows):
             raise DataError("The new data has no complete row.")
-        return Dataset(frame, self.family, self.labels)
+        return Dataset(frame, self.family, self.labels, self.frequency)

@@ -70,10 +70,14 @@ class Problem:
     def path(
         self, lams: Array | None = None, count: int = 100, ratio: float | None = None, tol: float = PATH_TOL
     ) -> Course:
-        """Solve at the given lams, or on a grid from lam_max that ends at saturation."""
+        """Solve at the given lams, or on a grid from lam_max that ends at saturation.
+
+        Unless its `ratio` is given, such a grid can be extended.
+        """
         solver = self.solver
         if lams is None:
-            return Course(solver, solver.path(solver.grid(count, ratio), tol, solver.saturation), self.sample.p)
+            fits = solver.path(solver.grid(count, ratio), tol, solver.saturation)
+            return Course(solver, fits, self.sample.p, open_tol=tol if ratio is None else None)
         return Course(solver, solver.path(lams, tol), self.sample.p)
 
     def exact(self, lam: float) -> Course:

@@ -14,8 +14,8 @@ from penreg.solvers.sample import Sample
 class Scorecard(NamedTuple):
     """Some fits' log-likelihoods, deviances and df, with the size of their problem.
 
-    `df` leaves out the intercepts, which `fixed` counts. `n` counts rows, `values` the response values that
-    they hold, and `p` the slopes. If whole terms are selected, `terms` holds how many there are, and how many
+    `df` leaves out the intercepts, which `fixed` counts. `n` counts rows or events, `values` the response values
+    that they hold, and `p` the slopes. If whole terms are selected, `terms` holds how many there are, and how many
     each fit has.
     """
 
@@ -31,8 +31,8 @@ class Scorecard(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, p: int, llf: object, deviance: object, df: object) -> Scorecard:
         llfs, deviances, dfs = (np.atleast_1d(np.asarray(part, dtype=float)) for part in (llf, deviance, df))
-        outputs = sample.n_outputs - sample.family.symmetric
-        return cls(llfs, deviances, dfs, sample.intercept_df, sample.n, sample.n * outputs, p * outputs)
+        n, outputs = sample.tally.size, sample.free_outputs
+        return cls(llfs, deviances, dfs, sample.intercept_df, n, n * outputs, p * outputs)
 
     def information(self, weight: float) -> Array:
         return -2 * self.llf + weight * (self.df + self.fixed)

@@ -14,10 +14,11 @@ from penreg.errors import ArgumentError, DataError
 from penreg.kernels.descent import LEVEL, LOWER, RIDGE, UPPER
 from penreg.penalties.base import Form
 from penreg.r.data import layout_of
-from penreg.r.paths import columns_used, count_nonzero, from_null, log_grid, mix, stack
+from penreg.r.paths import columns_used, count_nonzero, from_null, log_grid
+from penreg.selection.blending import SPARE_ROWS, refit_each
 from penreg.solvers.binding import bind_form
 from penreg.solvers.blockwise import Blockwise
-from penreg.solvers.coefs import Coefs
+from penreg.solvers.coefs import Coefs, stack
 from penreg.solvers.fits import Fits
 from penreg.solvers.path import Solver
 from penreg.solvers.sample import Sample
@@ -211,22 +212,13 @@ class Elastic:
 
     def relaxed(self, lams: Array, coefs: Coefs) -> Solution:
         """Refit each set of columns with no penalty. A set of over `maxp` gets the last refit."""
-        maxp = self.nobs - 3 if self.settings.maxp is None else self.settings.maxp
-        known: dict[bytes, Solution] = {}
-        refits: list[Solution] = []
-        for used in columns_used(coefs):
-            if used.sum() > maxp and refits:
-                refits.append(refits[-1])
-                continue
-            if used.tobytes() not in known:
-                solver = self._unpenalized(coefs.columns[used], self.sample)
-                known[used.tobytes()] = self._solution(solver, solver.null.fits)
-            refits.append(known[used.tobytes()])
+        maxp = self.nobs - SPARE_ROWS if self.settings.maxp is None else self.settings.maxp
+        used = columns_used(coefs)
+
+        def refit(row: int) -> Solution:
+            solver = self._unpenalized(coefs.columns[used[row]], self.sample)
+            return self._solution(solver, solver.null.fits)
+
+        refits = refit_each([columns.tobytes() for columns in used], used.sum(axis=1) > maxp, refit)
         explained, converged = (np.concatenate([refit[i] for refit in refits]) for i in (2, 3))
         return Solution(lams, stack([refit.coefs for refit in refits]), explained, converged)
-
-
-def blend(penalized: Coefs, relaxed: Coefs, gamma: float) -> Coefs:
-    """Return `gamma` of each penalized fit plus the rest of its refit. R's least gamma is 1e-5."""
-    each = np.arange(len(penalized.slopes))
-    return mix(stack([penalized, relaxed]), each, each + len(each), np.full(len(each), max(gamma, 1e-5)))

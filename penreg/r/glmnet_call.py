@@ -29,7 +29,7 @@ def read_family(family: Any, ties: str = "breslow") -> tuple[str, Family]:
             raise ArgumentError(f"Pass this family as the string {found.name!r}.")
         return "GLM", found
     if check_choice("family", family, FAMILIES) == "cox":
-        return family, Cox(check_choice("cox_ties", ties, ("breslow", "efron")), frequency_weights=False)
+        return family, Cox(check_choice("cox_ties", ties, ("breslow", "efron")))
     return family, Gaussian() if family == "mgaussian" else as_family(family)
 
 

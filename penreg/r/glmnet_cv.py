@@ -13,11 +13,12 @@ from penreg.errors import ArgumentError, DataError, DataWarning, check_choice, w
 from penreg.families import Cox
 from penreg.r import measures, paths, plots
 from penreg.r.arguments import numbers, strict
-from penreg.r.elastic import Elastic, blend
+from penreg.r.elastic import Elastic
 from penreg.r.glmnet_call import glmnet
 from penreg.r.glmnet_fit import Glmnet
 from penreg.results.canvas import Axes, axes, colour, legend
 from penreg.results.plots.curves import count_axis, draw_scores
+from penreg.selection.blending import GAMMAS, best_blends, blend
 from penreg.selection.folds import splits_of
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
@@ -70,7 +71,7 @@ def cv_glmnet(
     """
     if gamma is not None and not relax:
         raise ArgumentError("gamma needs relax=True.")
-    gammas = np.unique(numbers("gamma", np.linspace(0, 1, 5) if gamma is None else gamma, 0, 1))
+    gammas = np.unique(numbers("gamma", GAMMAS if gamma is None else gamma, 0, 1))
     by_lambda = check_choice("alignment", alignment, ("lambda", "fraction")) == "lambda"
     fit = glmnet(x, y, relax=relax, **options)
     if fit.problem.settings.grid is not None and len(fit.problem.settings.grid) < 2:
@@ -169,11 +170,7 @@ class Choice(NamedTuple):
 
     @classmethod
     def of(cls, lams: Array, gammas: Array, cvm: Array, cvsd: Array, maximize: bool) -> Choice:
-        # In this order, the first fit to qualify has the largest lambda, and then the largest gamma.
-        losses, errors = ((-cvm if maximize else cvm)[::-1].T.ravel(), cvsd[::-1].T.ravel())
-        best = int(np.argmax(losses <= np.nanmin(losses) + 1e-13 * abs(np.nanmin(losses))))
-        simplest = int(np.argmax(losses <= losses[best] + errors[best]))
-        (i, g), (j, h) = ((k // len(gammas), len(gammas) - 1 - k % len(gammas)) for k in (best, simplest))
+        (i, g), (j, h) = best_blends(-cvm if maximize else cvm, cvsd)
         chosen = map(float, (lams[i], lams[j], gammas[g], gammas[h]))
         return cls(gammas, cvm, cvsd, *chosen, {"min": (i, g), "1se": (j, h)})  # type: ignore[call-arg,arg-type]
 

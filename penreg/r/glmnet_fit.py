@@ -13,9 +13,10 @@ from penreg.errors import ArgumentError, check_choice, check_number
 from penreg.r import paths, plots
 from penreg.r.arguments import lambdas, strict
 from penreg.r.data import Data
-from penreg.r.elastic import Elastic, Solution, blend
+from penreg.r.elastic import Elastic, Solution
 from penreg.results.canvas import Axes, literal
 from penreg.results.plots.curves import MAX_LABELS, count_axis, draw_paths
+from penreg.selection.blending import blend
 from penreg.solvers.coefs import Coefs
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from penreg.errors import ArgumentError, check_count
 from penreg.results.estimate import Estimate
 from penreg.results.report import Summary, Table, abridge
+from penreg.results.shortlist import shortlist
 from penreg.results.summary import fit_warnings, lam_origin, measures
 
 _LAST = ("AIC", "BIC")
@@ -35,7 +36,12 @@ def compare(fits: Mapping[str, Estimate] | Iterable[Estimate], *, max_rows: int 
     limit = np.inf if max_rows is None else check_count("max_rows", max_rows)
     several = len({fit.family.title for fit in named.values()}) > 1
     facts = [
-        (abridge(name, 30), f"{fit.family.title}; " * several + f"{fit.penalty.title}; lam {lam_origin(fit)}")
+        (
+            abridge(name, 30),
+            f"{fit.family.title}; " * several
+            + f"{fit.penalty.title}; lam {lam_origin(fit)}"
+            + "; relaxed" * fit.relaxed,
+        )
         for name, fit in named.items()
     ]
     statistics = {name: _statistics(fit) for name, fit in named.items()}
@@ -65,6 +71,8 @@ def _statistics(fit: Estimate) -> dict[str, object]:
 
 def _coefficients(named: Mapping[str, Estimate], limit: float, max_rows: int | None) -> Table:
     sizes: dict[_Key, float] = {}
+    terms: dict[_Key, str] = {}
+    unpenalized = {"Intercept"} | {fit.structure.labels[term] for fit in named.values() for term in fit.unpenalized}
     columns = {}
     for name, fit in named.items():
         predictor, values = fit.predictor, fit.predictor.params()[0].T
@@ -74,10 +82,16 @@ def _coefficients(named: Mapping[str, Estimate], limit: float, max_rows: int | N
         effects = np.append(np.full(int(predictor.intercept), np.inf), fit.effects[fit.structure.of_column])
         for place in np.flatnonzero(values).tolist():
             sizes[keys[place]] = max(sizes.get(keys[place], 0.0), effects[place // len(outputs)])
+            column = place // len(outputs) - predictor.intercept
+            terms[keys[place]] = "Intercept" if column < 0 else fit.structure.labels[fit.structure.of_column[column]]
     ordered = dict.fromkeys(key for column in columns.values() for key in column)
     rows, caption = [key for key in ordered if key in sizes], "Coefficients that are nonzero in any fit"
     if len(rows) > limit:
-        rows, caption = sorted(rows, key=lambda key: -sizes[key]), f"{caption}, largest effect first"
+        order = np.argsort([-sizes[key] for key in rows], kind="stable")
+        owners = pd.factorize(np.array([terms[key] for key in rows], dtype=object))[0]
+        kept = np.array([terms[key] in unpenalized for key in rows])
+        rows = [rows[i] for i in shortlist(order, owners, kept, int(limit))]
+        caption += ", largest effect first"
     table = {name: [column.get(key, np.nan) for key in rows] for name, column in columns.items()}
     return Table(caption, pd.DataFrame(table, ["".join(key) for key in rows]), max_rows)
 

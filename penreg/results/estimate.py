@@ -20,16 +20,19 @@ from penreg.partitioned import code_new
 from penreg.penalties import Penalty
 from penreg.penalties.structured import StructuredPenalty
 from penreg.results import plots
+from penreg.results.anova import Anova
 from penreg.results.canvas import Axes
 from penreg.results.effects import find_effect
 from penreg.results.inference import Inference, infer
 from penreg.results.predictor import Predictor
+from penreg.results.ratios import has_ratio, ratio_key, ratios
 from penreg.results.refit import refit_selected
 from penreg.results.report import Summary
 from penreg.results.selection import Selection
 from penreg.results.stability import Stability
 from penreg.results.summary import summarize
 from penreg.results.survival import Baseline
+from penreg.selection.relaxing import Relaxation
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,9 @@ class Statistics:
     deviance: float
     null_deviance: float
     scale: float
-    n_events: float | None
+    n_events: int | None
     concordance: float | None
+    dispersion: float | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Status:
     separated: bool
     automatic_penalty: bool
     weighted: bool
+    frequency: bool
 
 
 class _Field:
@@ -87,10 +92,12 @@ class Estimate:
     selection : Selection or None
         How lam was chosen, unless it was given.
     structure : Terms
-    effects : ndarray
-        The SD of each term's part of the linear predictor.
-    spreads : ndarray
-        The SD of each column in ``predictor.coefs``.
+    relaxation : Relaxation or None
+        How the selected model was estimated again; None for the penalized fit itself.
+    anova : Anova
+        Each term's part of the linear predictor.
+    unpenalized : ndarray
+        The terms with a penalty factor of zero.
     baseline : Baseline or None
     """
 
@@ -101,26 +108,42 @@ class Estimate:
     structure: Terms
     status: Status
     statistics: Statistics
-    effects: Array
-    spreads: Array
+    relaxation: Relaxation | None
+    anova: Anova
+    unpenalized: Array
     baseline: Baseline | None
+    _on_path: Estimate
 
-    nobs = _Field("statistics", "The number of rows used: complete, and of positive weight.")
+    nobs = _Field(
+        "statistics", "The number of rows used: complete, of positive weight, and counted by any frequency weights."
+    )
     n_dropped = _Field("statistics", "The number of rows with a missing value.")
     df_model = _Field("statistics", "An estimate of Stein's degrees of freedom, without the intercept.")
     df_resid = _Field("statistics", "The number of response values less all degrees of freedom.")
     llf = _Field("statistics", "The log-likelihood, as statsmodels defines it.")
     aic = _Field("statistics", "Akaike's criterion.")
     bic = _Field("statistics", "Schwarz's criterion.")
-    ebic = _Field("statistics", "The extended BIC of the penalized fit.")
+    ebic = _Field("statistics", "The extended BIC.")
     gcv = _Field("statistics", "Generalized cross-validation.")
     deviance = _Field("statistics", "The deviance; for least squares, the weighted residual sum of squares.")
     null_deviance = _Field("statistics", "The deviance with only the intercept and any offset.")
     scale = _Field("statistics", "Pearson's estimate of the dispersion, or one if the family fixes it.")
+    dispersion = _Field("statistics", "Pearson's estimate, for counts and proportions whose `scale` is fixed at one.")
+    effects = _Field("anova", "The SD of each term's part of the linear predictor, apart from its ancestors'.")
     concordance = _Field("statistics", "Harrell's concordance of a Cox model on its training rows.")
     kkt = _Field("status", "The largest violation of the optimality conditions, relative to lam_max.")
     converged = _Field("status", "Whether this fit, and every fit made to choose it, reached its accuracy.")
     family = _Field("predictor", "The family.")
+
+    @property
+    def relaxed(self) -> bool:
+        """Whether the selected model was estimated again."""
+        return self.relaxation is not None
+
+    @property
+    def penalized(self) -> Estimate:
+        """The fit on the path at `lam`, which is this one unless it is relaxed."""
+        return self._on_path if self.relaxed else self
 
     @property
     def rsquared(self) -> float:
@@ -189,7 +212,8 @@ class Estimate:
         new : table or array, optional
             By default, the complete training rows. A Dask DataFrame gives a lazy result.
         which : {"mean", "linear", "class"}
-            "linear" includes the offset. For Cox it is not centred, and "mean" is its exponential.
+            "linear" includes the offset. For Cox it is not centred, and "mean" is the hazard relative to the
+            training data's mean row.
         unseen : {"raise", "average", "reference", "nan"}
             What to do with a level that the training data lacked. "average" takes the mean of the linear
             predictor over the training levels, each weighted by its share of the training weight.
@@ -211,8 +235,8 @@ class Estimate:
         return self._rows(new, unseen, offset, strata=True)
 
     def baseline_hazard(self) -> pd.DataFrame:
-        """Return a Cox model's hazard, cumulative hazard and survival at each event time, for ``eta = 0``."""
-        return self.checked_baseline().table(self.predictor.spec.strata_levels)
+        """Return a Cox model's hazard, cumulative hazard and survival at each event time, for its mean row."""
+        return self.checked_baseline().table(self.predictor.spec.strata_levels, self.predictor.centres[0])
 
     def predict_survival(
         self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None
@@ -249,6 +273,7 @@ class Estimate:
         self,
         method: str = "debiased",
         *,
+        cov_type: str = "robust",
         n_splits: int = 50,
         max_columns: int | None = None,
         seed: int = 0,
@@ -260,6 +285,8 @@ class Estimate:
         ----------
         method : {"debiased", "split"}
             The debiased lasso, or repeated sample splitting, which tests each term and adjusts for all.
+        cov_type : {"robust", "nonrobust"}
+            Sandwich errors with a small-sample correction, or the model's own, which trust the family's variance.
         n_splits : int
         max_columns : int, optional
             The most columns that a split may select. By default a third of a half's rows for least squares, and
@@ -269,7 +296,7 @@ class Estimate:
         n_jobs : int, optional
             As in joblib; it does not change the result.
         """
-        return infer(self._training_model("inference"), method, n_splits, max_columns, seed, n_jobs)
+        return infer(self._training_model("inference"), method, cov_type, n_splits, max_columns, seed, n_jobs)
 
     def stability(
         self,
@@ -296,10 +323,14 @@ class Estimate:
             As in joblib; it does not change the result.
         """
         model = self._training_model("stability")
+        model.check_weight_type()
         return Stability(model, select_stably(model.problem, q, threshold, max_false, n_pairs, seed, n_jobs))
 
     def tidy(self, zeros: bool = True) -> pd.DataFrame:
-        """Return a row for each coefficient, or each nonzero one: its term, name and estimate, and any ratio."""
+        """Return a row for each coefficient, or each nonzero one: its term, name and estimate, and any ratio.
+
+        The ratio is NaN where it has no meaning, as for the intercept and a spline's basis.
+        """
         predictor, estimates = self.predictor, self.predictor.params()[0]
         outputs, places = np.nonzero(np.ones(estimates.shape) if zeros else estimates)
         columns = (places - predictor.intercept).tolist()
@@ -314,8 +345,8 @@ class Estimate:
         if predictor.outputs is not None:
             table.insert(0, "response", predictor.outputs[outputs])
         if self.family.ratio_name:
-            with np.errstate(over="ignore"):
-                table[self.family.ratio_name.replace(" ", "_")] = np.exp(table["estimate"])
+            readable = np.append(has_ratio(predictor.spec), False)[columns]
+            table[ratio_key(self.family.ratio_name)] = ratios(table["estimate"].to_numpy(), readable)
         return table
 
     def summary(self, max_rows: int | None = 40) -> Summary:
@@ -340,6 +371,7 @@ class Estimate:
     def plot(self, ax: Axes | None = None, *, standardize: bool | None = None, max_rows: int = 40) -> Axes:
         """Plot the largest nonzero coefficients, each times its column's SD if `standardize`.
 
+        Standardized coefficients are those of each term's `effects`, so that they ignore the variables' origins.
         That is the default unless the penalty fuses coefficients, which are equal only as they stand.
         """
         if standardize is None:
@@ -369,5 +401,5 @@ class Estimate:
         save(self, path, allow_functions)
 
     def __repr__(self) -> str:
-        counts = f"{self.in_model.sum():,} of {len(self.structure):,} terms"
+        counts = f"{self.in_model.sum():,} of {len(self.structure):,} terms" + ", relaxed" * self.relaxed
         return f"<{type(self).__name__}: {self.family.title}, {self.penalty.title}, lam = {self.lam:.5g}, {counts}>"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
-from penreg.errors import ConvergenceWarning, SeparationWarning, warn
+from penreg.errors import ArgumentError, ConvergenceWarning, SeparationWarning, check_flag, warn
 from penreg.families import Cox
 from penreg.families.risk_sets import concordance
 from penreg.formula import ModelFrame
@@ -17,42 +17,63 @@ from penreg.problem.course import Course
 from penreg.problem.dataset import read_outcome
 from penreg.problem.scores import Scorecard
 from penreg.results import plots
+from penreg.results.anova import Anova, decompose
 from penreg.results.canvas import Axes
 from penreg.results.estimate import Estimate, Statistics, Status
 from penreg.results.selection import Selection
 from penreg.results.survival import Baseline
 from penreg.selection import AIC, BIC, EBIC
+from penreg.selection.relaxing import FinalFit, relax_by_ridge
 from penreg.solvers.refit import refit
 
 
 class Results(Estimate):
-    """The exact fit of a model at one lam.
+    """The exact fit of a model at one lam, or the relaxed fit of what that selects.
 
     Attributes
     ----------
     model : Model
     course : Course
-        The solver's record of the fit.
+        The solver's record of the penalized fit.
     """
 
     def __init__(
-        self, model: Any, course: Course, path: Any = None, selection: Selection | None = None, sound: bool = True
+        self,
+        model: Any,
+        course: Course,
+        final: FinalFit,
+        path: Any = None,
+        selection: Selection | None = None,
+        sound: bool = True,
     ) -> None:
-        self.model, self.course, self.selection, fits = model, course, selection, course.fits
+        self.model = model
+        self.course = course
+        self.selection = selection
+        self.relaxation = final.relaxation
+        self._final = final
+        self._sound = sound
         if path is not None:
             self.path = path
-        self.lam, self.penalty, self.structure = float(fits.lams[0]), model.penalty, model.layout.terms
-        self.predictor = model.predictor(course)
-        converged = bool(fits.converged[0] and sound and not fits.separated)
-        weighted = "weights" in model.dataset.frame.extras
-        self.status = Status(float(fits.kkt[0]), converged, fits.separated, model.automatic_penalty, weighted)
-        if fits.separated:
+        self.lam = float(course.lams[0])
+        self.penalty = model.penalty
+        self.structure = model.layout.terms
+        self.unpenalized = np.unique(self.structure.of_column[model.layout.column_factors == 0])
+        self.predictor = model.predictor(course.sample.original(final.prepared), final.courses[-1].lams)
+        self.status = Status(
+            kkt=final.kkt,
+            converged=bool(final.converged and sound and not final.separated),
+            separated=bool(final.separated),
+            automatic_penalty=model.automatic_penalty,
+            weighted="weights" in model.dataset.frame.extras,
+            frequency=model.dataset.frequency,
+        )
+        if final.separated:
             warn(
                 f"At lam = {self.lam:.4g} the predictors separate the outcomes, so some coefficients have no finite "
                 "optimum; the values returned are large but arbitrary. Penalize them, or add a ridge part.",
                 SeparationWarning,
             )
-        elif not fits.converged[0]:
+        elif not final.converged:
             warn(f"The fit at lam = {self.lam:.4g} did not converge: kkt = {self.kkt:.1e}.", ConvergenceWarning)
 
     @cached_property
@@ -61,37 +82,44 @@ class Results(Estimate):
         return self.model.path()
 
     @cached_property
+    def _on_path(self) -> Results:  # type: ignore[override]
+        final = FinalFit((self.course,))
+        return Results(self.model, self.course, final, vars(self).get("path"), self.selection, self._sound)
+
+    @cached_property
     def statistics(self) -> Statistics:  # type: ignore[override]
-        course, sample, dataset = self.course, self.course.sample, self.model.dataset
-        df, deviance = float(course.df()[0]), sample.deviance(course.prepared)
-        null = sample.deviance(refit(sample, np.zeros(0, np.int64), tol=1e-12).coefs(sample))
-        llf, scale = (statistic(deviance, df, lambda: course.prepared) for statistic in (sample.loglike, sample.scale))
-        card = Scorecard.of(sample, course.p, llf, deviance, df)
-        criteria = [
-            float(scores[0]) for scores in (AIC().score(card), BIC().score(card), EBIC().score(card), card.gcv())
-        ]
-        events = agreement = None
-        if isinstance(self.family, Cox):
-            events, agreement = (int(sample.outcome.y.sum()), float(concordance(sample.outcome, self._eta_used)[0]))
-        counts = (sample.n, dataset.frame.n_dropped, dataset.n_unweighted)
-        left = card.values - card.fixed - df
-        return Statistics(*counts, df, left, llf, *criteria, deviance, null, scale, events, agreement)  # type: ignore[call-arg, arg-type]
-
-    @cached_property
-    def effects(self) -> Array:  # type: ignore[override]
-        sample, coefs, terms = self.model.dataset.sample, self.predictor.coefs, self.structure
-        slopes, owners = coefs.slopes[0], terms.of_column[coefs.columns]
-        squares = np.bincount(owners, (slopes**2).sum(axis=0) * sample.variance[coefs.columns], len(terms)).astype(
-            float
+        sample, dataset, coefs = self.course.sample, self.model.dataset, self._final.prepared
+        df = self._final.df
+        deviance = sample.deviance(coefs)
+        llf = sample.loglike(deviance, df, lambda: coefs)
+        card = Scorecard.of(sample, self.course.p, llf, deviance, df)
+        df_resid = sample.tally.nobs * sample.free_outputs - card.fixed - df
+        survival = isinstance(self.family, Cox)
+        dispersion = None
+        if not (self.family.free_scale or sample.separable) and df_resid > 0:
+            dispersion = sample.pearson(coefs) / sample.tally.weight_unit / df_resid
+        return Statistics(
+            nobs=sample.tally.nobs,
+            n_dropped=dataset.frame.n_dropped,
+            n_unweighted=dataset.n_unweighted,
+            df_model=df,
+            df_resid=df_resid,
+            llf=llf,
+            aic=float(AIC().score(card)[0]),
+            bic=float(BIC().score(card)[0]),
+            ebic=float(EBIC().score(card)[0]),
+            gcv=float(card.gcv()[0]),
+            deviance=deviance,
+            null_deviance=sample.deviance(refit(sample, np.zeros(0, np.int64), tol=1e-12).coefs(sample)),
+            scale=sample.scale(deviance, df, lambda: coefs),
+            n_events=sample.tally.size if survival else None,
+            concordance=float(concordance(sample.outcome, self._eta_used)[0]) if survival else None,
+            dispersion=dispersion,
         )
-        for term in np.flatnonzero(np.bincount(owners) > 1):
-            own = owners == term
-            squares[term] = sample.spread(coefs.columns[own], slopes[:, own])
-        return np.sqrt(squares.clip(0))
 
     @cached_property
-    def spreads(self) -> Array:  # type: ignore[override]
-        return np.sqrt(self.model.dataset.sample.variance[self.predictor.coefs.columns])
+    def anova(self) -> Anova:  # type: ignore[override]
+        return decompose(self.model.dataset.sample, self.structure, self.predictor.coefs)
 
     @cached_property
     def baseline(self) -> Baseline | None:  # type: ignore[override]
@@ -128,10 +156,13 @@ class Results(Estimate):
             "response", "pearson", "deviance", "working" or "anscombe"; for Cox, "martingale" or "deviance".
             The default is the response less its fitted mean, or for Cox the martingale residual.
         """
-        predictor, unit = self.predictor, np.sqrt(self.scale) if kind == "anscombe" else 1.0
+        predictor, frequency = self.predictor, self.model.dataset.frequency
+        # statsmodels' least squares, unlike its GLMs, divides Pearson's residuals by their SD.
+        scaled = kind == "anscombe" or (kind == "pearson" and self.family.quadratic)
+        unit = np.sqrt(self.scale) if scaled and self.scale > 0 else 1.0
 
         def compute(frame: ModelFrame) -> pd.Series | pd.DataFrame:
-            outcome = read_outcome(frame, predictor.family, predictor.labels)
+            outcome = read_outcome(frame, predictor.family, predictor.labels, frequency)
             with np.errstate(all="ignore"):
                 values = predictor.family.residuals(outcome, predictor.values(frame, "linear")[0], kind)
             return predictor.labelled(pd.DataFrame(values.T / unit, index=frame.index))
@@ -149,3 +180,18 @@ class Results(Estimate):
     resid_working = property(lambda self: self.residuals("working"))
     resid_anscombe = property(lambda self: self.residuals("anscombe"))
     resid_martingale = property(lambda self: self.residuals("martingale"))
+
+
+def read_relax(relax: bool | None, course: Course, default: bool) -> bool:
+    """Return whether to relax a fit."""
+    if relax is None:
+        return default
+    if check_flag("relax", relax) and not course.solver.regularizer.selects:
+        raise ArgumentError("relax=True estimates a selected model again, and ridge selects nothing. Leave it out.")
+    return bool(relax)
+
+
+def exact_results(model: Any, course: Course, relax: bool | None, path: Any = None) -> Results:
+    """Return the results of an exact fit at a lam that the user gave."""
+    relaxed = read_relax(relax, course, default=False) and course.lams[0] > 0
+    return Results(model, course, relax_by_ridge(course) if relaxed else FinalFit((course,)), path)

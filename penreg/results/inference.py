@@ -14,18 +14,20 @@ from penreg.arrays import Array
 from penreg.errors import (
     ArgumentError,
     ConvergenceWarning,
-    SeparationWarning,
     check_choice,
     check_count,
     check_number,
     warn,
 )
 from penreg.inference.debiased import debias
-from penreg.inference.likelihood import critical_values, free_outputs, wald_pvalues
+from penreg.inference.likelihood import free_outputs
 from penreg.inference.splitting import split_repeatedly
+from penreg.inference.wald import COV_TYPES, critical_values
 from penreg.results.canvas import Axes
 from penreg.results.plots.uncertainty import plot_intervals
+from penreg.results.ratios import has_ratio, ratio_key, ratios
 from penreg.results.report import Summary, Table
+from penreg.results.shortlist import shortlist
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,8 @@ class _Slopes:
     outputs: pd.Index | None
     spreads: Array
     ratio_name: str | None
+    has_ratio: Array
+    unpenalized: Array
 
     @classmethod
     def of(cls, model: Any) -> _Slopes:
@@ -45,7 +49,9 @@ class _Slopes:
             labels = pd.Index(model.dataset.outcome.labels, name=model.dataset.frame.spec.response_name)
             outputs = labels[free_outputs(sample)]
         names, spreads = pd.Index(list(layout.names), dtype=object), np.sqrt(sample.variance)
-        return cls(names, layout.groups.of_column, outputs, spreads, model.family.ratio_name)
+        readable = has_ratio(model.dataset.frame.spec)
+        unpenalized = layout.column_factors == 0
+        return cls(names, layout.groups.of_column, outputs, spreads, model.family.ratio_name, readable, unpenalized)
 
     @property
     def index(self) -> pd.Index:
@@ -111,7 +117,10 @@ class Inference:
         return pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._slopes.index)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a row for each slope. For "split", its p-value is that of its term."""
+        """Return a row for each slope. For "split", its p-value is that of its term.
+
+        Odds, rate and hazard ratios come with their own limits, as in ``odds_ratio_low`` and ``odds_ratio_high``.
+        """
         slopes, limits, outputs = self._slopes, self.conf_int(alpha).to_numpy(), len(self._values)
         table = pd.DataFrame(
             {
@@ -124,12 +133,16 @@ class Inference:
                 "conf_high": limits[:, 1],
             }
         )
+        if slopes.ratio_name:
+            key, readable = ratio_key(slopes.ratio_name), np.tile(slopes.has_ratio, outputs)
+            for suffix, source in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
+                table[key + suffix] = ratios(table[source].to_numpy(), readable)
         if slopes.outputs is not None:
             table.insert(0, "response", slopes.outputs.repeat(len(slopes.names)))
         return table
 
     def _leading(self, alpha: float, limit: int | None) -> pd.DataFrame:
-        """Return `tidy`, labelled; if it has over `limit` rows, with the strongest evidence first."""
+        """Return `tidy`, labelled; if it has over `limit` rows, with unpenalized terms and strong evidence first."""
         table = self.tidy(alpha)
         table["spread"] = np.tile(self._slopes.spreads, len(self._values))
         table["p_adjusted"] = np.tile(self.terms["p_adjusted"].iloc[self._slopes.owners], len(self._values))
@@ -139,7 +152,9 @@ class Inference:
         if limit is None or len(table) <= limit:
             return table
         often = self.terms.get("frequency", pd.Series(0.0, self.terms.index)).to_numpy()[self._slopes.owners]
-        return table.iloc[np.lexsort((-np.tile(often, len(self._values)), table["p_value"]))]
+        order = np.lexsort((-np.tile(often, len(self._values)), table["p_value"]))
+        owners = np.tile(self._slopes.owners, len(self._values))
+        return table.iloc[shortlist(order, owners, np.tile(self._slopes.unpenalized, len(self._values)), limit)]
 
     def summary(self, alpha: float = 0.05, max_rows: int | None = 40) -> Summary:
         """Return the report. A table of over `max_rows` rows shows those with the smallest p-values."""
@@ -147,15 +162,18 @@ class Inference:
         rows, terms = self._leading(alpha, max_rows), self.terms
         headers = {"estimate": "coef", "std_error": "std err", "p_value": "p-value"}
         headers |= {"conf_low": f"[{alpha / 2:g}", "conf_high": f"{1 - alpha / 2:g}]"}
+        if self._slopes.ratio_name and self._slopes.has_ratio.any():
+            key = ratio_key(self._slopes.ratio_name)
+            headers |= {key: self._slopes.ratio_name, f"{key}_low": "ratio low", f"{key}_high": "ratio high"}
         table = rows[list(headers)].rename(columns=headers)
-        if self._slopes.ratio_name:
-            with np.errstate(over="ignore"):
-                table[self._slopes.ratio_name] = np.exp(table["coef"])
         if len(terms) > limit:
             second = "frequency" if self.method == "split" else "p_value"
             terms = terms.sort_values(["p_adjusted", second], ascending=[True, self.method != "split"])
+            kept = self.terms.index[self._slopes.owners[self._slopes.unpenalized]]
+            terms = terms.iloc[np.argsort(~terms.index.isin(kept), kind="stable")]
+        order = ", " + "unpenalized terms and then " * bool(self._slopes.unpenalized.any()) + "smallest p-value first"
         tables = [
-            Table(caption + ", smallest p-value first" * (len(frame) > limit), frame, max_rows)
+            Table(caption + order * (len(frame) > limit), frame, max_rows)
             for caption, frame in (("Terms", terms), ("Coefficients", table))
         ]
         title = "Debiased Inference" if self.method == "debiased" else "Inference by Repeated Sample Splitting"
@@ -176,14 +194,18 @@ class Inference:
         return f"<Inference: {self.method}, {found:,} of {len(self.terms):,} terms with adjusted p <= 0.05>"
 
 
-def infer(model: Any, method: str, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Inference:
+def infer(
+    model: Any, method: str, cov_type: str, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
+) -> Inference:
     """Run one of the methods on a model's rows."""
     check_choice("method", method, ("debiased", "split"))
+    robust = check_choice("cov_type", cov_type, COV_TYPES) == "robust"
+    model.check_weight_type()
     if not np.isfinite(model.layout.column_factors).any():
         raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
     if method == "debiased":
-        return _debiased(model, n_jobs)
-    return _split(model, n_splits, max_columns, seed, n_jobs)
+        return _debiased(model, robust, n_jobs)
+    return _split(model, robust, n_splits, max_columns, seed, n_jobs)
 
 
 def model_facts(model: Any) -> list[tuple[str, object]]:
@@ -191,7 +213,7 @@ def model_facts(model: Any) -> list[tuple[str, object]]:
     response, labels = str(model.dataset.frame.spec.response_name), model.dataset.outcome.labels
     if labels and not model.family.quadratic:
         response += f" ({'each class' if model.family.symmetric else repr(labels[1])} against {labels[0]!r})"
-    return [("Response", response), ("Family", model.family.title), ("Rows used", model.dataset.sample.n)]
+    return [("Response", response), ("Family", model.family.title), ("Rows used", model.dataset.sample.tally.nobs)]
 
 
 def term_index(model: Any) -> pd.Index:
@@ -205,32 +227,34 @@ def _holm(pvalues: Array) -> Array:
     return adjusted
 
 
-def _wald_limits(values: Array, errors: Array, df: float, alpha: float) -> tuple[Array, Array]:
+def _wald_limits(values: Array, errors: Array, df: Array, alpha: float) -> tuple[Array, Array]:
     reach = critical_values(alpha, df) * errors
     return values - reach, values + reach
 
 
-def _debiased(model: Any, n_jobs: int | None) -> Inference:
+def _error_facts(robust: bool) -> list[tuple[str, object]]:
+    sandwich = "sandwich (HC2), with Satterthwaite's df; rows are independent"
+    return [("Errors", sandwich if robust else "the model's own; rows are independent, with the family's variance")]
+
+
+def _debiased(model: Any, robust: bool, n_jobs: int | None) -> Inference:
     slopes, groups = _Slopes.of(model), model.layout.groups
-    columns, found, pilot, separated = debias(model.problem, model.dataset, n_jobs)
-    values, errors = (slopes.spread_out(part, columns) for part in (found.values, found.errors))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        pvalues = wald_pvalues((values / errors) ** 2, 1, found.df)
-    joint = found.joint_pvalues(np.tile(groups.of_column[columns], len(values)), len(groups))
-    terms = {"columns": groups.columns.sizes, "p_value": joint, "p_adjusted": _holm(joint)}
+    columns, found, pilot = debias(model.problem, model.dataset, robust, n_jobs)
+    values, errors, df = (slopes.spread_out(part, columns) for part in found.slopes)
+    pvalues = slopes.spread_out(found.slopes.pvalues, columns)
+    terms = {"columns": groups.columns.sizes, "p_value": found.term_pvalues, "p_adjusted": _holm(found.term_pvalues)}
     notes = ["p_adjusted is Holm's, over all terms. The coefficients' p-values and intervals are not adjusted."]
-    if pilot is None:
-        how = "the unpenalized fit of all terms, as there are enough rows"
-    else:
+    if len(groups.ancestors.values):
+        notes.append("A term is tested after all others except the interactions that contain it.")
+    if pilot is not None:
         how = f"one step from a refit of {len(pilot):,} columns, by the nodewise lasso"
         notes.append("The method assumes that few of the coefficients are large.")
-    if separated:
-        message = "The predictors separate the outcomes, so some estimates and intervals are arbitrarily large."
-        warn(f"{message} Merge rare levels, or use stability().", SeparationWarning)
-        notes.append(f"Warning: {message}")
-    facts = [*model_facts(model), ("Coefficients", values.size), ("Estimates", how)]
-    facts += [("Distribution", "normal" if np.isinf(found.df) else f"t, {found.df:g} df")]
-    limits = partial(_wald_limits, values, errors, found.df)
+    elif found.bias_reduced:
+        how = "the unpenalized fit of all terms, with Firth's bias reduction for few events"
+    else:
+        how = "the unpenalized fit of all terms, as there are enough rows"
+    facts = [*model_facts(model), ("Coefficients", values.size), ("Estimates", how), *_error_facts(robust)]
+    limits = partial(_wald_limits, values, errors, df)
     table = pd.DataFrame(terms, term_index(model))
     return Inference("debiased", table, slopes, values, errors, pvalues, limits, facts, notes)
 
@@ -240,9 +264,11 @@ def _split_limits(slopes: _Slopes, splits: Any, alpha: float) -> tuple[Array, Ar
     return slopes.spread_out(lower, splits.columns, -np.inf), slopes.spread_out(upper, splits.columns, np.inf)
 
 
-def _split(model: Any, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None) -> Inference:
+def _split(
+    model: Any, robust: bool, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
+) -> Inference:
     slopes, groups = _Slopes.of(model), model.layout.groups
-    splits = split_repeatedly(model.problem, n_splits, max_columns, seed, n_jobs)
+    splits = split_repeatedly(model.problem, n_splits, max_columns, robust, seed, n_jobs)
     if not splits.converged:
         warn("Some of the fits on halves of the data did not converge.", ConvergenceWarning)
     values, errors = (
@@ -252,7 +278,7 @@ def _split(model: Any, n_splits: int, max_columns: int | None, seed: int, n_jobs
     pvalues = np.broadcast_to(splits.pvalues[groups.of_column], values.shape)
     terms = {"columns": groups.columns.sizes, "frequency": splits.frequencies, "p_adjusted": splits.pvalues}
     how = f"{splits.penalty}, by AIC, at most {splits.max_columns:,} columns"
-    facts = [*model_facts(model), ("Splits", n_splits), ("Selection", how)]
+    facts = [*model_facts(model), ("Splits", n_splits), ("Selection", how), *_error_facts(robust)]
     notes = [
         "P-values are by term. They and the intervals are adjusted for all terms, and assume that a half of "
         "the rows selects every term that matters. frequency: the share of splits that selected the term; "

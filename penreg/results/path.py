@@ -11,10 +11,11 @@ import pandas as pd
 from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, check_number, warn
 from penreg.problem.course import Course
 from penreg.results.canvas import Axes
-from penreg.results.fit import Results
+from penreg.results.fit import Results, exact_results, read_relax
 from penreg.results.rules import compare_rules, path_df
 from penreg.results.selection import Selection
 from penreg.selection import AIC, BIC, EBIC, GCV, as_rule
+from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge
 from penreg.selection.rule import Candidates, Choice, HeldOut, Rule
 
 
@@ -35,7 +36,7 @@ class Path:
     def __init__(self, model: Any, course: Course) -> None:
         self.model, self.course, self.penalty, fits = model, course, model.penalty, course.fits
         self.lam, self.kkt, self.stop_reason = fits.lams.copy(), fits.kkt, fits.reason
-        self.predictor, self.converged = model.predictor(course), bool(fits.converged.all())
+        self.predictor, self.converged = model.predictor(course.coefs, course.lams), bool(fits.converged.all())
         if not self.converged:
             failed = self.lam[~fits.converged]
             warn(f"The path did not converge at {len(failed)} lams, from {failed[0]:.4g} down.", ConvergenceWarning)
@@ -73,30 +74,49 @@ class Path:
         columns |= {rule.label.lower(): rule.score(card) for rule in (AIC(), BIC(), EBIC(), GCV())}
         return pd.DataFrame(columns | {"kkt": self.kkt}, self._index)
 
-    def at(self, lam: float) -> Results:
-        """Return the exact fit at any lam, on the grid or off it."""
-        return Results(self.model, self.course.exact(check_number("lam", lam, 0)), self)
+    def at(self, lam: float, *, relax: bool = False) -> Results:
+        """Return the exact fit at any lam, on the grid or off it; with `relax`, as `Model.fit` describes."""
+        return exact_results(self.model, self.course.exact(check_number("lam", lam, 0)), relax, self)
 
-    def choose(self, rule: Rule) -> Choice:
-        """Return a rule's verdict; the model must already hold any labels that the rule needs."""
-        choice = rule.choose(Candidates(self.course, self.model.problem, self.model.dataset))
+    def search(self, rule: Rule, relax: bool | None = None) -> tuple[Path, Choice]:
+        """Return a rule's verdict, and this path extended as far as that took.
+
+        The model must already hold any labels that the rule needs.
+        """
+        blend = read_relax(relax, self.course, default=False) and rule.holds_out
+        if rule.counts_rows:
+            self.model.check_weight_type()
+        course, choice = rule.search(Candidates(self.course, self.model.problem, self.model.dataset, blend))
         if not choice.converged:
             warn(f"Some of the fits for {choice.description} did not converge.", ConvergenceWarning)
-        return choice
+        return self if course is self.course else Path(self.model, course), choice
 
-    def chosen(self, choice: Choice, grid: pd.DataFrame | None = None) -> Results:
+    def chosen(self, choice: Choice, relax: bool | None = None, grid: pd.DataFrame | None = None) -> Results:
         """Return the exact fit that a verdict names."""
         held_out = partial(self._held_out, choice.held_out) if choice.held_out else None
-        selection = Selection.of(choice, self.lam, held_out)
-        fit = choice.fit or self.course.exact(self.lam[choice.index])
-        sound = choice.converged and self.converged
-        return Results(self.model, fit, self, selection if grid is None else selection.with_grid(grid), sound)
+        selection = Selection.of(choice, self.lam, held_out, cut_short=self._cut_short(choice))
+        selection = selection if grid is None else selection.with_grid(grid)
+        penalized = choice.fit or self.course.exact(self.lam[choice.index])
+        if choice.gamma is not None:
+            final = relax_by_blend(penalized, choice.gamma)
+        elif read_relax(relax, self.course, default=choice.refitted):
+            final = relax_by_ridge(penalized)
+        else:
+            final = FinalFit((penalized,))
+        return Results(self.model, penalized, final, self, selection, sound=choice.converged and self.converged)
 
-    def select(self, rule: Rule | str = "auto") -> Results:
-        """Return the exact fit at the lam that a rule from `penreg.selection`, or its name, chooses."""
+    def _cut_short(self, choice: Choice) -> bool:
+        """Tell whether the choice is the last lam of a grid that the user ended."""
+        return self.course.open_tol is None and 0 < choice.index == len(self) - 1 and self.lam[-1] > 0
+
+    def select(self, rule: Rule | str = "auto", *, relax: bool | None = None) -> Results:
+        """Return the exact fit at the lam that a rule from `penreg.selection`, or its name, chooses.
+
+        `relax` is as in `Model.fit`. If the last lam of a default grid wins, the result's path goes further.
+        """
         rule = as_rule(rule)
-        path = self.for_rule(rule)
-        return path.chosen(path.choose(rule))
+        path, choice = self.for_rule(rule).search(rule, relax)
+        return path.chosen(choice, relax)
 
     def compare(self, rules: Any = None) -> pd.DataFrame:
         """Return what each rule would choose: its lam, df, share of deviance explained, and terms.
@@ -124,7 +144,11 @@ class Path:
             model.exog_names == self.model.exog_names
             and model.dataset.frame.n_dropped == self.model.dataset.frame.n_dropped
         )
-        return Path(model, self.course) if same else model.path(self.lam)
+        if same:
+            return Path(model, self.course)
+        course = model.problem.path(self.lam)
+        course.open_tol = self.course.open_tol
+        return Path(model, course)
 
     def _held_out(self, folds: tuple[HeldOut, ...], lam: float, which: str) -> pd.Series | pd.DataFrame:
         check_choice("which", which, ("mean", "linear"))
@@ -134,7 +158,9 @@ class Path:
         dataset = self.model.dataset
         totals, counts = np.zeros(dataset.whole.y.shape), np.zeros(len(dataset.whole.weights))
         for rows, coefs in folds:
-            eta = coefs.take(matches[:1]).linear(dataset.design.take(rows), dataset.outcome.take(rows).offset)[0]
+            fit = coefs.take(matches[:1])
+            # Each fold's Cox model has a level of its own, which means nothing.
+            eta = fit.linear(dataset.design.take(rows), dataset.outcome.take(rows).offset)[0] - dataset.centres(fit)[0]
             places = rows if dataset.used is None else dataset.used[rows]
             totals[:, places] += eta if which == "linear" else dataset.family.mean(eta)
             counts[places] += 1

@@ -23,12 +23,15 @@ class Predictor:
     ----------
     labels : tuple
         The classes, or the names of several responses.
+    centres : ndarray
+        For each fit, the linear predictor at which a Cox model's relative hazard is one; otherwise zero.
     """
 
     spec: Spec
     family: Family
     labels: tuple[Any, ...]
     coefs: Coefs
+    centres: Array
 
     @property
     def intercept(self) -> bool:
@@ -66,7 +69,7 @@ class Predictor:
         eta = self.coefs.linear(frame.design, frame.offset)
         if which == "class":
             return eta.argmax(axis=1, keepdims=True) if self.family.symmetric else 1 * (self.family.mean(eta) > 0.5)
-        return eta if which == "linear" else self.family.mean(eta)
+        return eta if which == "linear" else self.family.mean(eta - self.centres[:, None, None])
 
     def table(self, frame: ModelFrame, which: str, every_row: bool) -> pd.DataFrame:
         """Return a column for each fit and output, with gaps for incomplete rows if `every_row`."""

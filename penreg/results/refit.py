@@ -42,8 +42,8 @@ def refit_selected(fit: Any, whole_terms: bool, options: dict[str, Any]) -> Any:
 
     defaults: dict[str, Any] = {"start_params": start}
     if family.quadratic:
-        # With an offset the model is a GLM, which would refer its tests to the normal.
-        defaults = {} if outcome.offset is None else {"use_t": True}
+        # With an offset or frequency weights the model is a GLM, which would refer its tests to the normal.
+        defaults = {} if outcome.offset is None and outcome.counts is None else {"use_t": True}
     names = [response] if len(outcome.y) == 1 else outcome.labels
     fits = {}
     for name, y in zip(names, outcome.y, strict=True):
@@ -111,10 +111,10 @@ def _exog(fit: Any, whole_terms: bool) -> pd.DataFrame:
     """Return the design of the refit, without the columns that those before them make redundant."""
     dataset = fit.model.dataset
     sample, (rows, names) = dataset.sample, _directions(fit, whole_terms)
-    if len(names) + sample.intercept >= sample.n:
+    if len(names) + sample.intercept >= sample.tally.nobs:
         raise DataError(
             f"The selected terms have {len(names):,} columns, too many for an unpenalized fit of "
-            f"{sample.n:,} rows. Use a larger lam, a penalty that selects, or whole_terms=False."
+            f"{sample.tally.nobs:,} rows. Use a larger lam, a penalty that selects, or whole_terms=False."
         )
     columns = np.unique(rows.indices)
     _check_cells(sample.n * len(columns))
@@ -140,13 +140,13 @@ def _check_cells(cells: float) -> None:
 def _glm(family: GLM, outcome: Outcome, endog: Any, exog: pd.DataFrame) -> Any:
     import statsmodels.api as sm
 
-    weights, offset = outcome.weights, None if outcome.offset is None else outcome.offset[0]
-    if family.quadratic and offset is None:
+    weights, offset = outcome.row_weights, None if outcome.offset is None else outcome.offset[0]
+    if family.quadratic and offset is None and outcome.counts is None:
         return sm.OLS(endog, exog) if outcome.unweighted else sm.WLS(endog, exog, weights)
     if outcome.trials is not None:
         counts = {"successes": endog * outcome.trials, "failures": (1 - endog) * outcome.trials}
         endog, weights = pd.DataFrame(counts), weights / outcome.trials
-    return sm.GLM(endog, exog, family.statsmodels(), offset=offset, var_weights=weights)
+    return sm.GLM(endog, exog, family.statsmodels(), offset=offset, var_weights=weights, freq_weights=outcome.counts)
 
 
 def _repeats(counts: Array, width: int, model: str) -> Array:
@@ -174,8 +174,12 @@ def _multinomial(outcome: Outcome, response: str, exog: pd.DataFrame) -> Any:
 def _cox(family: Cox, outcome: Outcome, response: str, exog: pd.DataFrame) -> Any:
     import statsmodels.api as sm
 
-    if not (outcome.unweighted or family.frequency_weights or family.ties == "breslow"):
-        raise ArgumentError("statsmodels' PHReg takes no weights, and these are not repeated rows. Use inference().")
+    repeated = family.frequency_weights and outcome.counts is not None
+    if not (outcome.unweighted or repeated or family.ties == "breslow"):
+        raise ArgumentError(
+            "statsmodels' PHReg takes no weights, and these are not repeated rows. Use inference() or, if they "
+            'count rows, weight_type="frequency".'
+        )
     rows = _repeats(outcome.weights, exog.shape[1], "PHReg")
     outcome, exog = outcome.take(rows), exog.iloc[rows]
     return sm.PHReg(

@@ -29,8 +29,8 @@ def compare_rules(path: Any, rules: Any) -> pd.DataFrame:
     labels, rows, default_cv = [], [], None
     for label, rule in rules:
         if isinstance(rule, str) and rule in ("cv", "cv1se"):  # these two share their folds' fits
-            default_cv = default_cv or path.select(CV(min(CV().folds, path.course.sample.n)))
-            fit = default_cv if rule == "cv" else path.at(default_cv.selection.lam_1se)
+            default_cv = default_cv or path.select(CV(min(CV().folds, path.course.sample.tally.nobs)))
+            fit = default_cv if rule == "cv" else default_cv.path.at(default_cv.selection.lam_1se)
         else:
             fit = path.select(as_rule(rule))
         labels.append(fit.selection.description if label is None else label)

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import secrets
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,44 +16,53 @@ import pandas as pd
 
 from penreg.arrays import Ragged
 from penreg.design import Terms
-from penreg.errors import ArgumentError, FileFormatError, NoRowsError, check_number
+from penreg.errors import ArgumentError, ConvergenceWarning, FileFormatError, NoRowsError, check_number
+from penreg.families import Family
 from penreg.formula import Spec
 from penreg.results import storage
+from penreg.results.anova import Anova
 from penreg.results.estimate import Estimate, Statistics, Status
 from penreg.results.fit import Results
 from penreg.results.predictor import Predictor
 from penreg.results.selection import Selection
-from penreg.results.storage import plain, read_numbers, read_positions
+from penreg.results.storage import plain, read_list, read_numbers, read_positions, read_value
 from penreg.results.survival import Baseline
+from penreg.selection.relaxing import Relaxation
 from penreg.solvers.coefs import Coefs
 from penreg.version import __version__
 
 FORMAT = "penreg-model"
-VERSION = 1
+VERSION = 2
 _HEAD_BYTES = 4096
 
 
 class SavedEstimate(Estimate):
     """A model read from a file. It does all that `Results` does without the training rows."""
 
-    def __init__(self, stored: Mapping[str, Any], functions: Mapping[str, Any] | None) -> None:
-        spec = Spec.from_dict(stored["spec"], functions)
-        family, labels, coefs = (storage.read_family(stored["family"]), tuple(stored["labels"]), stored["coefs"])
-        columns = read_positions(coefs["columns"], len(spec.names))
-        outputs = len(labels) if labels and (family.quadratic or family.symmetric) else 1
-        slopes = read_numbers(coefs["slopes"], outputs, len(columns))
-        intercepts = read_numbers(coefs["intercepts"], outputs)
-        self.predictor = Predictor(spec, family, labels, Coefs(columns, slopes[None], intercepts[None]))
-        self.spreads = read_numbers(coefs["spreads"], len(columns))
-        self.lam, self.penalty = (check_number("lam", stored["lam"], 0), storage.read_penalty(stored["penalty"]))
+    def __init__(self, stored: Mapping[str, Any], spec: Spec) -> None:
+        family = storage.read_family(stored["family"])
+        labels = tuple(read_list(stored["labels"], str | float | int | bool))
+        self.predictor = _read_predictor(stored["coefs"], spec, family, labels)
+        self.lam = check_number("lam", stored["lam"], 0)
+        self.penalty = storage.read_penalty(stored["penalty"])
         self.structure = spec.terms if stored["groups"] is None else _read_groups(stored["groups"], spec)
-        self.effects = np.zeros(len(self.structure))
+        self.unpenalized = read_positions(stored["unpenalized"], len(self.structure))
+        effects = np.zeros(len(self.structure))
         terms = read_positions(stored["effects"]["terms"], len(self.structure))
-        self.effects[terms] = read_numbers(stored["effects"]["values"], len(terms))
+        effects[terms] = read_numbers(stored["effects"]["values"], len(terms))
+        self.anova = Anova(
+            effects, read_numbers(stored["coefs"]["standardized"], *self.predictor.coefs.slopes[0].shape)
+        )
         self.status = storage.read_record(Status, stored["status"])
         self.statistics = storage.read_record(Statistics, stored["statistics"])
         self.selection = None if stored["selection"] is None else _read_selection(stored["selection"])
         self.baseline = None if family.has_intercept else _read_baseline(stored["baseline"], spec)
+        self.relaxation = None
+        if stored["relaxation"] is not None:
+            self.relaxation = storage.read_record(Relaxation, stored["relaxation"])
+            if (self.relaxation.ridge is None) == (self.relaxation.gamma is None):
+                raise ValueError("a relaxed fit has either a ridge or a gamma")
+            self._on_path = SavedEstimate({**stored, **stored["penalized"], "relaxation": None}, spec)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("model", "course") or (hasattr(Results, name) and not hasattr(Estimate, name)):
@@ -100,7 +110,8 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         raise ArgumentError("functions must map names to functions, as in functions={'dose': dose}.")
     stored = _parse(_as_path(path))
     try:
-        return SavedEstimate(stored, functions)
+        stored = _from_version_1(stored) if stored["version"] == 1 else stored
+        return SavedEstimate(stored, Spec.from_dict(stored["spec"], functions))
     except FileFormatError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError) as error:
@@ -127,7 +138,7 @@ def _parse(path: Path) -> dict[str, Any]:
                 raise foreign from None
             raise FileFormatError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from None
     version = stored.get("version")
-    if stored.get("format") != FORMAT or not isinstance(version, int) or version < 1:
+    if stored.get("format") != FORMAT or type(version) is not int or version < 1:
         raise foreign
     if version > VERSION:
         raise FileFormatError(
@@ -137,23 +148,60 @@ def _parse(path: Path) -> dict[str, Any]:
     return stored
 
 
-def _store(fit: Estimate, allow_functions: bool) -> dict[str, Any]:
-    spec, coefs, terms = fit.predictor.spec, fit.predictor.coefs, np.flatnonzero(fit.effects)
-    numbers = {
-        "lam": fit.lam,
-        "labels": fit.predictor.labels,
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what version 2 added, so that the model predicts and reports as it did."""
+    coefs, selection = dict(stored["coefs"]), stored["selection"]
+    spreads = read_numbers(coefs.pop("spreads"), len(coefs["columns"]))
+    standardized = read_numbers(coefs["slopes"], len(coefs["intercepts"]), len(spreads)) * spreads
+    if selection is not None:
+        lams = selection["lam"]
+        selection = selection | {"gamma": None, "cut_short": len(lams) > 1 and 0 < selection["chosen"] == lams[-1]}
+    return stored | {
+        "coefs": coefs | {"standardized": plain(standardized), "centre": 0.0},
+        "status": stored["status"] | {"frequency": False},
+        "statistics": stored["statistics"] | {"dispersion": None},
+        "selection": selection,
+        "unpenalized": [],
+        "relaxation": None,
+    }
+
+
+def _store_fit(fit: Estimate) -> dict[str, Any]:
+    """Return the fields in which a relaxed fit and its penalized one differ."""
+    coefs, terms = fit.predictor.coefs, np.flatnonzero(fit.effects)
+    return {
         "coefs": {
             "columns": coefs.columns,
             "slopes": coefs.slopes[0],
             "intercepts": coefs.intercepts[0],
-            "spreads": fit.spreads,
+            "standardized": fit.anova.standardized,
+            "centre": fit.predictor.centres[0],
         },
         "effects": {"terms": terms, "values": fit.effects[terms]},
-        "groups": None if fit.structure is spec.terms else _store_groups(fit.structure),
         "status": dataclasses.asdict(fit.status),
         "statistics": dataclasses.asdict(fit.statistics),
-        "selection": None if fit.selection is None else _store_selection(fit.selection),
         "baseline": None if fit.baseline is None else fit.baseline._asdict(),
+    }
+
+
+def _store_penalized(fit: Estimate) -> dict[str, Any]:
+    with warnings.catch_warnings():
+        # Its status records any failure, which does not concern the fit that is being saved.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return _store_fit(fit.penalized)
+
+
+def _store(fit: Estimate, allow_functions: bool) -> dict[str, Any]:
+    spec = fit.predictor.spec
+    numbers = {
+        "lam": fit.lam,
+        "labels": fit.predictor.labels,
+        **_store_fit(fit),
+        "groups": None if fit.structure is spec.terms else _store_groups(fit.structure),
+        "unpenalized": fit.unpenalized,
+        "selection": None if fit.selection is None else _store_selection(fit.selection),
+        "relaxation": None if fit.relaxation is None else dataclasses.asdict(fit.relaxation),
+        "penalized": _store_penalized(fit) if fit.relaxed else None,
     }
     return {
         "format": FORMAT,
@@ -171,15 +219,17 @@ def _store_groups(terms: Terms) -> dict[str, Any]:
 
 
 def _read_groups(stored: Mapping[str, Any], spec: Spec) -> Terms:
-    labels = [str(label) for label in stored["labels"]]
+    labels = read_list(stored["labels"], str)
     of_column = read_positions(stored["of_column"], len(labels)).reshape(len(spec.names))
     elders = read_positions(stored["ancestors"]["values"], len(labels))
     starts = read_positions(stored["ancestors"]["starts"], len(elders) + 1).reshape(len(labels) + 1)
+    if starts[0] or starts[-1] != len(elders) or (np.diff(starts) < 0).any():
+        raise ValueError("the lists of ancestors are out of order")
     return Terms(labels, of_column, Ragged(starts, elders))
 
 
 def _store_selection(selection: Selection) -> dict[str, Any]:
-    names = ("name", "description", "lam", "scores", "se", "chosen", "lam_min", "lam_1se")
+    names = ("name", "description", "lam", "scores", "se", "chosen", "lam_min", "lam_1se", "gamma", "cut_short")
     grid = None
     if selection.grid is not None:
         grid = {
@@ -191,17 +241,32 @@ def _store_selection(selection: Selection) -> dict[str, Any]:
 
 def _read_selection(stored: Mapping[str, Any]) -> Selection:
     count = len(stored["lam"])
+    if not count:
+        raise ValueError("a selection has no lams")
     return Selection(
-        str(stored["name"]),
-        str(stored["description"]),
-        read_numbers(stored["lam"], count),
-        read_numbers(stored["scores"], count),
-        None if stored["se"] is None else read_numbers(stored["se"], count),
-        float(stored["chosen"]),
-        float(stored["lam_min"]),
-        None if stored["lam_1se"] is None else float(stored["lam_1se"]),
-        None if stored["grid"] is None else pd.DataFrame(stored["grid"]).astype({"score": float}),
+        name=read_value(stored["name"], str),
+        description=read_value(stored["description"], str),
+        lam=read_numbers(stored["lam"], count),
+        scores=read_numbers(stored["scores"], count),
+        se=None if stored["se"] is None else read_numbers(stored["se"], count),
+        chosen=read_value(stored["chosen"], float),
+        lam_min=read_value(stored["lam_min"], float),
+        lam_1se=read_value(stored["lam_1se"], float | None),
+        grid=None if stored["grid"] is None else pd.DataFrame(stored["grid"]).astype({"score": float}),
+        gamma=read_value(stored["gamma"], float | None),
+        cut_short=read_value(stored["cut_short"], bool),
     )
+
+
+def _read_predictor(stored: Mapping[str, Any], spec: Spec, family: Family, labels: tuple[Any, ...]) -> Predictor:
+    outputs = len(labels) if labels and (family.quadratic or family.symmetric) else 1
+    if labels and outputs == 1 and len(labels) != 2:
+        raise ValueError(f"the {family.title} family cannot have {len(labels)} labels")
+    columns = read_positions(stored["columns"], len(spec.names))
+    slopes = read_numbers(stored["slopes"], outputs, len(columns))
+    intercepts = read_numbers(stored["intercepts"], outputs)
+    centres = read_numbers([stored["centre"]], 1)
+    return Predictor(spec, family, labels, Coefs(columns, slopes[None], intercepts[None]), centres)
 
 
 def _read_baseline(stored: Mapping[str, Any], spec: Spec) -> Baseline:

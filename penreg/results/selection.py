@@ -33,6 +33,10 @@ class Selection:
     lam_1se : float or None
     grid : DataFrame or None
         The best lam and score for each setting of ``grid=``.
+    gamma : float or None
+        With ``relax=True``, the share of the penalized fit in the blend that was chosen, and that the scores are of.
+    cut_short : bool
+        Whether the lam chosen is the smallest of a grid that was given.
     """
 
     name: str
@@ -44,13 +48,32 @@ class Selection:
     lam_min: float
     lam_1se: float | None
     grid: pd.DataFrame | None = None
+    gamma: float | None = None
+    cut_short: bool = False
     _held_out: Callable[[float, str], pd.Series | pd.DataFrame] | None = field(default=None)
 
     @classmethod
-    def of(cls, choice: Choice, lams: Array, held_out: Callable[..., pd.Series | pd.DataFrame] | None) -> Selection:
+    def of(
+        cls,
+        choice: Choice,
+        lams: Array,
+        held_out: Callable[..., pd.Series | pd.DataFrame] | None,
+        cut_short: bool = False,
+    ) -> Selection:
         one_se = None if choice.one_se is None else float(lams[choice.one_se])
         marks = (float(lams[choice.index]), float(lams[choice.best]), one_se)
-        return cls(choice.name, choice.description, lams, choice.scores, choice.se, *marks, None, held_out)
+        return cls(
+            choice.name,
+            choice.description,
+            lams,
+            choice.scores,
+            choice.se,
+            *marks,
+            None,
+            choice.gamma,
+            bool(cut_short),
+            held_out,
+        )
 
     def with_grid(self, grid: pd.DataFrame) -> Selection:
         tuned = ", ".join(name for name in grid.columns[:-2])
@@ -79,6 +102,7 @@ class Selection:
         lam : float, optional
             One of the path's lams; by default the one chosen.
         which : {"mean", "linear"}
+            For Cox, both are relative to the training data's mean row, so that folds compare.
         """
         if self._held_out is None:
             raise ArgumentError(

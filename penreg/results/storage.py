@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
+import typing
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from penreg.families import Family, Statsmodels
 from penreg.families.glm import statsmodels_families
 from penreg.penalties import Penalty
 
+_NOT_FINITE = ("nan", "inf", "-inf")
 _FAMILY_PARAMETERS = ("alpha", "var_power", "eql")
 _LINK_PARAMETERS = ("alpha", "power", "dbn")
 
@@ -38,12 +40,27 @@ def plain(value: Any) -> Any:
     raise FileFormatError(f"A file cannot hold a {type(value).__name__}.")
 
 
+def read_value(stored: Any, kind: Any) -> Any:
+    """Return one value of a plain type, or of a union of such. A float may be written as `plain` writes it."""
+    allowed = typing.get_args(kind) or (kind,)
+    if type(stored) in allowed:
+        return stored
+    if float in allowed and (type(stored) is int or stored in _NOT_FINITE):
+        return float(stored)
+    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, and found {stored!r:.40}")
+
+
+def read_list(stored: Any, kind: Any) -> list[Any]:
+    """Return a list of values of one type."""
+    return [read_value(item, kind) for item in read_value(stored, list)]
+
+
 def read_numbers(stored: Any, *shape: int) -> Array:
     """Return floats of the given shape."""
-    values = np.array(stored, dtype=float)
+    values = np.array(stored, dtype=object)
     if values.shape != shape:
         raise ValueError(f"expected numbers of shape {shape}, and found {values.shape}")
-    return values
+    return np.array([read_value(value, float) for value in values.flat], dtype=float).reshape(shape)
 
 
 def read_positions(stored: Any, limit: int) -> Array:
@@ -55,8 +72,8 @@ def read_positions(stored: Any, limit: int) -> Array:
 
 
 def read_record(kind: type, stored: Mapping[str, Any]) -> Any:
-    """Return a dataclass whose fields are numbers, truth values or None."""
-    return kind(**{name: item if isinstance(item, int | None) else float(item) for name, item in stored.items()})
+    """Return a dataclass whose fields have plain types."""
+    return kind(**{name: read_value(stored[name], hint) for name, hint in typing.get_type_hints(kind).items()})
 
 
 def store_penalty(penalty: Penalty) -> dict[str, Any]:

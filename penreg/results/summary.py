@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Array
 from penreg.errors import check_count
-from penreg.formula import Spec
 from penreg.formula.recipe import Recipe
+from penreg.results.ratios import has_ratio, ratios
 from penreg.results.report import Summary, Table, abridge, show
+from penreg.results.shortlist import by_effect
 
 if TYPE_CHECKING:
     from penreg.results.estimate import Estimate
@@ -42,12 +42,17 @@ def _count(fit: Estimate) -> str:
     return f"Terms: {fit.in_model.sum():,} of {len(fit.structure):,} selected"
 
 
+def _order(fit: Estimate) -> str:
+    return "unpenalized terms and then " * bool(len(fit.unpenalized)) + "largest effect first"
+
+
 def _terms(fit: Estimate, limit: float, max_rows: int | None) -> list[Table]:
     terms, caption = np.arange(len(fit.structure)), _count(fit)
     if len(terms) > limit:
         terms, caption = np.flatnonzero(fit.in_model), f"{caption}; the others are not shown"
     if len(terms) > limit:
-        terms, caption = (terms[np.argsort(-fit.effects[terms], kind="stable")], f"{caption}; largest effect first")
+        terms = terms[np.lexsort((-fit.effects[terms], ~np.isin(terms, fit.unpenalized)))]
+        caption += f"; {_order(fit)}"
     table = fit.term_table(terms).rename(columns={"df": "nonzero"})
     table["selected"] = np.where(table["selected"], "in", "out")
     return [Table(caption, table, max_rows)] if len(terms) else []
@@ -60,8 +65,9 @@ def _coefficients(fit: Estimate, limit: float, max_rows: int | None, merged: boo
     if len(rows) > limit:
         rows, caption = np.flatnonzero(values.any(axis=1) | np.isnan(effects)), "Nonzero coefficients"
     if len(rows) > limit:
-        rows = rows[np.argsort(-np.nan_to_num(effects[rows], nan=np.inf), kind="stable")]
-        caption += ", largest effect first"
+        slopes = predictor.coefs.columns[by_effect(fit, int(limit) - predictor.intercept)]
+        rows = np.append(np.arange(int(predictor.intercept)), slopes + predictor.intercept)
+        caption += f", {_order(fit)}"
     if not len(rows):
         return []
     columns = rows - predictor.intercept
@@ -69,10 +75,9 @@ def _coefficients(fit: Estimate, limit: float, max_rows: int | None, merged: boo
     if predictor.outputs is not None:
         return _by_output(caption, pd.DataFrame(values[rows], names, list(map(str, predictor.outputs))), max_rows)
     table = pd.DataFrame({"coef": values[rows, 0]}, names)
-    meaningful = np.append(_has_unit(predictor.spec), False)[columns] & (values[rows, 0] != 0)
+    meaningful = np.append(has_ratio(predictor.spec), False)[columns] & (values[rows, 0] != 0)
     if fit.family.ratio_name and meaningful.any():
-        with np.errstate(over="ignore"):
-            table[fit.family.ratio_name] = np.where(meaningful, np.exp(values[rows, 0]), np.nan)
+        table[fit.family.ratio_name] = ratios(values[rows, 0], meaningful)
     if merged and len(fit.structure):
         table["effect"], caption = effects[rows], f"{_count(fit)}. {caption}"
     return [Table(caption, table, max_rows)]
@@ -88,18 +93,11 @@ def _by_output(caption: str, table: pd.DataFrame, max_rows: int | None) -> list[
     return [Table(f"{caption} ({a + 1} to {b} of {count:,} outputs)", table.iloc[:, a:b], max_rows) for a, b in spans]
 
 
-def _has_unit(spec: Spec) -> Array:
-    """Whether each column's exponentiated slope is a ratio worth reading, which a spline basis's is not."""
-    if not isinstance(spec, Recipe):
-        return np.ones(len(spec.names), bool)
-    plain = [coding.matrix is None if coding.levels else len(coding.suffixes) == 1 for coding in spec.codings]
-    return np.take(np.array([*plain, True])[spec.members].all(axis=1), spec.terms.of_column)
-
-
 def _notes(fit: Estimate) -> list[str]:
     if not fit.in_model.any():
         return ["No term is selected."] * bool(len(fit.structure))
-    notes = ["Effect: the SD of the term's part of the linear predictor.", *_references(fit)]
+    apart = ", apart from what its parents can explain" * bool(len(fit.structure.ancestors.values))
+    notes = [f"Effect: the SD of the term's part of the linear predictor{apart}.", *_references(fit)]
     if fit.family.symmetric:
         notes.append("No class is the reference: the difference of two columns is a log odds ratio.")
     if fit.lam > 0:
@@ -129,14 +127,31 @@ def fit_warnings(fit: Estimate) -> list[str]:
     if fit.status.separated:
         return ["Warning: the outcomes are separated, so some coefficients have no finite optimum."]
     notes = [] if fit.converged else ["Warning: this fit, or one made to choose lam, did not converge."]
-    selection = fit.selection
-    if selection and len(selection.lam) > 1 and 0 < selection.chosen == selection.lam[-1]:
+    if fit.selection and fit.selection.cut_short:
         notes.append("The chosen lam is the smallest that was tried; a smaller one might score better.")
     return notes
 
 
 def lam_origin(fit: Estimate) -> str:
     return f"chosen by {fit.selection.description}" if fit.selection else "as given"
+
+
+def _which_fit(fit: Estimate) -> str:
+    relaxation = fit.relaxation
+    if relaxation is None:
+        return "penalized: the fit at lam, shrunken toward zero" if fit.lam > 0 else "unpenalized"
+    if relaxation.gamma is not None:
+        return f"relaxed: {relaxation.gamma:.0%} of the penalized fit, and the rest of its unpenalized refit"
+    return (
+        "relaxed: the model that lam selects, estimated again with only the shrinkage that the data ask for "
+        f"(a ridge of {relaxation.ridge:.3g}); .penalized is the fit at lam"
+    )
+
+
+def _weights(fit: Estimate) -> str:
+    if not fit.status.weighted:
+        return ""
+    return ", with frequency weights" if fit.status.frequency else ", weighted"
 
 
 def measures(fit: Estimate) -> dict[str, float]:
@@ -149,6 +164,8 @@ def measures(fit: Estimate) -> dict[str, float]:
         found["Residual sum of squares" if quadratic else "Deviance"] = numbers.deviance
         if fit.family.free_scale:
             found["Residual SD" if quadratic else "Dispersion"] = numbers.scale ** (0.5 if quadratic else 1)
+        elif numbers.dispersion is not None:
+            found["Dispersion"] = numbers.dispersion
         found["Log-likelihood"] = numbers.llf
     return found | {"AIC": numbers.aic, "BIC": numbers.bic}
 
@@ -158,9 +175,10 @@ def _facts(fit: Estimate) -> list[tuple[str, object]]:
     facts: dict[str, object] = {
         "Formula": abridge(" ".join((spec.formula or "").split()), 300) or None,
         "Response": _response(fit),
-        "Family": fit.family.title + ", weighted" * fit.status.weighted + ", with an offset" * fit.predictor.has_offset,
+        "Family": fit.family.title + _weights(fit) + ", with an offset" * fit.predictor.has_offset,
         "Penalty": fit.penalty.title + ", chosen from the model's terms" * fit.status.automatic_penalty,
         "lam": f"{show(fit.lam)}, {lam_origin(fit)}",
+        "Estimates": _which_fit(fit),
     }
     if selection and selection.se is not None:
         facts["Held out"] = f"{selection.name} {show(selection.score)} (SE {selection.se[selection.index]:.2g})"

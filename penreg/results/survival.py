@@ -9,6 +9,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError
+from penreg.families.ties import count_reached
 from penreg.formula import ModelFrame
 
 MAX_CELLS = 200_000_000
@@ -26,11 +27,12 @@ class Baseline(NamedTuple):
         own = self.strata == stratum
         steps = np.append(-np.inf, np.logaddexp.accumulate(self.log_jumps[own]))
         with np.errstate(over="ignore"):
-            return np.exp(-np.exp(eta[:, None] + steps[np.searchsorted(self.times[own], times, side="right")]))
+            return np.exp(-np.exp(eta[:, None] + steps[count_reached(self.times[own], times)]))
 
-    def table(self, levels: tuple[Any, ...] | None) -> pd.DataFrame:
+    def table(self, levels: tuple[Any, ...] | None, eta: float) -> pd.DataFrame:
+        """Return the hazard and survival of a row with the linear predictor `eta`."""
         with np.errstate(over="ignore"):
-            table = pd.DataFrame({"time": self.times, "hazard": np.exp(self.log_jumps)})
+            table = pd.DataFrame({"time": self.times, "hazard": np.exp(self.log_jumps + eta)})
         table["cumulative_hazard"] = table["hazard"].groupby(self.strata).cumsum()
         table["survival"] = np.exp(-table["cumulative_hazard"])
         if levels is not None:

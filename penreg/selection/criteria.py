@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,9 +14,13 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_flag, check_number
 from penreg.problem.course import Course
 from penreg.problem.scores import Scorecard
-from penreg.selection.refits import RefitSearch, face_key
+from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
+from penreg.selection.refits import RefitSearch, face_key, lowest
 from penreg.selection.rule import Candidates, Choice, Rule
 from penreg.solvers.refit import refit
+
+# The share of the null deviance that the first guess at a dispersion takes to be left in any fit.
+_FIRST_GUESS_FLOOR = 0.05
 
 
 def log_choose(p: float, k: Any) -> Any:
@@ -42,7 +46,7 @@ class Criterion(Rule):
     ----------
     refit : bool
         Score each distinct selected set by its unpenalized refit, and take the smallest lam that selects the
-        best set. Shrinkage then does not pass for lack of fit.
+        best set. Shrinkage then does not pass for lack of fit, and the result is the relaxed fit of that set.
     """
 
     refit: bool = field(default=False, kw_only=True)
@@ -64,13 +68,16 @@ class Criterion(Rule):
             return Choice(best, self.label, self.describe(card), scores, best)
         if not course.solver.regularizer.selects:
             raise ArgumentError("refit=True scores selected sets, and ridge selects nothing. Use GCV or CV.")
-        search = RefitSearch(course, self.score, candidates.problem.whole_terms)
-        scores = search.scores()
-        winner = search.keys[int(np.argmin(np.where(np.isnan(scores), np.inf, scores)))]
+        return self.choose_set(RefitSearch(course, candidates.problem.whole_terms))
+
+    def choose_set(self, search: RefitSearch) -> Choice:
+        """Choose among a path's selected sets by their refits."""
+        course, scores = search.course, search.scores(self.score)
+        winner = search.keys[lowest(scores)]
         rows = [i for i, key in enumerate(search.keys) if key == winner]
         index, fit = _last_that_holds(course, rows, winner)
-        description = self.describe(Scorecard.of(course.sample, course.p, 0, 0, 0))
-        return Choice(index, self.label, f"{description} of unpenalized refits", scores, index, fit=fit)
+        description = f"{self.describe(Scorecard.of(course.sample, course.p, 0, 0, 0))} of unpenalized refits"
+        return Choice(index, self.label, description, scores, index, fit=fit, refitted=True)
 
 
 def _last_that_holds(course: Course, rows: list[int], key: bytes) -> tuple[int, Course]:
@@ -227,24 +234,72 @@ class Cp(Criterion):
 
     def choose(self, candidates: Candidates) -> Choice:
         if self.scale is None:
-            return Cp(reference_scale(candidates), refit=self.refit).choose(candidates)
+            settled = Cp(reference_scale(candidates), refit=self.refit)
+            return replace(settled.choose(candidates), settled=settled)
         return super().choose(candidates)
 
 
 @dataclass(frozen=True)
+class QuasiEBIC(EBIC):
+    """EBIC with ``deviance / dispersion`` in place of ``-2 llf``. `weight_unit` serves only to describe it."""
+
+    dispersion: float = 1.0
+    weight_unit: float = 1.0
+
+    def describe(self, card: Scorecard) -> str:
+        return f"EBIC (gamma = {self._gamma(card):.2g}, design effect = {self.dispersion / self.weight_unit:.3g})"
+
+    def score(self, card: Scorecard) -> Array:
+        return super().score(card._replace(llf=-card.deviance / (2 * self.dispersion)))
+
+
+@dataclass(frozen=True)
 class Auto(Rule):
-    """EBIC of unpenalized refits; GCV for ridge, which selects nothing."""
+    """EBIC of unpenalized refits; GCV for ridge, which selects nothing.
+
+    Where the data can vary more or less than the family says, as counts, proportions, amounts and weighted rows
+    can, the deviance is divided by the design effect of the model that wins.
+    """
 
     def choose(self, candidates: Candidates) -> Choice:
-        return (EBIC(refit=True) if candidates.course.solver.regularizer.selects else GCV()).choose(candidates)
+        course = candidates.course
+        if not course.solver.regularizer.selects:
+            return GCV().choose(candidates)
+        search = RefitSearch(course, candidates.problem.whole_terms)
+        rule = EBIC(refit=True) if likelihood_is_trusted(course.sample) else _self_consistent(search)
+        return replace(rule.choose_set(search), settled=rule)
+
+
+def _self_consistent(search: RefitSearch) -> QuasiEBIC:
+    """Return the criterion whose dispersion is that around its own winner."""
+    course, sample = search.course, search.sample
+    null_deviance = float(course.solver.null.fits.deviances[0])
+
+    def first_guess(card: Scorecard) -> Array:
+        # Least squares' criterion needs no dispersion. The floor keeps a fit that separates from winning it.
+        deviance = card.deviance + _FIRST_GUESS_FLOOR * null_deviance
+        return EBIC().score(card._replace(llf=-card.values / 2 * np.log(deviance)))
+
+    threshold = max(math.log(sample.tally.size), 1.0)
+    fit = search.winner(first_guess)
+    winners: list[int] = []
+    dispersions: list[float] = []
+    while id(fit) not in winners:
+        found = estimate_dispersion(sample, fit.coefs(sample), fit.deviance, fit.df)
+        winners.append(id(fit))
+        dispersions.append(max(found.for_threshold(threshold), course.rounding / sample.tally.nobs))
+        fit = search.winner(QuasiEBIC(dispersion=dispersions[-1]).score)
+    # Should several sets take turns to win, the strictest of their dispersions decides.
+    dispersion = max(dispersions[winners.index(id(fit)) :])
+    return QuasiEBIC(refit=True, dispersion=dispersion, weight_unit=sample.tally.weight_unit)
 
 
 def reference_scale(candidates: Candidates) -> float:
     """Return the full model's dispersion, or with fewer than two rows a column, the default choice's."""
     course, sample = candidates.course, candidates.course.sample
     if not sample.family.free_scale:
-        return 1.0
-    if course.p <= sample.n / 2:
+        return sample.tally.weight_unit
+    if course.p <= sample.tally.nobs / 2:
         fit = refit(sample, np.arange(sample.size))
     elif course.solver.regularizer.selects:
         fit = refit(sample, course.faces()[Auto().choose(candidates).index])

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, DataError, check_choice, check_count, check_number
 from penreg.families import Cox
+from penreg.problem.course import Course
 from penreg.problem.dataset import Dataset
 from penreg.problem.problem import Problem
+from penreg.selection.blending import GAMMAS, best_blends, blended_path, eligible_blends
 from penreg.selection.folds import Split, assign_folds, assign_group_folds, splits_of
 from penreg.selection.metrics import METRICS, Metric, find_metric
 from penreg.selection.parallel import run_tasks
@@ -84,88 +86,145 @@ class CV(Rule):
     def _splitter(self) -> bool:
         return hasattr(self.folds, "get_n_splits")
 
+    @property
+    def counts_rows(self) -> bool:
+        return self._drawn and self.groups is None
+
+    @property
+    def holds_out(self) -> bool:
+        return True
+
     def extras(self) -> dict[str, Any]:
         given = {"folds": None if self._drawn or self._splitter else self.folds, "groups": self.groups}
         return {role: labels for role, labels in given.items() if labels is not None}
 
     def splits(self, dataset: Dataset) -> list[Split]:
-        n, groups = len(dataset.outcome.weights), dataset.extra("groups") if self.groups is not None else None
-        classes = dataset.family.classes(dataset.outcome)
+        """Return the splits of the rows. Drawn folds part the copies that a frequency weight stands for."""
+        outcome, copies = dataset.outcome, dataset.outcome.copies()
+        groups = dataset.extra("groups") if self.groups is not None else None
+        classes = dataset.family.classes(outcome)
         if self._splitter:
-            pairs = self.folds.split(np.zeros((n, 1)), dataset.outcome.y[0] if classes is None else classes, groups)
-            return [Split(np.asarray(test), np.delete(np.arange(n), train)) for train, test in pairs]
-        if not self._drawn:
-            return splits_of(dataset.extra("folds"))
-        strata, seeds = classes if self.stratify else None, range(self.seed, self.seed + self.repeats)
+            target = outcome.y[0] if classes is None else classes
+            pairs = self.folds.split(np.zeros((len(target), 1)), target, groups)
+            return [Split(copies[np.isin(copies, test)], copies[~np.isin(copies, train)]) for train, test in pairs]
+        if self._drawn:
+            strata = classes[copies] if self.stratify and classes is not None else None
+            divisions = self._draw(len(copies), None if groups is None else groups[copies], strata)
+        else:
+            divisions = [np.asarray(dataset.extra("folds"))[copies]]
+        return [Split(copies[test], copies[unseen]) for folds in divisions for test, unseen in splits_of(folds)]
+
+    def _draw(self, n: int, groups: Array | None, strata: Array | None) -> list[Array]:
+        """Return each row's fold, for each repeat."""
         units = n if groups is None else len(np.unique(groups))
         if self.folds > units:
             raise ArgumentError(f"folds={self.folds} exceeds the {units:,} {'rows' if groups is None else 'groups'}.")
+        seeds = range(self.seed, self.seed + self.repeats)
         if groups is None:
-            return [split for seed in seeds for split in splits_of(assign_folds(n, self.folds, seed, strata))]
-        return [split for seed in seeds for split in splits_of(assign_group_folds(groups, self.folds, seed, strata))]
+            return [assign_folds(n, self.folds, seed, strata) for seed in seeds]
+        return [assign_group_folds(groups, self.folds, seed, strata) for seed in seeds]
 
     def choose(self, candidates: Candidates) -> Choice:
-        course, problem, dataset = candidates
+        course, problem = candidates.course, candidates.problem
         small = problem.sample.n * problem.sample.p <= _SMALL
-        tol = self.tol or (1e-8 if small else PATH_TOL)
-        return cross_validate(dataset, self, problem, course.lams, tol, not small)
+        grid = FoldGrid(course.lams, candidates.blend, self.tol or (1e-8 if small else PATH_TOL))
+        found = cross_validate(candidates.dataset, self, problem, grid, not small)
+        if not candidates.blend:
+            return self.verdict(*found)
+        scores = np.where(eligible_blends(course), found.scores, np.nan)
+        mean, se = self._pooled(found.metric, scores, found.weights)
+        by_gamma = (len(GAMMAS), len(course.lams))
+        best, simplest = best_blends(found.metric.losses(mean).reshape(by_gamma), se.reshape(by_gamma))
+        place = best if self.rule == "min" else simplest
+        own = slice(place.gamma * len(course.lams), (place.gamma + 1) * len(course.lams))
+        held_out = tuple(HeldOut(rows, coefs.take(own)) for rows, coefs in found.held_out)
+        choice = self.verdict(found.metric, scores[:, own], found.weights, found.converged, held_out)
+        one_se = choice.one_se if self.rule == "min" else place.lam
+        return replace(choice, index=place.lam, one_se=one_se, gamma=float(GAMMAS[place.gamma]))
 
-    def verdict(
-        self, metric: Metric, scores: Array, weights: Array, converged: bool, held_out: tuple[HeldOut, ...] = ()
-    ) -> Choice:
-        """Choose from each fold's scores, a row for each, and its total weight."""
-        count, usable = len(scores) // self.repeats, ~np.isnan(scores).all(axis=1)
+    def _pooled(self, metric: Metric, scores: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the weighted mean of the folds' scores, and its standard error."""
+        usable = ~np.isnan(scores).all(axis=1)
         if not usable.any():
             raise DataError(f"No fold has the two kinds of outcome that {metric.label} compares. Use fewer folds.")
         with np.errstate(invalid="ignore", over="ignore"):
             mean = np.average(scores[usable], axis=0, weights=weights[usable])
             spread = np.average((scores[usable] - mean) ** 2, axis=0, weights=weights[usable])
-            se = np.sqrt(spread / max(usable.sum() / self.repeats - 1, 1))
-        losses = np.where(np.isnan(mean), np.inf, -mean if metric.maximize else mean)
-        best = int(np.argmin(losses))
-        one_se = int(np.argmax(losses <= losses[best] + np.nan_to_num(se[best])))
+            return mean, np.sqrt(spread / max(usable.sum() / self.repeats - 1, 1))
+
+    def verdict(
+        self, metric: Metric, scores: Array, weights: Array, converged: bool, held_out: tuple[HeldOut, ...] = ()
+    ) -> Choice:
+        """Choose from each fold's scores, a row for each, and its total weight."""
+        mean, se = self._pooled(metric, scores, weights)
+        best, one_se = (place.lam for place in best_blends(metric.losses(mean)[None], se[None]))
         rule = "one-SE rule" if self.rule == "1se" else "maximum" if metric.maximize else "minimum"
-        how = f"{count}-fold CV{f', {self.repeats} repeats' * (self.repeats > 1)} ({metric.label}, {rule})"
+        repeats = f", {self.repeats} repeats" * (self.repeats > 1)
+        how = f"{len(scores) // self.repeats}-fold CV{repeats} ({metric.label}, {rule})"
         index = best if self.rule == "min" else one_se
         return Choice(index, f"CV {metric.label}", how, mean, best, metric.maximize, se, one_se, held_out, converged)
 
 
+class FoldGrid(NamedTuple):
+    """What to fit without each fold: a path, and with `blend` its blends."""
+
+    lams: Array
+    blend: bool
+    tol: float
+
+    def solve(self, problem: Problem) -> tuple[Course, Coefs]:
+        """Return the path, and the coefficients to score."""
+        course = problem.path(self.lams, tol=self.tol)
+        return course, blended_path(course) if self.blend else course.coefs
+
+
+class FoldScores(NamedTuple):
+    """The score of each fit of a `FoldGrid`, a row for each fold, and the folds' total weights."""
+
+    metric: Metric
+    scores: Array
+    weights: Array
+    converged: bool
+    held_out: tuple[HeldOut, ...] = ()
+
+
 @singledispatch
-def cross_validate(dataset: Dataset, rule: CV, problem: Problem, lams: Array, tol: float, heavy: bool) -> Choice:
-    """Fit a path without each fold, score it on that fold, and return the rule's verdict."""
+def cross_validate(dataset: Dataset, rule: CV, problem: Problem, grid: FoldGrid, heavy: bool) -> FoldScores:
+    """Fit the grid without each fold, and score it on that fold."""
     metric, splits = find_metric(rule.metric, dataset.family, dataset.outcome), rule.splits(dataset)
-    task = partial(_score_split, problem, dataset, metric, lams, tol)
-    scores, coefs, converged = zip(*run_tasks(task, splits, rule.n_jobs, "folds", heavy), strict=True)
-    weights = np.array([dataset.outcome.weights[split.test].sum() for split in splits])
-    held_out = tuple(HeldOut(split.test, path) for split, path in zip(splits, coefs, strict=True))
-    return rule.verdict(metric, np.array(scores), weights, all(converged), held_out)
+    task = partial(_score_split, problem, dataset, metric, grid)
+    scores, held_out, converged = zip(*run_tasks(task, splits, rule.n_jobs, "folds", heavy), strict=True)
+    row_weights = dataset.outcome.row_weights
+    weights = np.array([row_weights[split.test].sum() for split in splits])
+    return FoldScores(metric, np.array(scores), weights, all(converged), held_out)
 
 
 @singledispatch
 def validate(dataset: Dataset, name: str | None, coefs: Coefs) -> tuple[Metric, Array, int]:
     """Return a metric, each fit's score by it on a data set, and the number of rows."""
     metric = find_metric(name, dataset.family, dataset.outcome)
-    return metric, metric(dataset.family, dataset.outcome, dataset.design, coefs), dataset.design.shape[0]
+    return metric, metric(dataset.family, dataset.outcome, dataset.design, coefs), int(dataset.outcome.repeats.sum())
 
 
 def _score_split(
-    problem: Problem, dataset: Dataset, metric: Metric, lams: Array, tol: float, split: Split
-) -> tuple[Array, Coefs, bool]:
-    course = problem.without(split.unseen).path(lams, tol=tol)
-    family, outcome, coefs = dataset.family, dataset.outcome, course.coefs
-    if isinstance(family, Cox) and metric.label == "deviance":
-        # A fold's own risk sets are too small, and may hold no event.
-        rows = np.delete(np.arange(len(outcome.weights)), np.setdiff1d(split.unseen, split.test))
-        both = (
-            (outcome, dataset.design)
-            if len(rows) == len(outcome.weights)
-            else (outcome.take(rows), dataset.design.take(rows))
-        )
-        added = metric(family, *both, coefs) * both[0].weights.sum() - course.fits.deviances
-        scores = added / outcome.weights[split.test].sum()
-    else:
-        scores = metric(family, outcome.take(split.test), dataset.design.take(split.test), coefs)
-    return scores, coefs, bool(course.fits.converged.all())
+    problem: Problem, dataset: Dataset, metric: Metric, grid: FoldGrid, split: Split
+) -> tuple[Array, HeldOut, bool]:
+    course, coefs = grid.solve(problem.without(split.unseen))
+    converged = bool(course.fits.converged.all())
+    family, design, outcome = dataset.family, dataset.design, dataset.outcome
+    rows, tested = outcome.part(split.test)
+    if not (isinstance(family, Cox) and metric.label == "deviance"):
+        return metric(family, tested, design.take(rows), coefs), HeldOut(rows, coefs), converged
+
+    def deviances_without(copies: Array) -> Array:
+        kept, rest = outcome.rest(copies) if len(copies) else (None, outcome)
+        return metric(family, rest, design if kept is None else design.take(kept), coefs) * rest.weights.sum()
+
+    # A fold's own risk sets are too small, and may hold no event.
+    unused = split.unseen[~np.isin(split.unseen, split.test)]
+    training = deviances_without(split.unseen) if grid.blend else course.fits.deviances
+    added = deviances_without(unused) - training
+    return added / tested.weights.sum(), HeldOut(rows, coefs), converged
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,12 +244,25 @@ class Validation(Rule):
     metric: str | None = None
     offset: Any = None
 
+    @property
+    def counts_rows(self) -> bool:
+        return False
+
+    @property
+    def holds_out(self) -> bool:
+        return True
+
     def choose(self, candidates: Candidates) -> Choice:
-        course, _, dataset = candidates
+        course = candidates.course
         endog, data = self.data if isinstance(self.data, tuple) and len(self.data) == 2 else (None, self.data)
-        metric, scores, n = validate(dataset.like(data, endog, self.offset), self.metric, course.coefs)
+        coefs = blended_path(course) if candidates.blend else course.coefs
+        metric, scores, n = validate(candidates.dataset.like(data, endog, self.offset), self.metric, coefs)
         if np.isnan(scores).all():
             raise DataError(f"The validation data lacks the two kinds of outcome that {metric.label} compares.")
-        best = int(np.nanargmax(scores) if metric.maximize else np.nanargmin(scores))
+        if candidates.blend:
+            scores = np.where(eligible_blends(course), scores, np.nan)
+        scores = scores.reshape(-1, len(course.lams))
+        best, _ = best_blends(metric.losses(scores), np.zeros(scores.shape))
         how = f"{metric.label} on {n:,} validation rows"
-        return Choice(best, f"validation {metric.label}", how, scores, best, metric.maximize)
+        choice = Choice(best.lam, f"validation {metric.label}", how, scores[best.gamma], best.lam, metric.maximize)
+        return replace(choice, gamma=float(GAMMAS[best.gamma])) if candidates.blend else choice

@@ -54,6 +54,10 @@ class Metric(NamedTuple):
     measure: Callable[[Family, Outcome, Array], Array]
     maximize: bool = False
 
+    def losses(self, scores: Array) -> Array:
+        """Return the scores on a scale where less is better."""
+        return -scores if self.maximize else scores
+
     def __call__(self, family: Family, outcome: Outcome, design: Design, coefs: Coefs) -> Array:
         step = max(_MAX_CELLS // outcome.y.size, 1)
         batches = (coefs.take(slice(first, first + step)) for first in range(0, len(coefs.slopes), step))

@@ -16,6 +16,7 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_count
 from penreg.families import GLM, Cox
 from penreg.problem.course import Course
+from penreg.problem.dataset import Dataset
 from penreg.problem.problem import Problem
 from penreg.selection.criteria import Auto, reference_scale
 from penreg.selection.parallel import run_tasks
@@ -37,7 +38,7 @@ class _Noise:
     """
 
     def __init__(self, candidates: Candidates, scale: float, size: float) -> None:
-        course, _, dataset = candidates
+        course, dataset = candidates.course, candidates.dataset
         self.family, self.outcome, self.size = dataset.family, dataset.outcome, size
         if self.family.quadratic:
             eta = self.outcome.y
@@ -100,6 +101,7 @@ def generalized_df(
     check_count("n_draws", n_draws, 2, MAX_DRAWS)
     check_count("seed", seed, 0)
     check_perturbable(candidates)
+    candidates = candidates._replace(dataset=_one_row_each(candidates.dataset))
     sample = candidates.problem.sample
     task = partial(_respond, candidates, procedures, procedures(candidates), _Noise(candidates, scale, size), seed)
     draws = run_tasks(task, range(n_draws), n_jobs, "perturbations", sample.n * sample.p > 100_000)
@@ -107,10 +109,23 @@ def generalized_df(
     return Sensitivity(df, all(converged for _, converged in draws))
 
 
+def _one_row_each(dataset: Dataset) -> Dataset:
+    """Write out the copies that frequency weights stand for, as each gets noise of its own."""
+    outcome = dataset.outcome
+    if outcome.counts is None:
+        return dataset
+    copies = outcome.copies()
+    repeated = copy.copy(dataset)
+    repeated.design = dataset.design.take(copies)
+    single = dataclasses.replace(outcome, weights=outcome.row_weights, counts=np.ones(len(outcome.counts)))
+    repeated.outcome = single.take(copies)
+    return repeated
+
+
 def _respond(
     candidates: Candidates, procedures: Procedures, chosen: Array, noise: _Noise, seed: int, draw: int
 ) -> tuple[Array, bool]:
-    course, problem, dataset = candidates
+    course, problem, dataset = candidates.course, candidates.problem, candidates.dataset
     y, probe = noise.draw(np.random.default_rng([seed, draw]))
     moved = copy.copy(dataset)
     moved.outcome = dataclasses.replace(dataset.outcome, y=y)
@@ -140,7 +155,7 @@ def chosen_by(rule: Rule, candidates: Candidates) -> Array:
 
 def _best_by_weight(weights: Array, scale: float, candidates: Candidates) -> Array:
     course, sample = candidates.course, candidates.course.sample
-    limit = sample.n * (sample.n_outputs - sample.family.symmetric) / 2
+    limit = sample.tally.size * sample.free_outputs / 2
     df = course.df(limit)
     scores = course.fits.deviances / scale + weights[:, None] * df
     return np.where(df <= limit, scores, np.inf).argmin(axis=1)
@@ -174,7 +189,7 @@ class AdaptiveSelection(Rule):
         procedures = partial(_best_by_weight, weights, scale)
         chosen = procedures(candidates)
         # Fits far beyond the half-saturated ones cost the most, and never compete.
-        competing = ~np.isnan(whole.df(whole.sample.n * whole.sample.n_outputs / 2))
+        competing = ~np.isnan(whole.df(whole.sample.tally.size * whole.sample.n_outputs / 2))
         course = Course(whole.solver, whole.fits.take(competing), whole.p)
         # Small perturbations would give df as erratic as the choices, and the rule would act like AIC.
         found = generalized_df(

@@ -14,6 +14,8 @@ from penreg.problem.scores import Scorecard
 from penreg.solvers.basis import Basis
 from penreg.solvers.refit import LeastSquaresRefits, Refit, refit
 
+Score = Callable[[Scorecard], Array]
+
 
 def face_key(face: Array | Basis, course: Course) -> bytes:
     """Return what two fits share exactly when they select the same model."""
@@ -21,6 +23,13 @@ def face_key(face: Array | Basis, course: Course) -> bytes:
         matrix = face.sparse()
         return matrix.indptr.tobytes() + matrix.indices.tobytes() + matrix.data.tobytes()
     return face[face % (course.sample.p + 1) > 0].tobytes()
+
+
+def face_size(face: Array | Basis, course: Course) -> int:
+    """Return how many slopes a face leaves free."""
+    if isinstance(face, Basis):
+        return face.sparse().shape[0] - len(course.sample.intercepts)
+    return int(np.count_nonzero(face % (course.sample.p + 1)))
 
 
 class RefitSearch:
@@ -31,14 +40,14 @@ class RefitSearch:
     `terms` is given if the penalty selects each term whole.
     """
 
-    def __init__(self, course: Course, score: Callable[[Scorecard], Array], terms: Terms | None = None) -> None:
-        self.course, self.score, self.sample, self.terms = course, score, course.sample, terms
+    def __init__(self, course: Course, terms: Terms | None = None) -> None:
+        self.course, self.sample, self.terms = course, course.sample, terms
         faces = course.faces()
         self.keys = [face_key(face, course) for face in faces]
-        outputs = self.sample.n_outputs
+        self.limit = self.sample.tally.size * self.sample.n_outputs / 2
         last = {key: i for i, key in enumerate(self.keys)}
-        sizes = {key: _size(faces[i], key, course) for key, i in last.items()}
-        self.rows = [i for key, i in last.items() if sizes[key] <= self.sample.n * outputs / 2] or [0]
+        sizes = {key: face_size(faces[i], course) for key, i in last.items()}
+        self.rows = [i for key, i in last.items() if sizes[key] <= self.limit] or [0]
         self.faces, self.sizes = ([faces[i] for i in self.rows], np.array([sizes[self.keys[i]] for i in self.rows]))
         self.subsets = [face for face in self.faces if not isinstance(face, Basis)]
         self.counts = np.array([self._count_terms(face) for face in self.faces])
@@ -47,34 +56,38 @@ class RefitSearch:
             self._least_squares = LeastSquaresRefits(self.sample, np.unique(np.concatenate(self.subsets)))
         self._refits: dict[bytes, tuple[Refit, float]] = {}
 
-    def scores(self) -> Array:
+    def winner(self, score: Score) -> Refit:
+        """Return the refit of the best set."""
+        return self._refits[self.keys[lowest(self.scores(score))]][0]
+
+    def scores(self, score: Score) -> Array:
         """Return the score of each lam's set; NaN for sets that were ruled out."""
         count, largest = len(self.faces), int(self.sizes.max())
         cheap = largest <= 120 if self._least_squares else self.sample.n * largest * count <= 300_000
         if cheap or len(self.subsets) < count:
             for first in range(count):
-                self._bound(first, first + 1)
+                self._bound(score, first, first + 1)
         else:
-            self._search()
-        limit, known = self.sample.n * self.sample.n_outputs / 2, {}
+            self._search(score)
+        known = {}
         for place, row in enumerate(self.rows):
             fit, llf = self._refits.get(self.keys[row], (None, np.nan))
-            if fit is not None and (fit.df <= limit or self.keys[row] == self.keys[0]):
-                known[self.keys[row]] = self._scores(fit, llf, fit.df, slice(place, place + 1))[0]
+            if fit is not None and (fit.df <= self.limit or self.keys[row] == self.keys[0]):
+                known[self.keys[row]] = self._scores(score, fit, llf, fit.df, slice(place, place + 1))[0]
         return np.array([known.get(key, np.nan) for key in self.keys])
 
-    def _search(self) -> None:
+    def _search(self, score: Score) -> None:
         queue = [(-np.inf, 0, len(self.faces))]
         while True:
             _, first, last = heapq.heappop(queue)
             if last - first == 1:
-                self._bound(first, last)
+                self._bound(score, first, last)
                 return
             middle = (first + last) // 2
             for run in ((first, middle), (middle, last)):
-                heapq.heappush(queue, (self._bound(*run), *run))
+                heapq.heappush(queue, (self._bound(score, *run), *run))
 
-    def _bound(self, first: int, last: int) -> float:
+    def _bound(self, score: Score, first: int, last: int) -> float:
         """Return a lower bound on the scores of a run of sets, which is exact for one."""
         face = self.faces[first] if last - first == 1 else np.unique(np.concatenate(self.subsets[first:last]))
         key = face_key(face, self.course)
@@ -82,7 +95,7 @@ class RefitSearch:
             if (
                 last - first > 1
                 and self.sample.family.free_scale
-                and _size(face, key, self.course) > 0.8 * self.sample.n
+                and face_size(face, self.course) > 0.8 * self.sample.tally.nobs
             ):
                 return -np.inf
             fit = self._refit(face, self.rows[last - 1])
@@ -90,8 +103,8 @@ class RefitSearch:
             llf = self.course.loglike(deviance, fit.df, lambda: fit.coefs(self.sample))
             self._refits[key] = fit._replace(deviance=deviance), llf
         fit, llf = self._refits[key]
-        aliased = _size(face, key, self.course) - fit.df
-        bound = self._scores(fit, llf, (self.sizes[first:last] - aliased).clip(0), slice(first, last)).min()
+        aliased = face_size(face, self.course) - fit.df
+        bound = self._scores(score, fit, llf, (self.sizes[first:last] - aliased).clip(0), slice(first, last)).min()
         Scorecard.of(self.sample, self.course.p, llf, fit.deviance, fit.df).check(np.array([bound]))
         return np.inf if np.isnan(bound) else float(bound)
 
@@ -108,10 +121,11 @@ class RefitSearch:
         places = face % (self.sample.p + 1)
         return len(np.unique(self.terms.of_column[places[places > 0] - 1]))
 
-    def _scores(self, fit: Refit, llf: float, df: Array | int, sets: slice) -> Array:
+    def _scores(self, score: Score, fit: Refit, llf: float, df: Array | int, sets: slice) -> Array:
         card = Scorecard.of(self.sample, self.course.p, llf, fit.deviance, df)
-        return self.score(card if self.terms is None else card._replace(terms=(len(self.terms), self.counts[sets])))
+        return score(card if self.terms is None else card._replace(terms=(len(self.terms), self.counts[sets])))
 
 
-def _size(face: Array | Basis, key: bytes, course: Course) -> int:
-    return face.sparse().shape[0] - len(course.sample.intercepts) if isinstance(face, Basis) else len(key) // 8
+def lowest(scores: Array) -> int:
+    """Return the position of the first lowest score that is known."""
+    return int(np.argmin(np.where(np.isnan(scores), np.inf, scores)))

@@ -14,11 +14,15 @@ from penreg.solvers.coefs import Coefs
 
 
 class Candidates(NamedTuple):
-    """A solved path, with the problem and the data that it came from."""
+    """A solved path, with the problem and the data that it came from.
+
+    With `blend`, a rule that scores predictions also tries each fit's blends with its unpenalized refit.
+    """
 
     course: Course
     problem: Problem
     dataset: Dataset
+    blend: bool = False
 
 
 class HeldOut(NamedTuple):
@@ -52,6 +56,12 @@ class Choice:
         Whether every fit that the rule made converged.
     fit : Course, optional
         The exact fit at the lam chosen, if the rule needed it.
+    refitted : bool
+        Whether the scores are those of refits, so that the penalized fit is not the one that won.
+    gamma : float, optional
+        The blend that was chosen, and that the scores are of.
+    settled : Rule, optional
+        The rule with what it estimated from this path held fixed, so that other paths' scores compare with these.
     """
 
     index: int
@@ -65,11 +75,19 @@ class Choice:
     held_out: tuple[HeldOut, ...] = ()
     converged: bool = True
     fit: Course | None = None
+    refitted: bool = False
+    gamma: float | None = None
+    settled: Rule | None = None
 
     @property
     def loss(self) -> float:
         """The best score, on a scale where less is better."""
         return float(self.scores[self.best]) * (-1 if self.maximize else 1)
+
+    @property
+    def last_wins(self) -> bool:
+        """Whether the smallest lam scores as well as any."""
+        return bool(self.scores[-1] == self.scores[self.best])
 
 
 @dataclass(frozen=True)
@@ -80,5 +98,24 @@ class Rule(ABC):
         """Return the labels for the rows that the rule needs, by role: column names or full-length arrays."""
         return {}
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether it matters to the rule if a weight stands for several rows."""
+        return True
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the rule scores predictions of other rows, and so can choose a blend."""
+        return False
+
     @abstractmethod
     def choose(self, candidates: Candidates) -> Choice: ...
+
+    def search(self, candidates: Candidates) -> tuple[Course, Choice]:
+        """Choose, and extend an open-ended path for as long as its last fit wins."""
+        while True:
+            choice = self.choose(candidates)
+            longer = candidates.course.extended() if choice.last_wins else None
+            if longer is None:
+                return candidates.course, choice
+            candidates = candidates._replace(course=longer)

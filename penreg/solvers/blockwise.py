@@ -10,11 +10,11 @@ import scipy.sparse
 from penreg.arrays import Array, kernel_ready, starts_of
 from penreg.kernels import descent
 from penreg.kernels.descent import CURVATURE, L1, LEVEL, LINEAR, LOWER, POWER, RIDGE, STRETCH, UPPER, Blocks, Shapes
-from penreg.solvers.basis import Basis
+from penreg.solvers.basis import Basis, Scaling
 from penreg.solvers.hessians import GramHessian, Hessian
 from penreg.solvers.linalg import solve_aliased, whitener
 from penreg.solvers.piecewise import Piecewise, Smooth
-from penreg.solvers.regularizer import Probe, Quadratic
+from penreg.solvers.regularizer import Probe, Quadratic, SelectedModel
 from penreg.solvers.traces import ridge_trace
 
 _MAX_IDENTIFIED = 3000
@@ -183,7 +183,20 @@ class Blockwise(Piecewise):
         by_block = h / radial + (self._sizes * share - 1) * h / (h + across)
         by_block = np.where(self._penalized, by_block, self._sizes * share)[len(sample.intercepts) :]
         total = sample.intercept_df + by_block[active[len(sample.intercepts) :]].sum()
-        return min(float(total), sample.n * sample.n_outputs * share)
+        return min(float(total), sample.tally.nobs * sample.n_outputs * share)
+
+    def selected_model(self, theta: Array) -> SelectedModel:
+        table, limits = self.blocks.table, self.blocks.coordinates
+        ridge = self._by_latent(table[:, LEVEL] + table[:, RIDGE]) + limits[:, L1]
+        free = (theta != 0) | (ridge == 0)
+        if not isinstance(self.basis, Scaling):
+            # Whole blocks are selected. Under heredity that takes in each ancestor's own block, even if it is zero.
+            active = self._by_latent(self._by_block(1.0 * free) > 0)
+            reach = abs(self.basis.sparse())
+            left_out = (active @ reach) == 0
+            free = self._by_latent(self._by_block(reach @ left_out) == 0)
+        kept = np.flatnonzero(free)
+        return SelectedModel(self.basis.take(kept), theta[kept], ridge[kept], limits[kept, LOWER], limits[kept, UPPER])
 
     def identify(self, theta: Array, lam: float, probe: Probe) -> Array:
         """Move the weight of each aliased column to those before it, wherever that costs no more."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,3 +46,21 @@ class Coefs(NamedTuple):
         if offset is not None:
             eta += offset
         return eta
+
+
+def stack(parts: Sequence[Coefs]) -> Coefs:
+    """Join batches of fits, each on columns of its own."""
+    columns = np.unique(np.concatenate([part.columns for part in parts]))
+    intercepts = np.concatenate([part.intercepts for part in parts])
+    slopes, first = np.zeros((*intercepts.shape, len(columns))), 0
+    for part in parts:
+        slopes[first : first + len(part.slopes), :, np.searchsorted(columns, part.columns)] = part.slopes
+        first += len(part.slopes)
+    return Coefs(columns, slopes, intercepts)
+
+
+def mix(coefs: Coefs, first: Array, second: Array, share: Array) -> Coefs:
+    """Return ``share`` of each of the fits `first` plus the rest of the fits `second`."""
+    share = share[:, None]
+    slopes = share[:, None] * coefs.slopes[first] + (1 - share[:, None]) * coefs.slopes[second]
+    return Coefs(coefs.columns, slopes, share * coefs.intercepts[first] + (1 - share) * coefs.intercepts[second])

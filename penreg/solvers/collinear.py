@@ -65,9 +65,7 @@ def orthogonalized(
     """
     examined = columns if anchors is None else np.concatenate([anchors, columns])
     examined = examined[mean_squares(sample)[examined] > 0]
-    # A partitioned sample always centres the columns that it replaces, which only an intercept makes up for.
-    replaceable = sample.centred or type(sample) is Sample
-    if not (replaceable and 1 < len(examined) <= MAX_COLUMNS):
+    if not 1 < len(examined) <= MAX_COLUMNS:
         return sample
     gram = _gram(sample, examined)
     if is_well_conditioned(gram, share):

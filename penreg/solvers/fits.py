@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from penreg.arrays import Array
+
+_BY_FIT = ("lams", "thetas", "deviances", "kkt", "converged")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,14 @@ class Fits:
     reason: str | None = None
     separated: bool = False
 
+    def followed_by(self, later: Fits) -> Fits:
+        """Append fits whose blocks begin with these fits' own."""
+        padded = np.pad(self.thetas, ((0, 0), (0, later.thetas.shape[1] - self.thetas.shape[1])))
+        earlier = replace(self, thetas=padded)
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(earlier, name), getattr(later, name)]) for name in _BY_FIT
+        }
+        return replace(later, **joined)
+
     def take(self, rows: Any) -> Fits:
-        names = ("lams", "thetas", "deviances", "kkt", "converged")
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+        return replace(self, **{name: getattr(self, name)[rows] for name in _BY_FIT})

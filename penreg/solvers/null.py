@@ -76,7 +76,9 @@ class NullModel:
     def lam_max(self) -> float:
         """The smallest lam with nothing penalized selected; for ridge, one that leaves next to nothing."""
         if not self.regularizer.selects:
-            return 1e3 * self.sample.curvature * self.spread**2 * max(self.sample.p / self.sample.n, 1.0) or 1.0
+            return (
+                1e3 * self.sample.curvature * self.spread**2 * max(self.sample.p / self.sample.tally.nobs, 1.0) or 1.0
+            )
         theta = np.zeros(len(self.null.gradient))
         theta[self.latents(self.null.fits.blocks)] = self.null.fits.thetas[0]
         levels = self.regularizer.entry_levels(theta, self.null.gradient)
@@ -93,7 +95,7 @@ class NullModel:
         """Return log-spaced lams from lam_max down to `ratio` times it."""
         if self.lam_max == 0:
             return np.zeros(1)
-        wide = self.sample.n < self.sample.p
+        wide = self.sample.tally.nobs < self.sample.p
         if ratio is None:
             ratio = (1e-2 if wide else 1e-4) if self.regularizer.selects else (1e-6 if wide else 1e-8)
         return self.lam_max * ratio ** (np.arange(count) / max(count - 1, 1))

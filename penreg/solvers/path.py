@@ -38,7 +38,7 @@ class Solver(NullModel):
         full = fits.deviances < (1 - _SATURATED) * self.null.fits.deviances[0]
         if full.any() and not self.sample.separable:
             # A small model that fits almost perfectly may still have small effects to find.
-            full &= np.count_nonzero(fits.thetas, axis=1) >= self.sample.n / 2
+            full &= np.count_nonzero(fits.thetas, axis=1) >= self.sample.tally.nobs / 2
         if not (full.any() and self.regularizer.selects):
             return None
         cause = "the outcomes are separated" if self.sample.separable else "the model is saturated"

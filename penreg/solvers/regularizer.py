@@ -35,6 +35,26 @@ class Quadratic(NamedTuple):
     chained: bool
 
 
+class SelectedModel(NamedTuple):
+    """The latents that a fit leaves free, the intercepts first, in a basis where the penalty's metric is diagonal.
+
+    Attributes
+    ----------
+    basis : Basis
+    theta : ndarray
+        The fit.
+    ridge : ndarray
+        What each latent's square weighs in that metric; zero if it is not penalized.
+    lower, upper : ndarray or float
+    """
+
+    basis: Basis
+    theta: Array
+    ridge: Array
+    lower: Array | float = -np.inf
+    upper: Array | float = np.inf
+
+
 class Probe(Protocol):
     """The loss's curvature around a fit, computed only if asked for."""
 
@@ -109,6 +129,13 @@ class Regularizer(ABC):
     def identify(self, theta: Array, lam: float, probe: Probe) -> Array:
         """Among fits that are all optimal, return one with zeros for what cannot be estimated."""
         return theta
+
+    def selected_model(self, theta: Array) -> SelectedModel:
+        """Return the model that a fit of all latents selects, for a relaxed fit. By default latents weigh alike."""
+        sizes = np.diff(self.starts)
+        unpenalized = np.repeat(np.isin(np.arange(len(sizes)), self.permanent), sizes)
+        kept = np.flatnonzero(unpenalized | (theta != 0))
+        return SelectedModel(self.basis.take(kept), theta[kept], 1.0 * ~unpenalized[kept])
 
     def face(self, theta: Array, basis: Basis, coordinates: Array) -> Array | Basis:
         """Return the model that a fit selects, for an unpenalized refit.

@@ -19,6 +19,7 @@ from penreg.caching import cached_property
 from penreg.design import Design
 from penreg.errors import DataError
 from penreg.families import Family, Outcome
+from penreg.families.tally import Tally
 from penreg.solvers.coefs import Coefs
 
 #: Least squares works from the Gram of all columns if there are at most this many, and more rows.
@@ -77,6 +78,19 @@ class Sample:
         """How many rows are in memory at once."""
         return self.n
 
+    def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Return ``function(sample, *args)``, which must be a sum over rows, as these may come in chunks."""
+        return function(self, *args)
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(self.family, self.outcome)
+
+    @property
+    def free_outputs(self) -> int:
+        """How many outputs can vary apart: all but one of several classes."""
+        return self.n_outputs - self.family.symmetric
+
     def stand_in(self, columns: Array) -> tuple[Design, Array]:
         """Return rows and weights, held in memory, that give these columns their means and covariances."""
         return self.design, self.weights
@@ -90,12 +104,13 @@ class Sample:
         return other
 
     def without(self, rows: Array) -> Self:
-        """Return the sample of all other rows. Least squares only subtracts their cross products."""
-        kept = np.delete(np.arange(self.n), rows)
+        """Return the sample without some of `Outcome.copies`. Least squares only subtracts their cross products."""
         other = self._copy()
-        other._source, other.outcome, other.n = (self.design, kept), self.outcome.take(kept), len(kept)
+        kept, other.outcome = self.outcome.rest(rows)
+        other._source, other.n = (self.design, kept), len(kept)
         if self.sums is not None and len(rows) <= len(kept):
-            other.sums = self.sums.minus(cross_sums(self.design.take(rows), self.outcome.take(rows)))
+            removed, outcome = self.outcome.part(rows)
+            other.sums = self.sums.minus(cross_sums(self.design.take(removed), outcome))
             other._noise = 1e-13 * self._moments[1] * self.total / other.total
         return other
 
@@ -253,7 +268,7 @@ class Sample:
 
     @property
     def intercept_df(self) -> int:
-        return (self.n_outputs - self.family.symmetric) * self.intercept
+        return self.free_outputs * self.intercept
 
     def coordinates(self, columns: Array) -> Array:
         """Return the coordinates of the columns, with a row for each output."""
@@ -299,7 +314,8 @@ class Sample:
 
     def pearson(self, coefs: Coefs) -> float:
         """Return the sum of one fit's squared Pearson residuals."""
-        return float((self.family.residuals(self.outcome, self.linear(coefs)[0], "pearson") ** 2).sum())
+        residuals = self.family.residuals(self.outcome, self.linear(coefs)[0], "pearson")
+        return float((residuals**2).sum(axis=0) @ self.outcome.repeats)
 
     def saturated(self, scale: float) -> float:
         """Return the log-likelihood of a perfect fit."""
@@ -311,12 +327,12 @@ class Sample:
             return 1.0
         if not self.family.quadratic:
             deviance = self.pearson(coefs())
-        left = self.n * self.n_outputs - df - self.intercept_df
+        left = self.tally.nobs * self.n_outputs - df - self.intercept_df
         return deviance / left if left > 0 else np.nan
 
     def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
         """Return the log-likelihood as statsmodels does: for least squares, at the best variance."""
-        values = self.n * self.n_outputs
+        values = self.tally.nobs * self.n_outputs
         scale = deviance / values if self.family.quadratic else self.scale(deviance, df, coefs)
         # A perfect fit's deviance is all rounding, and may dwarf its scale.
         if self.family.free_scale and not scale > 1e-8 * deviance / values:

@@ -15,7 +15,7 @@ from statsmodels.stats.multitest import multipletests
 import penreg
 from penreg.inference.debiased import nodewise_inverse
 from penreg.inference.halves import halves
-from penreg.inference.likelihood import cox_sandwich
+from penreg.inference.likelihood import likelihood_at
 from penreg.inference.splitting import combine_pvalues
 from penreg.inference.stability import error_bound
 from tests.cases import FAMILIES, PENALTIES, table
@@ -39,14 +39,14 @@ def test_with_enough_rows_debiasing_gives_the_classical_fit(family):
     left, kind = FAMILIES[family]
     extra = "" if family == "multinomial" else " + offset(shift)"
     extra += " + strata(wins > 2)" * family.startswith("cox")
-    fit = penreg.fit(f"{left} ~ a + d + g{extra}", DATA, family=kind, weights="w", lam=1e-4)
-    found, expected, slopes = fit.inference(), fit.refit(), slice(-4, None)
+    fit = penreg.fit(f"{left} ~ a + d + g{extra}", DATA, family=kind, weights="w", weight_type="frequency", lam=1e-4)
+    found, expected, slopes = fit.inference(cov_type="nonrobust"), fit.refit(), slice(-4, None)
     np.testing.assert_allclose(found.params, np.asarray(expected.params)[slopes], atol=2e-5)
     np.testing.assert_allclose(found.bse, np.asarray(expected.bse)[slopes], rtol=1e-4)
 
 
 def test_gaussian_tests_equal_those_of_least_squares():
-    found, ols = penreg.fit("y ~ g + a + c", DATA).inference(), smf.ols("y ~ g + a + c", DATA).fit()
+    found, ols = penreg.fit("y ~ g + a + c", DATA).inference(cov_type="nonrobust"), smf.ols("y ~ g + a + c", DATA).fit()
     pd.testing.assert_frame_equal(found.conf_int(0.1), ols.conf_int(0.1)[1:], check_index_type=False)
     np.testing.assert_allclose(found.pvalues, ols.pvalues[1:])
     expected = sm.stats.anova_lm(ols, typ=2)["PR(>F)"][:-1]
@@ -56,7 +56,7 @@ def test_gaussian_tests_equal_those_of_least_squares():
 
 def test_each_of_several_responses_has_its_own_variance():
     data = DATA.assign(y2=100 * DATA["y2"])
-    found = penreg.fit("cbind(y, y2) ~ a + c", data).inference()
+    found = penreg.fit("cbind(y, y2) ~ a + c", data).inference(cov_type="nonrobust")
     for name in ("y", "y2"):
         expected = smf.ols(f"{name} ~ a + c", data).fit().conf_int()[1:]
         np.testing.assert_allclose(found.conf_int().loc[name], expected)
@@ -71,7 +71,7 @@ def test_the_cox_sandwich_sums_the_score_residuals():
         shares = np.exp(x @ fit.params.to_numpy()) * (time >= time[i]) * (part == part[i])
         shares /= shares.sum()
         residuals += ((np.arange(60) == i) - shares)[:, None] * (x - shares @ x)
-    found = cox_sandwich(fit.course.sample, fit.course.prepared, np.arange(2))
+    found = likelihood_at(fit.course.sample, np.arange(2), fit.course.prepared).observed_covariance(np.ones(60))
     np.testing.assert_allclose(found, residuals.T @ residuals)
 
 
@@ -125,15 +125,16 @@ def test_what_cannot_be_estimated_is_nan(rows):
     assert list(found.terms.index[found.terms["p_adjusted"].isna()]) == ["twice", "same", "c"]
 
 
-def test_separation_is_reported():
+def test_separated_outcomes_get_finite_intervals():
     fit = penreg.fit("event ~ a + b", DATA.assign(event=DATA["a"] > 0), family="binomial", lam=0.1)
-    with pytest.warns(penreg.SeparationWarning):
-        assert fit.inference().pvalues.min() > 0.5
+    found = fit.inference()
+    assert "Firth" in found.summary().as_text() and found.bse.max() < 50
+    assert found.pvalues["a"] < 0.05 < found.pvalues["b"]
 
 
 def test_one_split_equals_least_squares_on_the_second_half():
     fit = penreg.fit("y ~ a + b + g", DATA, penalty_factor={"a": 0, "b": 0, "g": 0})
-    found, second = fit.inference("split", n_splits=1), halves(fit.model.dataset.sample, 0, 0)[1]
+    found, second = fit.inference("split", n_splits=1, cov_type="nonrobust"), halves(fit.model.dataset.sample, 0, 0)[1]
     ols, cost = smf.ols("y ~ a + b + g", DATA.iloc[second]).fit(), 3 * (1 - np.log(0.05))
     expected = sm.stats.anova_lm(ols, typ=2)["PR(>F)"][["a", "b", "g"]]
     np.testing.assert_allclose(found.pvalues, np.minimum(cost * expected, 1))
@@ -207,7 +208,7 @@ def test_every_family_and_penalty(family, penalty):
 @pytest.mark.parametrize("family", ["binomial", "multinomial", "cox", "gamma", "several"])
 def test_every_kind_of_family_with_few_rows(family):
     left, kind = FAMILIES[family]
-    found = penreg.fit(f"{left} ~ (a + b + c + d + g)^2", DATA[:36], family=kind, lam=9).inference()
+    found = penreg.fit(f"{left} ~ (a + b + c + d + g)^2", DATA[:28], family=kind, lam=9).inference()
     assert "nodewise" in found.summary().as_text()
     assert (found.tidy()["std_error"] > 0).all()
 

@@ -19,7 +19,7 @@ def test_equals_the_unpenalized_fit_of_the_selected_terms(family):
     left, kind = FAMILIES[family]
     extra = "" if family == "multinomial" else " + offset(shift)"
     extra += " + strata(wins > 2)" * family.startswith("cox")
-    options = {"family": kind, "weights": "w"}
+    options = {"family": kind, "weights": "w", "weight_type": "frequency"}
     fit = penreg.fit(f"{left} ~ a + b + c + d + g{extra}", DATA, lam=1e-3, penalty_factor=OUT, **options)
     expected = penreg.fit(f"{left} ~ a + b + g{extra}", DATA, lam=0, **options)
     found, params = fit.refit(), expected.params
@@ -36,7 +36,7 @@ def test_equals_the_unpenalized_fit_of_the_selected_terms(family):
 def test_is_statsmodels_with_names_index_and_options():
     data = DATA.set_axis(DATA.index[::-1] * 2)
     data = data.assign(a=data["a"].mask(data.index == 4), w=data["w"].mask(data.index == 8, 0))
-    fit = penreg.fit("y ~ a*b + c + d + g", data, weights="w", penalty_factor=OUT)
+    fit = penreg.fit("y ~ a*b + c + d + g", data, weights="w", weight_type="precision", penalty_factor=OUT)
     assert fit.selected == ["a", "b", "g", "a:b"]
     found, used = fit.refit(cov_type="HC3"), data.drop([4, 8])
     expected = smf.wls("y ~ a*b + g", used, weights=used["w"]).fit(cov_type="HC3")

@@ -42,7 +42,7 @@ def assert_same(ours, theirs):
     ],
 )
 def test_gaussian_default_selection(table, split, penalty):
-    options = {"penalty": penalty, "weights": "w", "offset": "o"}
+    options = {"penalty": penalty, "weights": "w", "weight_type": "sampling", "offset": "o"}
     ours, theirs = (penreg.fit("y ~ x*z + g + noise", data, **options) for data in (split(table), table))
     assert_same(ours, theirs)
     assert ours.summary().as_text() == theirs.summary().as_text()
@@ -88,7 +88,8 @@ def test_glm_default_selection_and_table(table, split):
 @pytest.mark.parametrize("select", ["aic", "cp", "gcv", CV("fold"), CV("g", rule="1se", metric="mae")])
 def test_rules(table, split, select):
     ours, theirs = (
-        penreg.fit("y ~ x*z + C(k)", data, weights="w", offset="o", select=select) for data in (split(table), table)
+        penreg.fit("y ~ x*z + C(k)", data, weights="w", weight_type="sampling", offset="o", select=select)
+        for data in (split(table), table)
     )
     assert_same(ours, theirs)
     np.testing.assert_allclose(ours.selection.scores, theirs.selection.scores, rtol=1e-6)
@@ -113,11 +114,11 @@ def test_folds_share_their_passes_and_a_failed_pass_ends_them(table, split, monk
     monkeypatch.setattr(passes.Partitions, "reduce", counted)
     for folds in (2, 8):
         counts.append(0)
-        path.choose(CV(folds))
+        path.search(CV(folds))
     assert counts[1] < 1.5 * counts[0]
     counts.append(0)
     with pytest.raises(KeyboardInterrupt):
-        path.choose(CV(8))
+        path.search(CV(8))
     assert threading.active_count() <= threads
 
 
@@ -139,9 +140,9 @@ def test_groups_stay_in_one_fold(table, split):
 
 def test_validation(table, split):
     new = table.iloc[200:].assign(y=lambda df: df.y + df.noise)
-    theirs = penreg.fit("y ~ x + z + g", table, weights="w", select=Validation(new))
+    theirs = penreg.fit("y ~ x + z + g", table, weights="w", weight_type="sampling", select=Validation(new))
     for data in (new, split(new)):
-        ours = penreg.fit("y ~ x + z + g", split(table), weights="w", select=Validation(data))
+        ours = penreg.fit("y ~ x + z + g", split(table), weights="w", weight_type="sampling", select=Validation(data))
         assert ours.selection.description == theirs.selection.description
         np.testing.assert_allclose(ours.selection.scores, theirs.selection.scores, rtol=1e-8)
 
@@ -160,13 +161,13 @@ def test_chunks_sparse_designs_and_deep_trees(table, split, monkeypatch):
     monkeypatch.setattr("penreg.formula.assemble.SMALL_CELLS", 0)
     table["x"] += 1000
     data = split(table, ends=range(0, 400, 40))
-    assert_same(*(penreg.fit("y ~ x*g + z", rows, weights="w") for rows in (data, table)))
+    assert_same(*(penreg.fit("y ~ x*g + z", rows, weights="w", weight_type="sampling") for rows in (data, table)))
     options = {"family": "poisson", "lam": 0.1}
     assert_same(*(penreg.fit("count ~ x*g", rows, **options) for rows in (split(table, (0,)), table)))
 
 
 def test_constant_response_and_column(table, split):
-    res = penreg.fit("y ~ x + k", split(table.assign(y=0.1, k=0.3)), weights="w")
+    res = penreg.fit("y ~ x + k", split(table.assign(y=0.1, k=0.3)), weights="w", weight_type="sampling")
     assert res.params.tolist() == [0.1, 0, 0]
 
 
@@ -189,3 +190,22 @@ def test_a_fit_keeps_and_moves_nothing_of_length_n(table, split, monkeypatch):
         penreg.fit("y ~ x*z + g", split(pd.concat([table] * copies)), select="cv").summary()
     assert len(sizes[0]) == len(sizes[1]) <= 10
     assert sum(sizes[1]) < 1.05 * sum(sizes[0])
+
+
+@pytest.mark.parametrize(("left", "family"), [("y", "gaussian"), ("count", "poisson"), ("yes", "binomial")])
+@pytest.mark.parametrize("weight_type", ["sampling", "frequency"])
+def test_relaxed_fits_under_each_type_of_weight(table, split, left, family, weight_type):
+    options = {"family": family, "weights": "w", "weight_type": weight_type}
+    for tuning in ({}, {"select": CV("fold"), "relax": True, "lam": [0.2, 0.05, 0.01]}):
+        ours, theirs = (penreg.fit(f"{left} ~ x*z + g", data, **options, **tuning) for data in (split(table), table))
+        assert ours.relaxed and ours.nobs == theirs.nobs
+        np.testing.assert_allclose(ours.params, theirs.params, atol=1e-6)
+        np.testing.assert_allclose(ours.effects, theirs.effects, atol=1e-6)
+        np.testing.assert_allclose(ours.penalized.params, theirs.penalized.params, atol=1e-6)
+
+
+def test_drawn_folds_part_the_copies_of_a_row(table, split):
+    cells = table.dropna().groupby(["g", "yes"], as_index=False).size()
+    options = {"family": "binomial", "weights": "size", "weight_type": "frequency", "lam": [1e-4]}
+    fit = penreg.fit("yes ~ g", split(cells, ends=(0, 4)), select="cv", **options)
+    assert fit.selection.score == pytest.approx(fit.deviance / fit.nobs, rel=0.03)

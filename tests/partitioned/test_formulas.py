@@ -59,7 +59,7 @@ def test_categories_keep_a_declared_order_and_are_otherwise_sorted(table, split)
 def test_dot_leaves_out_named_columns_and_data_is_unchanged(table, split):
     rows = table[["y", "x", "g", "w", "fold"]]
     before = rows.copy()
-    res = penreg.fit("y ~ .", split(rows), weights="w", select=CV("fold"))
+    res = penreg.fit("y ~ .", split(rows), weights="w", weight_type="sampling", select=CV("fold"))
     assert list(res.terms.index) == ["x", "g"]
     pd.testing.assert_frame_equal(rows, before)
 
@@ -86,7 +86,10 @@ def test_predictions_for_classes_and_paths(table, split, which):
 def test_fitted_values_saving_and_plots(table, split, tmp_path):
     from matplotlib.figure import Figure
 
-    ours, theirs = (penreg.fit("y ~ poly(x, 2) + z + g", data, weights="w") for data in (split(table), table))
+    ours, theirs = (
+        penreg.fit("y ~ poly(x, 2) + z + g", data, weights="w", weight_type="sampling")
+        for data in (split(table), table)
+    )
     pd.testing.assert_series_equal(ours.fittedvalues.compute(), theirs.fittedvalues)
     pd.testing.assert_series_equal(ours.resid.compute(), theirs.resid)
     ours.save(tmp_path / "model")

@@ -104,11 +104,11 @@ def test_effects_are_predictions_at_typical_values():
         fit.effect("a", at={"g": "z"})
 
 
-def test_effects_hold_the_reference_level_and_cox_is_relative():
+def test_effects_hold_the_most_frequent_level_and_cox_is_relative():
     data = DATA.assign(flag=DATA.c > 0)
     fit = penreg.fit("Surv(time, event) ~ relevel(g, 'r') + b + flag", data, family="cox", lam=0.001)
     ratios = fit.effect("g", which="mean").prediction
-    np.testing.assert_allclose(ratios[["p", "q", "r"]], [*np.exp(fit.params.iloc[:2]), 1])
+    np.testing.assert_allclose(ratios[["p", "q", "r"]], np.exp(np.append(fit.params.iloc[:2], 0) - fit.params.iloc[1]))
     np.testing.assert_allclose(fit.effect("flag").prediction, [0, fit.params.iloc[-1]], atol=1e-12)
 
 
@@ -121,7 +121,7 @@ def test_heredity_marks_an_interaction_without_its_parent():
 
 def test_residuals_leave_out_rows_of_no_weight():
     fit = penreg.fit("y ~ b", DATA, weights="site", lam=0.01)
-    expected = np.column_stack([fit.fittedvalues, fit.resid])[DATA.site == 1]
+    expected = np.column_stack([fit.fittedvalues, fit.resid / np.sqrt(fit.scale)])[DATA.site == 1]
     np.testing.assert_allclose(fit.plot_residuals().collections[0].get_offsets(), expected)
 
 

@@ -135,7 +135,7 @@ def test_bad_files(file):
     good = (OLD / "cox.json").read_bytes()
     cases = {good[:size]: "truncated" for size in (0, 5, 100, len(good) - 3)}
     cases |= dict.fromkeys([pickle.dumps(1), b"a,b\n1,2", b"[]", b'{"a": 1}', b"{\xff"], "not a model")
-    cases[good.replace(b'"version": 1', b'"version": 2')] = "version 2.*Upgrade"
+    cases[good.replace(b'"version": 1', b'"version": 3')] = "version 3.*Upgrade"
     for content, message in cases.items():
         file.write_bytes(content)
         with pytest.raises(penreg.FileFormatError, match=message):
@@ -184,3 +184,33 @@ def test_files_and_pickles_work_in_another_process(file):
         assert text == fit.summary().as_text()
         np.testing.assert_allclose(predictions, fit.predict(DATA), rtol=1e-7, atol=1e-9)
     pd.testing.assert_series_equal(held_out, results[0].selection.predictions())
+
+
+def edits(stored):
+    """Yield the stored model with each field, and the first item of each list, replaced by a value of each type."""
+    items = stored.items() if isinstance(stored, dict) else enumerate(stored[:1]) if isinstance(stored, list) else ()
+    for key, item in items:
+        for wrong in (None, "x", 3, 0.5, True, [], [1], {}, *edits(item)):
+            if type(wrong) is not type(item) or isinstance(wrong, dict | list):
+                changed = stored.copy()
+                changed[key] = wrong
+                yield changed
+
+
+@pytest.mark.parametrize("family", ["cox", "multinomial", "probit"])
+def test_a_field_of_the_wrong_type_is_refused_or_harmless(family, file):
+    options = {"grid": {"l1_ratio": [0.5, 1]}, "penalty_factor": {"b": 0}}
+    fit_family(family, [0.1, 0.01], **options).save(file)
+    good, refused = json.loads(file.read_text()), 0
+    # The recipe has its own such test.
+    for stored in edits({key: item for key, item in good.items() if key != "spec"}):
+        file.write_text(json.dumps(stored | {"spec": good["spec"]}))
+        try:
+            loaded = penreg.load(file)
+        except penreg.FileFormatError:
+            refused += 1
+            continue
+        for fit in (loaded, loaded.penalized):
+            assert len(fit.predict(DATA[:3])) == 3 and fit.summary().as_text() and len(fit.tidy())
+        loaded.save(file)
+    assert refused > 500

@@ -202,7 +202,7 @@ def test_twelve_levels_merge_to_their_three_sets():
     assert sets["g"] == {tuple("adgj"), tuple("behk"), tuple("cfil")}
     assert sets["stage"] == {(0, 1, 2), (3, 4, 5)}
     assert res.selected == ["g", "stage", "x"]
-    assert res.df_model == 4
+    assert res.penalized.df_model == 4
     assert res.params["g[T.b]"] == res.params["g[T.k]"] != res.params["g[T.d]"] == 0
     assert res.params["stage[T.3]"] == res.params["stage[T.5]"]
     assert "b, e, h, k" in res.summary().as_text()

@@ -98,6 +98,7 @@ def _given_rows(fit: Estimate, new: Any, unseen: str, offset: Any) -> tuple[Arra
 
 def _typical_rows(fit: Estimate) -> tuple[Array, Array, list[Any], str]:
     spec = recipe_of(fit, "Pass the rows to draw.")
-    eta = fit.predictor.coefs.linear(typical_frame(spec, typical_inputs(spec)).design)[0, 0]
-    levels, title = list(spec.strata_levels or ["all rows"]), "at medians and reference levels"
+    frame = typical_frame(spec, typical_inputs(spec), needs=fit.predictor.needs())
+    eta = fit.predictor.coefs.linear(frame.design)[0, 0]
+    levels, title = list(spec.strata_levels or ["all rows"]), "at medians and most frequent levels"
     return np.repeat(eta, len(levels)), np.arange(len(levels)), levels, title

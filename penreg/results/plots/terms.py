@@ -13,6 +13,7 @@ from penreg.errors import check_count
 from penreg.results.canvas import Axes, axes, colour, legend, literal, remark
 from penreg.results.effects import Effect, find_effect
 from penreg.results.report import show
+from penreg.results.shortlist import by_effect
 
 if TYPE_CHECKING:
     from penreg.results.estimate import Estimate
@@ -23,14 +24,15 @@ _MAX_HELD = 4
 
 
 def plot_coefficients(fit: Estimate, ax: Axes | None, standardize: bool, max_rows: int) -> Axes:
-    """Draw the nonzero slopes in the model's order; if they are many, the largest once standardized."""
+    """Draw the nonzero slopes in the model's order; if they are many, the largest of each term, by its effect."""
     coefs, outputs = fit.predictor.coefs, fit.predictor.outputs
-    sizes = np.abs(coefs.slopes[0]).max(axis=0) * fit.spreads
     used = np.flatnonzero(coefs.slopes[0].any(axis=0))
     shown = used[np.argsort(coefs.columns[used])]
     if len(used) > check_count("max_rows", max_rows):
-        shown = used[np.argsort(-sizes[used], kind="stable")[:max_rows]]
-    values, columns = ((coefs.slopes[0] * (fit.spreads if standardize else 1.0))[:, shown], coefs.columns[shown])
+        shown = by_effect(fit, max_rows)[:max_rows]
+    values = (fit.anova.standardized if standardize else coefs.slopes[0])[:, shown]
+    values = values * (coefs.slopes[0][:, shown] != 0)
+    columns = coefs.columns[shown]
     ax, rows = axes(ax, (7.0, min(max(2.5, 1.2 + 0.22 * len(shown)), 60))), np.arange(len(shown))
     ax.axvline(0, color="0.3", linewidth=0.6)
     ax.set_yticks(rows, [literal(fit.predictor.spec.names[j]) for j in columns], fontsize="small")

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from penreg.arrays import Array
+from penreg.arrays import Array, Ragged
 from penreg.errors import ArgumentError, SizeError
 from penreg.penalties.base import Layout
 from penreg.penalties.structured import StructuredPenalty
 from penreg.solvers.basis import Basis, Mixing, Scaling
 from penreg.solvers.collinear import mean_squares
 from penreg.solvers.hessians import GramHessian, Hessian
-from penreg.solvers.linalg import solve_aliased
-from penreg.solvers.regularizer import Probe, Quadratic, Regularizer, bind
+from penreg.solvers.linalg import ALIASED, solve_aliased
+from penreg.solvers.regularizer import Probe, Quadratic, Regularizer, SelectedModel, bind
 from penreg.solvers.sample import Sample
 from penreg.solvers.structured import active_set
 from penreg.solvers.structured.structure import Face, structure_of
@@ -79,6 +79,23 @@ class Structured(Regularizer):
     def face(self, theta: Array, basis: Basis, coordinates: Array) -> Array | Basis:
         directions = self._face(theta).basis() @ sparse.diags_array(self._units * self._live)
         return Mixing(directions @ self.basis.sparse())
+
+    def selected_model(self, theta: Array) -> SelectedModel:
+        """Return the fit's face, along the principal axes of the metric ``norm(matrix @ b)^2``."""
+        from scipy.sparse.csgraph import connected_components
+
+        directions = self._face(theta).basis()
+        differences = directions @ self._structure.matrix.T
+        metric = sparse.csr_array(differences @ differences.T)
+        ridge, axes = np.zeros(metric.shape[0]), sparse.lil_array(metric.shape)
+        # Directions that the penalty does not link, such as the intercepts, stay apart and in their places.
+        count, labels = connected_components(metric, directed=False)
+        for members in map(Ragged.from_labels(labels, count).at, range(count)):
+            values, vectors = np.linalg.eigh(metric[members][:, members].toarray())
+            ridge[members] = np.where(values > ALIASED * values[-1], values, 0.0)
+            axes[np.ix_(members, members)] = vectors.T
+        latents = axes.tocsr() @ directions @ sparse.diags_array(self._units)
+        return SelectedModel(Mixing(latents @ self.basis.sparse()), latents @ theta, ridge)
 
     def _face(self, theta: Array) -> Face:
         return self._structure.face(self._structure.signs(theta / self._units) == 0)

@@ -1,0 +1,41 @@
+"""Columns for each term that are the same however its factors are coded, and wherever its variables' zeros lie."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse
+
+from penreg.design import Dense
+from penreg.penalties import StrongHeredity
+from penreg.penalties.base import Layout
+from penreg.solvers.binding import owned_slots, well_conditioned, whitening_of
+from penreg.solvers.sample import Sample
+from penreg.solvers.whitening import Unmix
+
+
+def has_coding(layout: Layout) -> bool:
+    """Tell whether any term has several columns or an ancestor."""
+    return bool(len(layout.groups.ancestors.values) or layout.groups.columns.sizes.max(initial=0) > 1)
+
+
+def canonical_columns(sample: Sample, layout: Layout) -> Sample:
+    """Return the same model, with each term's columns orthonormal and orthogonal to its ancestors'.
+
+    That leaves each term a rotation, which is fixed by the principal axes of its correlations with all columns.
+    """
+    sample = well_conditioned(sample, layout, StrongHeredity().form())
+    whitening = whitening_of(layout, sample, "lineage")
+    slots = np.flatnonzero(owned_slots(layout, whitening.blocks))
+    slots = slots[np.argsort(whitening.blocks.values[slots])]
+    mixing = whitening.rows[slots].toarray()
+    values = sample.design.dot(mixing) - (mixing @ sample.mean)[:, None]
+    weighted = values * sample.weights
+    for term in np.flatnonzero(layout.groups.columns.sizes > 1).tolist():
+        own = layout.groups.columns.at(term)
+        own = own[whitening.kept[slots[own]]]
+        correlations = weighted[own] @ values.T
+        axes = np.linalg.eigh(correlations @ correlations.T)[1].T
+        mixing[own] = axes @ mixing[own]
+    level = mixing @ sample.mean
+    design = Dense((sample.design.dot(mixing) - level[:, None]).T)
+    return sample.changed(design, np.zeros(sample.p), Unmix(scipy.sparse.csr_array(mixing), level))

@@ -1,0 +1,85 @@
+"""Tests of the user's slopes and terms, from estimates on columns that may have been changed for accuracy."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from penreg.arrays import Array, Ragged
+from penreg.design import Terms
+from penreg.inference.likelihood import Likelihood, exact_inverse
+from penreg.inference.unpenalized import Unpenalized, expand, fit_unpenalized
+from penreg.inference.wald import SandwichEstimates, Tests, WaldEstimates
+from penreg.solvers.coefs import Coefs
+from penreg.solvers.collinear import orthogonalized
+from penreg.solvers.sample import Sample
+
+
+class Findings(NamedTuple):
+    """Tests of some columns' slopes, output after output, and a p-value for every term; NaN if it has no test."""
+
+    slopes: Tests
+    term_pvalues: Array
+    bias_reduced: bool
+
+
+def infer_unpenalized(sample: Sample, columns: Array, terms: Terms, robust: bool) -> Findings:
+    """Test the slopes and the terms of the unpenalized fit of some columns, which must be in order."""
+    sample = orthogonalized(sample, columns)
+    fit = fit_unpenalized(sample, columns)
+    likelihood, leverages = expand(sample, fit, columns)
+    return findings(
+        likelihood, exact_inverse(likelihood.information), fit, leverages if robust else None, columns, terms
+    )
+
+
+def findings(
+    likelihood: Likelihood, inverse: Array, fit: Unpenalized, leverages: Array | None, columns: Array, terms: Terms
+) -> Findings:
+    """Take one Newton step from a fit, and test. Errors are the sandwich's, unless `leverages` is None."""
+    if leverages is None:
+        estimates = WaldEstimates(likelihood, inverse, fit.rank)
+    else:
+        estimates = SandwichEstimates(likelihood, inverse, fit.rank, leverages)
+    known = np.where(estimates.known, 1.0, np.nan)
+    by_output = _user_slopes(likelihood.sample, columns)
+    contrasts = scipy.sparse.block_diag([by_output] * len(likelihood.outputs), format="csr")
+    slopes = Tests(*(part * known for part in estimates.tests(contrasts)))
+    owners = np.tile(terms.of_column[columns], len(likelihood.outputs))
+    return Findings(slopes, _term_pvalues(estimates, contrasts, slopes, owners, terms), fit.bias_reduced)
+
+
+def _user_slopes(sample: Sample, columns: Array) -> scipy.sparse.csr_array:
+    """Return each user's slope as a combination of the slopes of the sample's own columns."""
+    count = len(columns)
+    units = np.broadcast_to(np.eye(count)[:, None], (count, sample.n_outputs, count))
+    original = sample.original(Coefs(columns, units, np.zeros((count, sample.n_outputs))))
+    combinations = np.zeros((count, count))
+    combinations[np.searchsorted(columns, original.columns)] = original.slopes[:, 0].T
+    return scipy.sparse.csr_array(combinations)
+
+
+def _term_pvalues(
+    estimates: WaldEstimates, contrasts: scipy.sparse.csr_array, slopes: Tests, owners: Array, terms: Terms
+) -> Array:
+    """Test each term after all others except its own descendants, so that no test depends on coding or origins."""
+    known = np.flatnonzero(slopes.errors > 0)
+    members = Ragged.from_labels(owners[known], len(terms))
+    tested = np.flatnonzero(members.sizes)
+    ancestors = terms.ancestors.take(tested)
+    descendants = Ragged.from_labels(ancestors.values, len(terms))
+    pvalues = np.full(len(terms), np.nan)
+    single = (members.sizes == 1) & (descendants.sizes == 0)
+    pvalues[single] = slopes.pvalues[known[members.values[members.starts[:-1][single]]]]
+
+    hypotheses = {}
+    younger = tested[ancestors.owners]
+    for term in tested[~single[tested]].tolist():
+        ignored = known[members.take(younger[descendants.at(term)]).values]
+        rows = estimates.hypothesis(contrasts[known[members.at(term)]].toarray(), contrasts[ignored].toarray())
+        if len(rows):
+            hypotheses[term] = rows
+    pvalues[list(hypotheses)] = estimates.joint_pvalues(list(hypotheses.values()))
+    return pvalues

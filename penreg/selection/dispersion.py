@@ -1,0 +1,80 @@
+"""How much a column of pure noise lowers the deviance, which the family's own variance may badly misjudge.
+
+With g the loss's derivative by row and h its second derivative, such a column lowers the deviance by
+``sum(g^2) / sum(h)`` times a chi-squared variable with one df. That ratio is Rao and Scott's design effect,
+the column's sandwich variance over the model's. It covers overdispersion, a wrong variance function, unequal
+weights and their scale alike.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from penreg.arrays import Array
+from penreg.solvers.coefs import Coefs
+from penreg.solvers.sample import Sample
+
+# Keeps a dispersion finite as a fit's df approach the number of rows.
+_MIN_RESIDUAL_DF = 1e-6
+
+
+class Dispersion(NamedTuple):
+    """An estimate of the dispersion, and Satterthwaite's df for it, which are few if the tails are heavy."""
+
+    value: float
+    df: float = math.inf
+
+    def for_threshold(self, threshold: float) -> float:
+        """Return the value, raised so that noise passes a chi-squared threshold no more often than if it were known."""
+        if math.isinf(self.df):
+            return self.value
+        return self.value * float(stdtrit(self.df, ndtr(-math.sqrt(threshold)))) ** 2 / threshold
+
+
+def likelihood_is_trusted(sample: Sample) -> bool:
+    """Tell whether the likelihood itself measures noise rightly.
+
+    It does for equally weighted rows of least squares, which estimates its variance, and of classes and events,
+    whose means fix theirs.
+    """
+    return (sample.family.quadratic or sample.separable) and sample.tally.uniform
+
+
+def estimate_dispersion(sample: Sample, coefs: Coefs, deviance: float, df: float) -> Dispersion:
+    """Return the dispersion around one fit, whose `df` leave out the intercepts."""
+    values = sample.tally.size * sample.free_outputs
+    residual_df = max(values - df - sample.intercept_df, _MIN_RESIDUAL_DF)
+    if likelihood_is_trusted(sample):
+        return Dispersion(deviance / residual_df if sample.family.quadratic else sample.tally.weight_unit)
+    found = _design_effect(sample, coefs)
+    if not sample.separable:
+        return found._replace(value=found.value * values / residual_df)
+    # Residuals vanish as a fit nears separation, though new rows' would not. The null model's cannot.
+    if "null design effect" not in sample.memo:
+        null = Coefs(np.zeros(0, np.int64), np.zeros((1, sample.n_outputs, 0)), sample.start[None])
+        sample.memo["null design effect"] = _design_effect(sample, null)
+    return max(found, sample.memo["null design effect"])
+
+
+def _design_effect(sample: Sample, coefs: Coefs) -> Dispersion:
+    squares, fourth_powers, curvature = sample.reduce(_score_sums, coefs, sample.tally.weight_unit)
+    if not (squares > 0 and curvature > 0):
+        return Dispersion(0.0)
+    variance = fourth_powers - squares**2 / sample.tally.nobs
+    df = 2 * squares**2 / variance if variance > 0 else math.inf
+    return Dispersion(float(sample.tally.weight_unit * squares / curvature), float(df))
+
+
+def _score_sums(sample: Sample, coefs: Coefs, weight_unit: float) -> Array:
+    """Return the sums of g^2, g^4 and h, with the weights in the given unit."""
+    outcome = sample.outcome
+    eta = sample.linear(coefs)
+    with np.errstate(all="ignore"):
+        curvature = sample.family.curvature(outcome, eta[0]).diagonal.sum() / weight_unit
+        gradients = sample.family.evaluate(outcome, eta)[1][0] / (outcome.repeats * weight_unit)
+        squares = (gradients**2).sum(axis=0)
+        return np.array([squares @ outcome.repeats, squares**2 @ outcome.repeats, curvature])

@@ -1,0 +1,155 @@
+"""Sampling weights have no scale, frequency weights are repeated rows, and noise stays out under either."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import penreg
+from penreg.selection import CV, AdaptiveSelection
+from penreg.sklearn import PenalizedRegressor
+from tests.cases import FAMILIES, table
+
+DATA = table(160)
+REPEATED = DATA.loc[DATA.index.repeat(DATA["w"])]
+RIGHT = "a*b + c + d + g"
+STATISTICS = ["nobs", "df_model", "df_resid", "llf", "aic", "bic", "ebic", "gcv", "deviance", "scale", "lam"]
+
+
+def model_of(family, data, **options):
+    left, kind = FAMILIES[family]
+    return penreg.Model(f"{left} ~ {RIGHT}", data, family=kind, **options)
+
+
+def assert_same_inference(first, second):
+    for method in ("debiased", "split"):
+        ours, theirs = (fit.inference(method, n_splits=3) for fit in (first, second))
+        pd.testing.assert_frame_equal(ours.tidy(), theirs.tidy(), rtol=1e-4, atol=1e-6)
+        pd.testing.assert_frame_equal(ours.terms, theirs.terms, rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(*(fit.inference(cov_type="nonrobust").bse for fit in (first, second)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_frequency_weights_equal_repeated_rows(family):
+    counted, repeated = model_of(family, DATA, weights="w", weight_type="frequency"), model_of(family, REPEATED)
+    for select in ("auto", "aicc", "cp", CV(3)):
+        ours, theirs = counted.fit(select=select), repeated.fit(select=select)
+        np.testing.assert_allclose(ours.params, theirs.params, atol=1e-6)
+        np.testing.assert_allclose(ours.selection.score, theirs.selection.score, rtol=1e-6)
+        for name in STATISTICS:
+            assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-6), name
+    kind = "martingale" if family.startswith("cox") else "pearson"
+    np.testing.assert_allclose(ours.residuals(kind).loc[REPEATED.index], theirs.residuals(kind), atol=1e-6)
+    assert_same_inference(ours, theirs)
+    pd.testing.assert_frame_equal(ours.stability(n_pairs=2).path, theirs.stability(n_pairs=2).path)
+
+
+def test_frequency_weights_in_the_other_entry_points():
+    counted, repeated = model_of("gaussian", DATA, weights="w", weight_type="frequency"), model_of("gaussian", REPEATED)
+    ours, theirs = (model.fit(select=AdaptiveSelection(n_draws=4)) for model in (counted, repeated))
+    np.testing.assert_allclose(ours.selection.scores, theirs.selection.scores, rtol=1e-4)
+    np.testing.assert_allclose(ours.refit().pvalues, theirs.refit().pvalues, rtol=1e-6)
+    columns = ["a", "b", "c", "d"]
+    for select in ("bic", "cv"):
+        ours = PenalizedRegressor(select=select).fit(DATA[columns], DATA["y"], sample_weight=DATA["w"])
+        theirs = PenalizedRegressor(select=select).fit(REPEATED[columns], REPEATED["y"])
+        np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_scale_of_sampling_weights_changes_nothing(family):
+    small, large = (model_of(family, DATA, weights=scale * DATA["w"], weight_type="sampling") for scale in (1e-3, 5000))
+    for select in ("bic", "cp", CV(3), "auto"):
+        first, second = small.fit(select=select), large.fit(select=select)
+        np.testing.assert_allclose(first.params, second.params, atol=1e-6)
+    assert_same_inference(first, second)
+
+
+def test_the_weights_of_a_proportion_are_its_trials():
+    data = DATA.assign(trials=DATA["wins"] + DATA["losses"], share=lambda d: d["wins"] / d["trials"])
+    shares = penreg.Model(f"share ~ {RIGHT}", data, family="binomial", weights="trials")
+    for select in ("auto", "bic"):
+        ours, theirs = shares.fit(select=select), model_of("counts", data).fit(select=select)
+        np.testing.assert_allclose(ours.params, theirs.params, atol=1e-7)
+    np.testing.assert_allclose(*(fit.inference(cov_type="nonrobust").bse for fit in (ours, theirs)), rtol=1e-6)
+
+
+def test_whole_weights_of_no_type_are_questioned_once_and_only_where_it_matters():
+    model = model_of("poisson", DATA, weights="w")
+    fit = model.fit(0.1)  # any warning here is an error
+    model_of("poisson", DATA, weights=DATA["w"] / 2).fit()
+    model_of("poisson", DATA, weights=DATA["w"] > 1).fit()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit().inference()
+        fit.inference()
+        model.fit(select=CV(3))
+    assert ['weight_type="frequency"' in str(warning.message) for warning in caught] == [True]
+
+
+def test_bad_weight_types_are_refused():
+    with pytest.raises(penreg.ArgumentError, match="Did you mean 'frequency'"):
+        model_of("gaussian", DATA, weights="w", weight_type="freq")
+    with pytest.raises(penreg.DataError, match="whole number"):
+        model_of("gaussian", DATA, weights="amount", weight_type="frequency")
+    huge = model_of("gaussian", DATA, weights=DATA["w"] * 10**6, weight_type="frequency")
+    assert huge.fit().nobs == DATA["w"].sum() * 10**6
+    with pytest.raises(penreg.SizeError, match="resampling allows"):
+        huge.fit(select="cv")
+
+
+def dispersed(kind, seed, n=500):
+    """Return a model with one real column and ten of noise, whose response varies as its family does not expect."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 11))
+    mean, options = np.exp(0.5 * x[:, 0]), {}
+    if kind == "counts":
+        y, family = rng.poisson(10 * mean * rng.gamma(1.0, size=n)), "poisson"
+    elif kind == "quasi-Poisson":
+        y, family = rng.poisson(10 * mean * rng.gamma(1.0, size=n)), sm.families.Tweedie(var_power=1)
+    elif kind == "costs":
+        y, family = mean * rng.lognormal(0, 1.2, n), "gamma"
+    elif kind == "trials":
+        wins = rng.binomial(200, rng.beta(3 * mean, 3))
+        y, family = np.column_stack([wins, 200 - wins]), "binomial"
+    elif kind == "fractions":
+        y, family = rng.beta(100 * mean**0.1, 100), "binomial"
+    else:
+        options = {"weights": 1000 * rng.lognormal(0, 0.8, n)}
+        y, family = {
+            "survey": (1.0 * (rng.logistic(size=n) < x[:, 0]), "binomial"),
+            "survey means": (x[:, 0] + rng.normal(size=n), "gaussian"),
+            "survey times": (np.column_stack([rng.exponential(1 / mean), np.ones(n)]), "cox"),
+        }[kind]
+    return penreg.Model.from_arrays(y, x, family=family, **options)
+
+
+@pytest.mark.parametrize(
+    "kind", ["counts", "quasi-Poisson", "costs", "trials", "fractions", "survey", "survey means", "survey times"]
+)
+def test_noise_stays_out_whatever_the_variance(kind):
+    fits = [dispersed(kind, seed).fit() for seed in range(20)]
+    assert all("x1" in fit.selected for fit in fits)
+    assert np.mean([len(fit.selected) - 1 for fit in fits]) <= 0.5
+    assert 0.015 <= np.mean([fit.inference().pvalues.iloc[1:] < 0.05 for fit in fits]) <= 0.09
+
+
+def test_the_summary_gives_pearsons_dispersion_where_it_can_depart_from_one():
+    fit = dispersed("counts", 0).fit(0)
+    glm = sm.GLM(fit.model.endog, fit.model.exog, sm.families.Poisson()).fit()
+    assert fit.dispersion == pytest.approx(glm.pearson_chi2 / glm.df_resid) and fit.scale == 1
+    assert dict(fit.summary().facts)["Dispersion"] == fit.dispersion
+    assert "Dispersion" not in dict(model_of("binomial", DATA).fit().summary().facts)
+
+
+def test_cutting_follow_up_into_episodes_changes_no_criterion():
+    cuts = DATA.loc[DATA.index.repeat(8)].assign(part=np.tile(np.arange(8), len(DATA)))
+    cuts = cuts.assign(start=cuts["time"] * cuts["part"] / 8, stop=cuts["time"] * (cuts["part"] + 1) / 8)
+    cuts["event"] *= cuts["part"] == 7
+    whole, episodes = model_of("cox", DATA), penreg.Model(f"Surv(start, stop, event) ~ {RIGHT}", cuts, family="cox")
+    for select in ("auto", "bic", "aicc", "gic", "gcv"):
+        ours, theirs = episodes.fit(select=select), whole.fit(select=select)
+        np.testing.assert_allclose(ours.params, theirs.params, atol=1e-6)
+    assert ours.bic == pytest.approx(-2 * ours.llf + np.log(DATA["event"].sum()) * ours.df_model)
