@@ -44,7 +44,7 @@ party.plot_effect("selfLR", right, which="mean")
 #
 # The RAND Health Insurance Experiment counted visits to a doctor in 20,190 person-years. Poisson counts
 # would have a mean squared Pearson residual near 1. These vary far more, so a Poisson likelihood overstates
-# the evidence for each term, and the negative binomial is the sounder basis for selection.
+# the evidence for each term. The default rule allows for that, and selects as it does under the negative binomial.
 
 # %%
 visits = sm.datasets.randhie.load_pandas().data

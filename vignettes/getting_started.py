@@ -21,8 +21,9 @@ test = districts.drop(train.index)
 
 # %% [markdown]
 # One call picks a penalty from the formula, here the lasso, and its strength `lam` from the data. The default
-# rule aims at the terms that matter, and so tends to keep few. `effect` puts the terms on one scale: it is
-# the SD, in points of the response, of what each adds to the prediction.
+# rule aims at the terms that matter, and so tends to keep few. It then estimates those again, with little
+# shrinkage. `effect` puts the terms on one scale: it is the SD, in points of the response, of what each adds
+# to the prediction.
 
 # %%
 sparse = penreg.fit("above ~ .", train)
@@ -38,7 +39,7 @@ sparse.path.plot(left)
 sparse.plot(right)
 
 # %% [markdown]
-# To predict, choose `lam` by cross-validation. The one-SE rule takes the simplest model whose error is
+# Cross-validation aims at prediction alone. Its one-SE rule takes the simplest model whose error is
 # within a standard error of the best.
 
 # %%

@@ -39,8 +39,8 @@ print(f"Votes predicted correctly: {((held_out > 0.5) == anes['vote']).mean():.1
 # %% [markdown]
 # ## How large are the effects?
 #
-# The penalized coefficients are shrunken. Debiased inference gives every slope an interval, selected or not.
-# With this many rows for each column, it is the ordinary logistic fit of all terms.
+# Selected coefficients have no valid errors. Debiased inference gives every slope an interval, selected or not.
+# With this many rows for each column, it is the ordinary logistic fit of all terms, with sandwich errors.
 
 # %%
 debiased = res.inference()

@@ -1,7 +1,7 @@
 """Relaxed fits: a selected model, estimated again with only the shrinkage that the data ask for.
 
-The shrinkage is a ridge on the selected model. Read as a normal prior, its strength maximizes the Laplace
-approximation of the marginal likelihood, by MacKay's update ``strength = dispersion * df / size of the coefficients``.
+The shrinkage is a ridge on the selected model. Read as a normal prior, it has a strength that maximizes the Laplace
+approximation of the marginal likelihood. MacKay's update finds it: ``dispersion * df / squared coefficients``.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ from penreg.selection.dispersion import estimate_dispersion
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.relaxed import ridge_on_selected
 
+# Selection favours coefficients that came out too large, which the marginal likelihood does not know. Twice its
+# shrinkage is the most that is still no worse than the plain refit where there is no such bias (James and Stein).
+_SELECTION_ALLOWANCE = 2.0
 _MAX_UPDATES = 50
 # The strength has settled once an update changes it by less than this share.
 _SETTLED = 1e-5
@@ -107,7 +110,8 @@ def relax_by_ridge(penalized: Course) -> FinalFit:
     if not _penalty_size(course) > 0:
         # Nothing in the model is penalized, so there is no shrinkage to undo.
         return FinalFit((penalized,), Relaxation(ridge=0.0))
-    course, strength = _tuned(course)
+    course, likeliest = _tuned(course)
+    strength = _SELECTION_ALLOWANCE * likeliest
     exact = Course(course.solver, replace(course.fits, lams=np.array([strength])), course.p).exact(strength)
     return FinalFit((exact,), Relaxation(ridge=strength))
 

@@ -23,7 +23,7 @@ def standardized(fit, x):
     return (chosen - chosen.mean(axis=0)) / chosen.std(axis=0), slopes[slopes != 0] * chosen.std(axis=0)
 
 
-def test_the_gaussian_ridge_maximizes_the_marginal_likelihood():
+def test_the_gaussian_ridge_is_twice_the_likeliest():
     x, eta, rng = arrays(80, 20)
     y = 0.5 * eta + rng.normal(size=80)
     fit = penreg.Model.from_arrays(y, x).fit()
@@ -34,7 +34,7 @@ def test_the_gaussian_ridge_maximizes_the_marginal_likelihood():
         covariance = np.eye(80) + z @ z.T / (80 * np.exp(log_ridge))
         return 79 * np.log(centred @ np.linalg.solve(covariance, centred)) + np.linalg.slogdet(covariance)[1]
 
-    ridge = np.exp(minimize_scalar(restricted_deviance, bounds=(-12, 3), options={"xatol": 1e-9}).x)
+    ridge = 2 * np.exp(minimize_scalar(restricted_deviance, bounds=(-12, 3), options={"xatol": 1e-9}).x)
     assert fit.relaxation.ridge == pytest.approx(ridge, rel=1e-5)
     hat = np.linalg.solve(z.T @ z + 80 * ridge * np.eye(z.shape[1]), z.T)
     np.testing.assert_allclose(slopes, hat @ centred, rtol=1e-6)
@@ -43,14 +43,16 @@ def test_the_gaussian_ridge_maximizes_the_marginal_likelihood():
 
 
 @pytest.mark.parametrize("separated", [False, True])
-def test_the_logistic_ridge_is_optimal_and_stands_still_under_mackays_update(separated):
+def test_the_logistic_ridge_is_optimal_and_twice_where_mackays_update_stands_still(separated):
     x, eta, rng = arrays(200, 8)
     y = 1.0 * (x[:, 0] > 0 if separated else rng.logistic(size=200) < eta)
     fit = penreg.Model.from_arrays(y, x, family="binomial").fit()
     (z, slopes), ridge = standardized(fit, x), 200 * fit.relaxation.ridge
     chance = expit(fit.predict(x, "linear").to_numpy())
     np.testing.assert_allclose(z.T @ (y - chance), ridge * slopes, atol=1e-6)
-    design = sm.add_constant(z)
+    design, ridge = sm.add_constant(z), ridge / 2
+    likeliest = penreg.Model.from_arrays(y, z, family="binomial", penalty="ridge").fit(ridge / 200)
+    chance, slopes = likeliest.fittedvalues.to_numpy(), likeliest.params.to_numpy()[1:]
     information = design.T * (chance * (1 - chance)) @ design
     df = np.trace(np.linalg.solve(information + np.diag([0] + [ridge] * len(slopes)), information)) - 1
     assert ridge * slopes @ slopes == pytest.approx(df, rel=1e-3)
