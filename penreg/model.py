@@ -173,7 +173,12 @@ class Model:
         self.weight_type = None if weight_type is None else check_choice("weight_type", weight_type, WEIGHT_TYPES)
         self._warned: set[str] = set() if warned is None else warned
         # Merged levels show as equal coefficients only under indicators.
-        frame = reader(extras=extras, polynomial=not isinstance(given, FusedLevels), counts=counts_classes(self.family))
+        frame = reader(
+            extras=extras,
+            polynomial=not isinstance(given, FusedLevels),
+            counts=counts_classes(self.family),
+            frequency=weight_type == "frequency",
+        )
         kind: Any = PartitionedDataset if isinstance(frame, PartitionedFrame) else Dataset
         self.dataset: Dataset = kind(frame, self.family, frequency=weight_type == "frequency")
         self.layout = read_layout(self.dataset.frame.spec, *options)
@@ -258,18 +263,15 @@ class Model:
 
     def predictor(self, coefs: Coefs, lams: Array) -> Predictor:
         """Label some fits on the user's columns, each of which was shrunken with the strength in `lams`."""
-        if self.family.symmetric:
-            # Only a penalty can tell classes' coefficients from the same ones shifted.
-            free = (lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0)
-            free &= self.layout.bounds is None
-            coefs = coefs._replace(slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None])
+        if self.family.symmetric and self.layout.bounds is None:
+            coefs = coefs.centred_over_classes((lams[:, None] == 0) | (self.layout.column_factors[coefs.columns] == 0))
         spec, labels = self.dataset.frame.spec, self.dataset.labels
         return Predictor(spec, self.family, labels, coefs, self.dataset.centres(coefs))
 
     def check_weight_type(self) -> None:
         """Say, once for a model, that whole-number weights of no stated type are not taken to count rows."""
         tally = self.dataset.sample.tally
-        if self.weight_type is None and not tally.fractional and tally.weight_unit > 1 and not self._warned:
+        if self.weight_type is None and not tally.fractional_weights and tally.weight_unit > 1 and not self._warned:
             self._warned.add("weight_type")
             warn(
                 "The weights are whole numbers, and are taken as sampling or precision weights, whose scale does not "

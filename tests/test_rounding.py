@@ -27,7 +27,7 @@ def test_times_equal_up_to_rounding_are_tied(rounded, exact):
     np.testing.assert_allclose(found.predict_survival(DATA[:3]), expected.predict_survival(DATA[:3]))
 
 
-@pytest.mark.parametrize("times", [1e-12 * np.arange(1, 5), 1.7e9 + np.arange(4)])
+@pytest.mark.parametrize("times", [1e-12 * np.arange(1, 5), 1.7e9 + np.arange(4), 1.7e9 + np.arange(4) / 100])
 def test_tiny_units_and_large_whole_numbers_stay_distinct(times):
     np.testing.assert_array_equal(with_exact_ties(times), times)
     np.testing.assert_array_equal(count_reached(times, times), [1, 2, 3, 4])
@@ -53,3 +53,10 @@ def test_a_level_equal_to_the_reference_is_exactly_zero(lam, penalty, family):
     params = penreg.fit("y ~ g", data, family=family, penalty=penalty, lam=lam).params
     assert params["g[T.c]"] == 0
     assert params["g[T.b]"] > 0 > params["g[T.d]"]
+
+
+def test_a_level_equal_to_the_reference_is_zero_all_along_the_path():
+    y = np.tile(np.random.default_rng(0).normal(size=10), 4) + np.repeat([0, 0, 3, 5], 10)
+    model = penreg.Model("y ~ a", {"y": y, "a": np.repeat(list("pqrs"), 10)})
+    assert not model.path().params["a[T.q]"].any()
+    assert model.fit().params["a[T.q]"] == model.fit().inference().params["a[T.q]"] == 0

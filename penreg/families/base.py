@@ -47,6 +47,8 @@ class Outcome:
         The classes, or the names of several responses.
     counts : ndarray, optional
         Frequency weights: how many identical rows each stands for. They are part of `weights`.
+    continued : ndarray, optional
+        The share of each row that only continues an earlier one's follow-up.
     """
 
     y: Array
@@ -58,6 +60,7 @@ class Outcome:
     strata: Array | None = None
     labels: tuple[Any, ...] = ()
     counts: Array | None = None
+    continued: Array | None = None
 
     def take(self, rows: Array | slice) -> Self:
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penreg.arrays import Array
 from penreg.families.base import Family, Outcome
 
 
@@ -19,53 +20,68 @@ class Tally(NamedTuple):
         The rows.
     size : int
         The n of information criteria: the rows or, for survival, the events.
+    nonzero : int
+        The rows whose response is not zero.
     weight, trials : float
         The likelihood's weights, and the numbers of trials, of the rows that `size` counts.
     total, squares : float
         The likelihood's weights of all rows, and their squares.
-    proportions : bool
-        Whether the response is a bare proportion, whose weights are its numbers of trials.
-    fractional : bool
-        Whether any of the user's weights is no whole number.
+    bare_proportions : int
+        The responses strictly between 0 and 1 whose weights are their numbers of trials.
+    fractional_weights, fractional_responses : int
+        The user's weights, and the responses, that are not whole numbers.
     """
 
     nobs: int
     size: int
+    nonzero: int
     weight: float
     trials: float
     total: float
     squares: float
-    proportions: bool
-    fractional: bool
+    bare_proportions: int
+    fractional_weights: int
+    fractional_responses: int
 
     @classmethod
     def of(cls, family: Family, outcome: Outcome) -> Tally:
+        repeats = outcome.repeats
         counted = family.counted_rows(outcome)
-        repeats = outcome.repeats * counted
-        trials = repeats if outcome.trials is None else repeats * outcome.trials
-        shares = bool(outcome.labels) and not family.quadratic and family.classes(outcome) is None
-        given = outcome.weights if outcome.trials is None else outcome.weights / outcome.trials
+        trials = 1.0 if outcome.trials is None else outcome.trials
+        fractional_responses = 0 if family.free_scale else _count_fractions(outcome.y)
+        bare = bool(outcome.labels) and outcome.trials is None and outcome.counts is None
         return cls(
-            nobs=int(outcome.repeats.sum()),
-            size=int(repeats.sum()),
+            nobs=int(repeats.sum()),
+            size=int(np.sum(repeats * counted)),
+            nonzero=int(repeats @ outcome.y.any(axis=0)),
             weight=float(np.sum(outcome.weights * counted)),
-            trials=float(trials.sum()),
+            trials=float(np.sum(repeats * counted * trials)),
             total=float(outcome.weights.sum()),
             squares=float(outcome.weights @ outcome.row_weights),
-            proportions=shares and outcome.trials is None and outcome.counts is None,
-            fractional=not np.allclose(given, np.round(given), rtol=1e-12, atol=0),
+            bare_proportions=fractional_responses * bare,
+            fractional_weights=0 if outcome.unweighted else _count_fractions(outcome.weights / trials),
+            fractional_responses=fractional_responses,
         )
 
     def join(self, other: Tally) -> Tally:
-        sums = [mine + theirs for mine, theirs in zip(self[:-2], other[:-2], strict=True)]
-        return Tally._make([*sums, self.proportions or other.proportions, self.fractional or other.fractional])
+        return Tally._make(mine + theirs for mine, theirs in zip(self, other, strict=True))
 
     @property
     def weight_unit(self) -> float:
         """The weight of one observation: the mean of sampling weights, whose scale is arbitrary, or else one."""
-        return 1.0 if self.proportions or not self.trials else self.weight / self.trials
+        return 1.0 if self.bare_proportions or not self.trials else self.weight / self.trials
 
     @property
     def uniform(self) -> bool:
         """Whether every row is one observation, and weighs as much as any other."""
         return math.isclose(self.squares / self.total, self.weight_unit, rel_tol=1e-10)
+
+    @property
+    def whole_responses(self) -> bool:
+        """Whether the responses are whole numbers, or proportions of whole numbers of trials."""
+        weights_are_trials = bool(self.bare_proportions) and not self.fractional_weights and self.total > self.nobs
+        return not self.fractional_responses or self.trials > self.size or weights_are_trials
+
+
+def _count_fractions(values: Array) -> int:
+    return int(np.count_nonzero(np.abs(values - np.round(values)) > 1e-12 * np.abs(values)))

@@ -8,6 +8,8 @@ from penreg.arrays import Array
 
 #: Times closer than this share of the mean time are one, as under ``timefix`` in R's survival package.
 TIE_TOLERANCE = float(np.sqrt(np.finfo(float).eps))
+# What a few operations on the times themselves can round away.
+_ROUNDING = 8 * float(np.finfo(float).eps)
 
 
 def tie_width(times: Array) -> float:
@@ -15,7 +17,8 @@ def tie_width(times: Array) -> float:
     # Whole numbers have not been rounded, however large they are.
     if (times == np.round(times)).all():
         return 0.0
-    return TIE_TOLERANCE * float(np.abs(times).mean())
+    # Unlike in R, times are measured from the first, so that timestamps some seconds apart stay distinct.
+    return TIE_TOLERANCE * float((times - times.min()).mean()) + _ROUNDING * float(np.abs(times).max())
 
 
 def with_exact_ties(times: Array) -> Array:

@@ -24,18 +24,23 @@ def to_numbers(column: str, words: Sequence[str]) -> str:
     present = set("".join(numbers))
     has_decimal_comma = any(DECIMAL_COMMA.search(word) for word in numbers)
     unwanted = DECORATIONS.replace(",", ".") if has_decimal_comma else DECORATIONS
+    conversions = ""
     if marks := "".join(mark for mark in unwanted if mark in present):
-        column += f".str.replace({f'[{marks}]'!r}, '', regex=True)"
+        conversions += f".str.replace({f'[{marks}]'!r}, '', regex=True)"
     if has_decimal_comma:
-        column += ".str.replace(',', '.')"
+        conversions += ".str.replace(',', '.')"
     if "\u2212" in present:
-        column += ".str.replace('\u2212', '-')"
+        conversions += ".str.replace('\u2212', '-')"
+    if conversions:
+        # The methods for text would give NaN for any real numbers in the column, as a spreadsheet leaves them.
+        column += f".astype(str){conversions}"
     return f'pandas.to_numeric({column}, errors="coerce")'
 
 
 def to_days(column: str, words: Sequence[str] = ()) -> str:
     """Return the code that turns dates, or text that holds them, into days since 1970."""
-    options = ', errors="coerce"' if words else ""
+    options = ', errors="coerce", format="mixed"' if words else ""
     if any(DAY_FIRST.match(word) for word in words):
         options += ", dayfirst=True"
-    return f'(pandas.to_datetime({column}, utc=True{options}) - pandas.Timestamp(0, tz="UTC")).dt.days'
+    elapsed = f'pandas.to_datetime({column}, utc=True{options}) - pandas.Timestamp(0, tz="UTC")'
+    return f"({elapsed}).dt.total_seconds() / 86400"

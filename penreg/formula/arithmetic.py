@@ -56,7 +56,8 @@ def seq(
     if step * (last - first) <= 0:
         raise DataError(f"steps of {step} do not lead from {first} to {last}.")
     length = _checked_length(int((last - first) / step + END_TOLERANCE) + 1)
-    return [first + step * i for i in range(length)]
+    # Rounding must not carry the last step past the end.
+    return [(min if step > 0 else max)(first + step * i, last) for i in range(length)]
 
 
 def _of_length(start: float | None, to: float | None, by: float | None, length: int) -> list[float]:

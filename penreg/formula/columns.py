@@ -240,7 +240,8 @@ def _check_text(words: list[str], n_rows: int, name: str, as_is: str) -> None:
     elif many and len(words) > 0.9 * n_rows:
         raise DataError(
             f"{name!r} is text in which nearly all values are distinct, like an identifier: "
-            f"{listing(words)}. Leave it out{otherwise}"
+            f"{listing(words)}. Leave it out{otherwise} If it groups rows for cross-validation, pass Model "
+            f"labels={{'groups': {name!r}}}."
         )
     elif blanks := [word for word in words if not word.strip()]:
         warn(

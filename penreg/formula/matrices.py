@@ -126,6 +126,7 @@ def build_arrays(
     missing: str = "drop",
     polynomial: bool = True,
     counts: bool = False,
+    frequency: bool = False,
 ) -> ModelFrame:
     """Return what `build` does, for a design with one term for each column of `exog`.
 
@@ -136,12 +137,12 @@ def build_arrays(
     exog : ndarray, DataFrame or sparse matrix
         A complete float64 array is not copied. A DataFrame's columns go by name; its text becomes factors,
         and its bools are 0 and 1.
-    intercept, extras, missing, polynomial, counts
+    intercept, extras, missing, polynomial, counts, frequency
         As in `build`.
     """
     extras = extras or {}
     if _is_table(exog):
-        options = Options(missing, polynomial, logical_factors=False)
+        options = Options(missing, polynomial, logical_factors=False, frequency=frequency)
         return _build_table(endog, Table(as_frame(exog)), bool(intercept), extras, options, counts)
     check_missing(missing)
     index = shared_index({"exog": exog, "endog": endog, **extras})

@@ -115,24 +115,28 @@ class Table:
                     self.values[name] = as_numbers(value.recode(value.used_levels()), repr(name))
         refusals.raise_any()
 
-    def describe(self, rows: Array | None) -> dict[str, Input]:
-        """Summarize every loaded column over some rows."""
+    def describe(self, rows: Array | None, repeats: Array | None = None) -> dict[str, Input]:
+        """Summarize every loaded column over some rows, each counted as often as `repeats` says."""
+        repeats = None if repeats is None else take(repeats, rows)
         block = self._block if rows is None else self._block[:, rows]
-        inputs = dict(zip(self._block_names, _ranges(block), strict=True))
+        inputs = dict(zip(self._block_names, _ranges(block, repeats), strict=True))
         for name, value in self.values.items():
             if isinstance(value, Factor):
                 levels = value.levels if value.is_logical or value.ordered else take(value, rows).used_levels()
                 inputs[name] = Input(levels, value.ordered)
             elif name not in inputs:
-                inputs[name] = _ranges(take(value, rows)[None])[0]
+                inputs[name] = _ranges(take(value, rows)[None], repeats)[0]
         return inputs
 
 
-def _ranges(block: Array) -> Sequence[Input]:
+def _ranges(block: Array, repeats: Array | None) -> Sequence[Input]:
     """Return the range and median of each row of a block, missing values aside."""
     step = 1 if block.size <= EXACT_MEDIAN_CELLS else max(1, block.shape[1] // MEDIAN_SAMPLE)
     ranked = np.sort(block[:, ::step], axis=1)
     present, each = np.count_nonzero(ranked == ranked, axis=1), np.arange(len(block))
     medians = ranked[each, (present - 1) // 2]
+    if repeats is not None and repeats.any() and len(block):
+        weighted = np.quantile(block, 0.5, axis=1, weights=repeats, method="inverted_cdf")
+        medians = np.where(np.isnan(weighted), medians, weighted)
     summaries = np.fmin.reduce(block, axis=1), medians, np.fmax.reduce(block, axis=1)
     return [Input(None, False, *three) for three in np.column_stack(summaries).tolist()]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import DataWarning, FormulaError, warn
+from penreg.errors import DataWarning, FormulaError, SizeError, warn
+from penreg.families.base import MAX_COPIES
 from penreg.formula.advice import as_written
 from penreg.formula.coding import NUMERIC, Coding, learn_coding
 from penreg.formula.columns import as_frame, check_levels
@@ -29,12 +30,12 @@ from penreg.formula.frequencies import (
 from penreg.formula.missing import Losses, check_missing, count_losses, refuse_losses, warn_of_losses
 from penreg.formula.plan import Plan, plan_formula
 from penreg.formula.recipe import Recipe
-from penreg.formula.refusal import MAX_NAMED, Refusals, refusing_all
+from penreg.formula.refusal import MAX_NAMED, Refusals, UnusableColumns, refusing_all
 from penreg.formula.scope import Binder
 from penreg.formula.spec import extra_columns
 from penreg.formula.syntax import quote, tokenize, unquote
 from penreg.formula.table import Input, Table
-from penreg.formula.values import Block, Factor, Level, Value, missing_rows, plain_level, take
+from penreg.formula.values import Block, Factor, Level, Value, as_numbers, missing_rows, plain_level, take
 from penreg.formula.variables import Variable, evaluate_all, gaps_in
 
 
@@ -45,6 +46,7 @@ class Options(NamedTuple):
     polynomial: bool
     levels: Mapping[str, Sequence[Level]] = MappingProxyType({})
     logical_factors: bool = True
+    frequency: bool = False
 
 
 def build(
@@ -57,6 +59,7 @@ def build(
     levels: Mapping[str, Sequence[Level]] | None = None,
     polynomial: bool = True,
     counts: bool = False,
+    frequency: bool = False,
 ) -> ModelFrame:
     """Return the design, response and recipe of a formula.
 
@@ -78,11 +81,13 @@ def build(
         Whether ``ordered()`` and its kin give polynomial contrasts by default, as in R, or indicators.
     counts : bool
         Whether several columns on the left count classes, so that ``a + b`` there means ``cbind(a, b)``.
+    frequency : bool
+        Whether the weights count rows, so that knots, means and medians are those of the repeated rows.
     """
     table, extras = Table(as_frame(data)), extras or {}
     binder = Binder(table, scope)
     plan = plan_formula(formula, binder, [name for name in extra_columns(extras).values() if name is not None], counts)
-    options = Options(missing, polynomial, levels or {})
+    options = Options(missing, polynomial, levels or {}, frequency=frequency)
 
     def attempt(left_out: Collection[str]) -> ModelFrame:
         return train(plan.without(left_out), table, extras, options, formula=formula, constants=binder.constants)
@@ -120,14 +125,16 @@ def train(
     and `totals` are its `level_totals`.
     """
     check_missing(options.missing)
-    given = read_extras(extras, table, table.frame.index, table.n_rows)
+    given = _read_columns(plan, table, extras)
+    repeats = as_numbers(given["weights"]) if options.frequency and "weights" in given else None
     columns = extra_columns(extras)
     other_gaps = find_gaps(
         {columns[role] or role: value for role, value in given.items()} | dict([endog] if endog else [])
     )
-    table.load(name for variable in plan.everything for name in variable.inputs)
     evaluator = Evaluator(table.values, table.n_rows, constants or {}, state or {}, training=True)
-    values, gaps, losses = _evaluate(plan, table, evaluator, other_gaps, options.missing)
+    values, gaps, losses = _evaluate(
+        plan, table, evaluator, other_gaps, options.missing, repeats if state is None else None
+    )
     rows = complete_rows(gaps)
     if plan.response:
         endog = plan.response.label, values[plan.response.text]
@@ -147,7 +154,7 @@ def train(
     recipe = Recipe(
         formula=formula,
         intercept=plan.intercept,
-        inputs=_describe(plan, codings, table, rows, totals),
+        inputs=_describe(plan, codings, table.describe(rows, repeats), totals),
         strata_levels=strata_levels,
         response_name=endog[0] if endog else None,
         response_levels=outcome_levels,
@@ -164,8 +171,37 @@ def train(
     return recipe.finish(table, values, rows, outcome, given)
 
 
+def _read_columns(plan: Plan, table: Table, extras: Mapping[str, Any]) -> dict[str, Value]:
+    """Load the plan's inputs and return the extras, or refuse all that cannot be used at once."""
+    refusals = Refusals()
+    given: dict[str, Value] = {}
+    for role, extra in extras.items():
+        with refusals.about(extra if isinstance(extra, str) else role):
+            given |= read_extras({role: extra}, table, table.frame.index, table.n_rows)
+    try:
+        table.load(name for variable in plan.everything for name in variable.inputs)
+    except UnusableColumns as error:
+        refusals.reasons |= error.reasons
+    refusals.raise_any()
+    return given
+
+
+def learning_rows(complete: Array | None, repeats: Array | None) -> Array | None:
+    """Return the rows that transforms learn from: the complete ones, each as often as its frequency weight says."""
+    if repeats is None:
+        return complete
+    rows = np.arange(len(repeats)) if complete is None else complete
+    counts = np.ceil(np.nan_to_num(repeats[rows]))
+    if counts.sum() > MAX_COPIES:
+        raise SizeError(
+            f"The frequency weights add up to {counts.sum():,.0f} rows, and transforms such as splines learn from at "
+            f"most {MAX_COPIES:,}. Give them their knots, centres or scales."
+        )
+    return np.repeat(rows, counts.astype(np.int64))
+
+
 def _evaluate(
-    plan: Plan, table: Table, evaluator: Evaluator, other_gaps: dict[str, Array], missing: str
+    plan: Plan, table: Table, evaluator: Evaluator, other_gaps: dict[str, Array], missing: str, repeats: Array | None
 ) -> tuple[dict[str, Value], dict[str, Array], Losses]:
     """Return the variables on all rows, with transforms learnt from the complete rows; their gaps; and the cost."""
     variables = plan.everything
@@ -179,13 +215,18 @@ def _evaluate(
     values = evaluate_all(variables, evaluator)
     gaps = add_gaps(other_gaps, variables, values, table)
     losses = checked_losses(gaps)
-    if gaps and evaluator.state:
+    if (gaps or repeats is not None) and evaluator.state:
         # Learn again without the incomplete rows, so that dropping them beforehand gives the same model.
-        rows = complete_rows(gaps)
+        rows = learning_rows(complete_rows(gaps), repeats)
         computed = [variable for variable in variables if not variable.is_column]
         kept = {name: take(table.values[name], rows) for variable in computed for name in variable.inputs}
         evaluator.state.clear()
-        evaluate_all(computed, Evaluator(kept, losses.n_complete, evaluator.constants, evaluator.state, training=True))
+        evaluate_all(
+            computed,
+            Evaluator(
+                kept, table.n_rows if rows is None else len(rows), evaluator.constants, evaluator.state, training=True
+            ),
+        )
         values |= evaluate_all(computed, evaluator)
         gaps = add_gaps(gaps, variables, values, table)
         losses = checked_losses(gaps)
@@ -248,9 +289,8 @@ def _check_factors(
 
 
 def _describe(
-    plan: Plan, codings: Sequence[Coding], table: Table, rows: Array | None, totals: Mapping[str, Totals]
+    plan: Plan, codings: Sequence[Coding], inputs: dict[str, Input], totals: Mapping[str, Totals]
 ) -> dict[str, Input]:
-    inputs = table.describe(rows)
     for variable, coding in zip(plan.variables, codings, strict=True):
         if coding.levels and (name := recoded_column(variable)) and inputs[name].levels is None:
             levels = tuple(sorted(totals[quote(name)])) if is_relabelled(variable) else coding.levels

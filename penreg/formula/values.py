@@ -109,9 +109,10 @@ def as_numbers(value: Any, name: str = "its argument") -> Array:
         return np.asarray(value, dtype=np.float64)
     if words := [level for level in value.levels if isinstance(level, str)]:
         words.sort(key=lambda word: word.strip().lstrip("+-").replace(".", "", 1).isdigit())
-        column = f"data[{name}]" if name.startswith(("'", '"')) else "column"
+        column = f"data[{name}]" if name.startswith(("'", '"')) else "data[NAME]"
         raise DataError(
             f"{name} must be numeric, but holds text: {listing(words)}. Convert it with {to_numbers(column, words)}."
+            + " NAME is that of the column." * (column == "data[NAME]")
         )
     return value.spread(np.array(value.levels, dtype=np.float64), np.nan)
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from penreg.arrays import Array
-from penreg.errors import SizeError
+from penreg.errors import DataError, SizeError
 from penreg.families import Cox
 from penreg.inference.canonical import canonical_columns, has_coding
 from penreg.inference.halves import with_lasso
@@ -22,6 +22,7 @@ from penreg.problem.dataset import Dataset
 from penreg.problem.options import automatic_penalty
 from penreg.problem.problem import Problem
 from penreg.selection.criteria import EBIC, Auto, default_gamma
+from penreg.selection.dispersion import counts_events
 from penreg.selection.parallel import run_tasks
 from penreg.selection.rule import Candidates
 from penreg.solvers.lasso import gram_lasso
@@ -53,7 +54,13 @@ def debias(problem: Problem, dataset: Dataset, robust: bool, n_jobs: int | None)
             f'{len(columns) * sample.free_outputs:,}. Use method="split", which has no such limit.'
         )
     if _estimable(sample, len(columns)):
-        return Debiased(columns, infer_unpenalized(sample, columns, layout.groups, robust), None)
+        found = infer_unpenalized(sample, columns, layout.groups, robust)
+        if sample.separable and np.isnan(found.slopes.errors).all() and sample.variance[columns].any():
+            raise DataError(
+                "The predictors order the outcomes almost perfectly, so no slope has a standard error. "
+                "Check whether one of them was computed from the response."
+            )
+        return Debiased(columns, found, None)
     return _debias_pilot(problem, dataset, columns, robust, n_jobs)
 
 
@@ -64,7 +71,8 @@ def _estimable(sample: Sample, n_columns: int) -> bool:
     coefficients = n_columns * sample.free_outputs
     if sample.separable:
         return rows >= 4 * coefficients and effective_rows(sample) >= coefficients
-    return rows >= 3 * coefficients
+    # A table of counts holds much more than its rows.
+    return rows >= 3 * coefficients or (counts_events(sample) and sample.tally.nonzero > coefficients)
 
 
 def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, robust: bool, n_jobs: int | None) -> Debiased:

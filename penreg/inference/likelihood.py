@@ -26,7 +26,7 @@ _STEP = 1e-5
 _TINY = 1e-12
 
 
-def free_outputs(sample: Sample) -> Array:
+def compared_outputs(sample: Sample) -> Array:
     """Return the outputs that have slopes of their own: all but a reference class."""
     return np.arange(int(sample.family.symmetric), sample.n_outputs)
 
@@ -50,7 +50,7 @@ class Likelihood:
 
     def __init__(self, sample: Sample, columns: Array, fit: Coefs) -> None:
         self.sample = sample
-        self.outputs = free_outputs(sample)
+        self.outputs = compared_outputs(sample)
         self.design = sample.design.subset(columns)
         self.slopes = fit.full(sample.p)[0][np.ix_(self.outputs, columns)].ravel()
         self.eta = sample.linear(fit)[0]
@@ -59,6 +59,10 @@ class Likelihood:
             losses, gradients = sample.family.evaluate(sample.outcome, self.eta[None].copy())
         self.loss = float(losses[0]) / self.weight_unit
         self.gradients = gradients[0] / self.weight_unit
+
+    def residual_df(self, rank: int) -> float:
+        """Return the rows that a fit leaves over, given its rank without the intercepts."""
+        return self.sample.tally.nobs - (rank + self.sample.intercept_df) / len(self.outputs)
 
     @cached_property
     def curvature(self) -> Array:
@@ -179,7 +183,7 @@ class Likelihood:
     @property
     def _trials(self) -> Array | float:
         outcome = self.sample.outcome
-        if self.sample.tally.proportions:
+        if self.sample.tally.bare_proportions:
             return outcome.weights
         return 1.0 if outcome.trials is None else outcome.trials
 

@@ -16,6 +16,9 @@ from penreg.solvers.coefs import Coefs
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.sample import Sample
 
+# An estimate under this share of its error is zero but for rounding.
+_ROUNDING = 1e-12
+
 
 class Findings(NamedTuple):
     """Tests of some columns' slopes, output after output, and a p-value for every term; NaN if it has no test."""
@@ -25,6 +28,7 @@ class Findings(NamedTuple):
     bias_reduced: bool
 
 
+@np.errstate(over="ignore", divide="ignore", invalid="ignore")  # hazards too far apart give NaN, which callers report
 def infer_unpenalized(sample: Sample, columns: Array, terms: Terms, robust: bool) -> Findings:
     """Test the slopes and the terms of the unpenalized fit of some columns, which must be in order."""
     sample = orthogonalized(sample, columns)
@@ -46,7 +50,8 @@ def findings(
     known = np.where(estimates.known, 1.0, np.nan)
     by_output = _user_slopes(likelihood.sample, columns)
     contrasts = scipy.sparse.block_diag([by_output] * len(likelihood.outputs), format="csr")
-    slopes = Tests(*(part * known for part in estimates.tests(contrasts)))
+    values, errors, df = (part * known for part in estimates.tests(contrasts))
+    slopes = Tests(np.where(np.abs(values) < _ROUNDING * errors, 0.0, values), errors, df)
     owners = np.tile(terms.of_column[columns], len(likelihood.outputs))
     return Findings(slopes, _term_pvalues(estimates, contrasts, slopes, owners, terms), fit.bias_reduced)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.families import Cox
-from penreg.inference.likelihood import Likelihood, exact_inverse, free_outputs, likelihood_at
+from penreg.inference.likelihood import Likelihood, compared_outputs, exact_inverse, likelihood_at
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import whitener
 from penreg.solvers.refit import refit
@@ -52,7 +52,7 @@ def effective_rows(sample: Sample) -> float:
 
 def fit_unpenalized(sample: Sample, columns: Array) -> Unpenalized:
     """Fit some columns by maximum likelihood, unless events are few or the outcomes are separated."""
-    coordinates = sample.coordinates(columns)[free_outputs(sample)].ravel()
+    coordinates = sample.coordinates(columns)[compared_outputs(sample)].ravel()
     if sample.separable and effective_rows(sample) < EVENTS_FOR_LIKELIHOOD * len(coordinates):
         return _firth(sample, columns, dispersion=1.0)
     fit = refit(sample, coordinates, tol=_TOL)
@@ -85,7 +85,7 @@ def _separated(likelihood: Likelihood, rank: int) -> bool:
 def _firth(sample: Sample, columns: Array, dispersion: float) -> Unpenalized:
     from scipy.optimize import minimize
 
-    outputs = free_outputs(sample)
+    outputs = compared_outputs(sample)
     null = Coefs(columns, np.zeros((1, sample.n_outputs, len(columns))), sample.start[None])
     start = likelihood_at(sample, columns, null)
     factor, _ = whitener(start.information)

@@ -15,16 +15,11 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 
 from penreg.arrays import Array, starts_of
-from penreg.families import Cox
 from penreg.inference.likelihood import Likelihood
+from penreg.inference.working import WorkingVariance, pooled
 from penreg.solvers.linalg import whitener
 
 COV_TYPES = ("robust", "nonrobust")
-# The df that the model's variance counts for, where it may be wrong, and where the mean fixes it.
-_DOUBTED_MODEL_DF = 4.0
-_TRUSTED_MODEL_DF = 30.0
-# A row whose leverage is this near one has no residual to speak of.
-_MIN_FREEDOM = 1e-6
 
 
 class Tests(NamedTuple):
@@ -66,7 +61,7 @@ class WaldEstimates:
         sample = likelihood.sample
         self.likelihood = likelihood
         self.inverse = inverse
-        self.residual_df = sample.tally.nobs - (rank + sample.intercept_df) / len(likelihood.outputs)
+        self.residual_df = likelihood.residual_df(rank)
         self.known = inverse.any(axis=1) & (self.residual_df > 0 or not sample.family.free_scale)
         self.values = (likelihood.slopes + inverse @ likelihood.score) * self.known
         self.covariance = inverse @ self._score_covariance() @ inverse.T
@@ -116,66 +111,28 @@ class WaldEstimates:
 class SandwichEstimates(WaldEstimates):
     """The same estimates, with errors that do not trust the family's variance.
 
-    Here `covariance` is that of a working model: the family's variance, times a dispersion and perhaps the weights.
+    Here `covariance` is that of the `WorkingVariance`.
     """
 
     def __init__(self, likelihood: Likelihood, inverse: Array, rank: int, leverages: Array) -> None:
-        sample = likelihood.sample
-        self._inflation = 1 / np.maximum(1 - leverages, _MIN_FREEDOM)
-        self._trusted = sample.separable and sample.tally.uniform
-        self._spread = np.ones(sample.n)
-        self._dispersion = 1.0
+        self._working = WorkingVariance(likelihood, leverages, rank)
         super().__init__(likelihood, inverse, rank)
-        self.sandwich = inverse @ likelihood.observed_covariance(self._inflation) @ inverse.T
+        self.sandwich = inverse @ likelihood.observed_covariance(self._working.inflation) @ inverse.T
 
     def _score_covariance(self) -> Array:
-        likelihood = self.likelihood
-        if self._trusted:
-            return likelihood.information
-        outputs, repeats = likelihood.outputs, likelihood.sample.outcome.repeats
-        gradients = likelihood.gradients * np.sqrt(self._inflation / repeats)
-        squares = (gradients**2).sum(axis=0)
-        expected = sum(np.asarray(likelihood.row_information(k, k)) for k in range(len(gradients)))
-        self._spread = self._likelier_spread(squares, np.asarray(expected))
-        self._dispersion = float(squares.sum() / np.sum(expected * self._spread))
-        if likelihood.sample.family.quadratic:
-            shared = likelihood.curvature[0] * self._spread
-            between = gradients @ gradients.T / shared.sum()
-            return likelihood.score_covariance(lambda first, second: between[first, second] * shared)
-        if (self._spread == 1).all() or not len(outputs):
-            return self._dispersion * likelihood.information
-        factors = self._dispersion * self._spread
-        return likelihood.score_covariance(
-            lambda first, second: np.asarray(likelihood.row_information(first, second)) * factors
-        )
-
-    def _likelier_spread(self, squares: Array, expected: Array) -> Array:
-        """Return by what each row's variance exceeds the family's: one, or its weight if that is a sampling weight."""
-        sample = self.likelihood.sample
-        even, repeats = np.ones(sample.n), sample.outcome.repeats
-        if sample.tally.uniform or isinstance(sample.family, Cox):
-            return even
-        weights = sample.outcome.row_weights / self.likelihood.weight_unit
-        if sample.separable:
-            return weights
-
-        def misfit(spread: Array) -> float:
-            variances = np.maximum(expected * spread, np.finfo(float).tiny)
-            return float(np.exp(np.average(np.log(spread), weights=repeats)) * (squares / variances) @ repeats)
-
-        return min(even, weights, key=misfit)
+        return self._working.score_covariance()
 
     @property
-    def _model_df(self) -> float:
-        return _TRUSTED_MODEL_DF if self._trusted else _DOUBTED_MODEL_DF
+    def df(self) -> float:
+        return np.inf if self._working.anchored else self.residual_df
 
     def _pooled(self, model: Array | float, sandwich: Array, df: Array | float) -> Array:
-        return np.maximum(sandwich, (self._model_df * model + df * sandwich) / (self._model_df + df))
+        return pooled(model, self._working.df, sandwich, df)
 
     def tests(self, contrasts: Array) -> Tests:
         df = self._satterthwaite(contrasts @ self.inverse, np.ones(contrasts.shape[0], np.int64))
         variances = self._pooled(_diagonal(contrasts, self.covariance), _diagonal(contrasts, self.sandwich), df)
-        return Tests(contrasts @ self.values, np.sqrt(variances), np.minimum(df + self._model_df, self.df))
+        return Tests(contrasts @ self.values, np.sqrt(variances), np.minimum(df + self._working.df, self.df))
 
     def joint_pvalues(self, hypotheses: Sequence[Array]) -> Array:
         if not len(hypotheses):
@@ -190,7 +147,7 @@ class SandwichEstimates(WaldEstimates):
         statistic = np.sum((rows @ self.values @ axes) ** 2 / self._pooled(1.0, ratios.clip(0), df))
         # Hotelling's correction, for a sandwich that is as variable as a Wishart matrix with these df.
         rank = len(rows)
-        wishart_df = (df + self._model_df) * (rank + 1) / 2
+        wishart_df = (df + self._working.df) * (rank + 1) / 2
         f_df = wishart_df - rank + 1
         return float(wald_pvalues(statistic * f_df / wishart_df, rank, min(f_df, self.df)))
 
@@ -199,10 +156,8 @@ class SandwichEstimates(WaldEstimates):
         if not len(ranks):
             return np.zeros(0)
         likelihood = self.likelihood
-        variances = likelihood.curvature * self._spread
-        # The variance of a squared score over its squared mean, for one copy of each row.
-        volatility = (2 + self._dispersion * likelihood.excess_kurtosis()) * self._inflation
-        volatility = volatility / likelihood.sample.outcome.repeats
+        variances = likelihood.curvature * self._working.spread
+        volatility = self._working.volatility()
         firsts = starts_of(ranks)[:-1]
         means, spreads = np.zeros((2, len(ranks)))
         for rows, moves in likelihood.influences(directions):

@@ -19,8 +19,8 @@ from penreg.formula.plan import Plan
 from penreg.formula.recipe import Recipe
 from penreg.formula.spec import extra_columns
 from penreg.formula.table import Table
-from penreg.formula.training import add_gaps, count_undefined
-from penreg.formula.values import Value
+from penreg.formula.training import add_gaps, count_undefined, learning_rows
+from penreg.formula.values import Value, as_numbers
 from penreg.formula.variables import evaluate_all
 
 
@@ -41,6 +41,8 @@ class Reader:
 
     Attributes
     ----------
+    frequency : bool
+        Whether the weights count rows.
     states : tuple of dict
         What transforms learnt from all rows and then, if some were incomplete, from the others. A row must
         be complete under each, and the last gives its values.
@@ -49,6 +51,7 @@ class Reader:
     plan: Plan
     constants: dict[str, Any]
     extras: dict[str, Any]
+    frequency: bool
     states: tuple[dict[str, Any], ...] = ()
 
     def load(self, chunk: pd.DataFrame) -> Table:
@@ -75,6 +78,9 @@ class Reader:
     def complete(self, chunk: pd.DataFrame) -> pd.DataFrame:
         """Return the rows that further learning goes by: all of them, until something has been learnt."""
         rows = self.read(chunk).rows if self.states else None
+        if self.frequency and self.extras.get("weights") is not None:
+            weights = read_extras({"weights": self.extras["weights"]}, Table(chunk), chunk.index, len(chunk))
+            rows = learning_rows(rows, as_numbers(weights["weights"]))
         return chunk if rows is None else chunk.iloc[rows]
 
     def argument(self, chunk: pd.DataFrame, node: ast.expr, state: dict[str, Any]) -> Any:

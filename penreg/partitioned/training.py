@@ -48,6 +48,7 @@ def build_partitioned(
     missing: str,
     polynomial: bool,
     counts: bool,
+    frequency: bool,
 ) -> PartitionedFrame:
     """Do for a Dask DataFrame what `penreg.formula.build` does in memory."""
     check_missing(missing)
@@ -65,7 +66,7 @@ def build_partitioned(
 
     def study(plan: Plan) -> _Study:
         partitions = Partitions(data, [*named, *(name for variable in plan.everything for name in variable.inputs)])
-        return _study(partitions, Reader(plan, binder.constants, dict(extras)), classes, missing)
+        return _study(partitions, Reader(plan, binder.constants, dict(extras), frequency), classes, missing)
 
     def attempt(left_out: Collection[str]) -> PartitionedFrame:
         studied = study(plan.without(left_out))

@@ -97,7 +97,7 @@ class Course:
     @cached_property
     def rounding(self) -> float:
         """A deviance below this is rounding, and no better than any other such."""
-        return 1e-13 * float(self.solver.null.fits.deviances[0]) or 1e-300
+        return max(1e-13 * float(self.solver.null.fits.deviances[0]), 1e-300)
 
     def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
         """Return a fit's log-likelihood for a criterion, under which all exact fits tie.

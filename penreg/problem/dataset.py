@@ -15,6 +15,7 @@ from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.families.base import require
 from penreg.formula import ModelFrame
+from penreg.problem.episodes import continued_shares
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.sample import Sample
 
@@ -77,6 +78,9 @@ class Dataset:
         Whether the weights count rows.
     """
 
+    #: Whether a subject whose follow-up is cut into episodes counts once in the columns' SDs.
+    joins_episodes = True
+
     def __init__(
         self, frame: ModelFrame, family: Family, labels: tuple[Any, ...] | None = None, frequency: bool = False
     ) -> None:
@@ -93,7 +97,10 @@ class Dataset:
     def sample(self) -> Sample:
         if self.family.has_intercept and not self.intercept:
             _check_origins(self.design)
-        return Sample(self.design, self.outcome, self.family, self.intercept)
+        outcome = self.outcome
+        if self.joins_episodes and (continued := continued_shares(self.design, outcome)) is not None:
+            outcome = dataclasses.replace(outcome, continued=continued)
+        return Sample(self.design, outcome, self.family, self.intercept)
 
     @property
     def n_unweighted(self) -> int:

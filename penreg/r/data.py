@@ -48,6 +48,8 @@ class Data(Dataset):
         Whether a binomial matrix `y` counts failures first, as glmnet's does.
     """
 
+    joins_episodes = False  # R standardizes over all rows
+
     def __init__(
         self,
         x: Any,

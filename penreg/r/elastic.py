@@ -183,9 +183,8 @@ class Elastic:
             scaled = (coefs.slopes * self.y_scales[:, None], coefs.intercepts * self.y_scales)
             coefs = self.given.original(Coefs(coefs.columns, *scaled))
         if self.sample.family.symmetric and self.settings.bounds is None:
-            # Only a penalty can tell the classes' coefficients from the same ones shifted.
             free = ((fits.lams[:, None] == 0) | (solver is not self.solver)) | (self.factors[coefs.columns] == 0)
-            coefs = coefs._replace(slopes=coefs.slopes - coefs.slopes.mean(axis=1, keepdims=True) * free[:, None])
+            coefs = coefs.centred_over_classes(free)
         return Solution(fits.lams, coefs, 1 - fits.deviances / self.null_deviance, fits.converged)
 
     def path(self) -> Solution:
@@ -220,5 +219,6 @@ class Elastic:
             return self._solution(solver, solver.null.fits)
 
         refits = refit_each([columns.tobytes() for columns in used], used.sum(axis=1) > maxp, refit)
-        explained, converged = (np.concatenate([refit[i] for refit in refits]) for i in (2, 3))
-        return Solution(lams, stack([refit.coefs for refit in refits]), explained, converged)
+        explained = np.concatenate([solution.dev_ratio for solution in refits])
+        converged = np.concatenate([solution.converged for solution in refits])
+        return Solution(lams, stack([solution.coefs for solution in refits]), explained, converged)

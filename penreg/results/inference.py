@@ -20,7 +20,7 @@ from penreg.errors import (
     warn,
 )
 from penreg.inference.debiased import debias
-from penreg.inference.likelihood import free_outputs
+from penreg.inference.likelihood import compared_outputs
 from penreg.inference.splitting import split_repeatedly
 from penreg.inference.wald import COV_TYPES, critical_values
 from penreg.results.canvas import Axes
@@ -47,7 +47,7 @@ class _Slopes:
         sample, layout, outputs = model.dataset.sample, model.layout, None
         if sample.n_outputs > 1:
             labels = pd.Index(model.dataset.outcome.labels, name=model.dataset.frame.spec.response_name)
-            outputs = labels[free_outputs(sample)]
+            outputs = labels[compared_outputs(sample)]
         names, spreads = pd.Index(list(layout.names), dtype=object), np.sqrt(sample.variance)
         readable = has_ratio(model.dataset.frame.spec)
         unpenalized = layout.column_factors == 0

@@ -13,7 +13,7 @@ def has_ratio(spec: Spec) -> Array:
     """Tell whether each column's exponentiated slope is a ratio worth reading, which a spline basis's is not."""
     if not isinstance(spec, Recipe):
         return np.ones(len(spec.names), bool)
-    plain = [coding.matrix is None if coding.levels else len(coding.suffixes) == 1 for coding in spec.codings]
+    plain = [coding.matrix is None if coding.levels else coding.suffixes == ("",) for coding in spec.codings]
     return np.take(np.array([*plain, True])[spec.members].all(axis=1), spec.terms.of_column)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,7 +32,7 @@ def refit_selected(fit: Any, whole_terms: bool, options: dict[str, Any]) -> Any:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
     dataset, family = fit.model.dataset, fit.family
     response = str(dataset.frame.spec.response_name)
-    outcome = dataset.outcome
+    outcome = _with_unit_weights(fit.model)
     design = Preconditioned(_exog(fit, whole_terms), dataset.sample.intercept, dataset.sample.centred)
     # statsmodels takes full Newton steps, which from its own start can overshoot and never return.
     start = None if family.quadratic else _maximum_likelihood(design.columns, dataset.sample, outcome)
@@ -50,6 +51,18 @@ def refit_selected(fit: Any, whole_terms: bool, options: dict[str, Any]) -> Any:
         endog = pd.Series(y, design.exog.index, name=name)
         fits[name] = design.fit(partial(_glm, family, outcome, endog), defaults, options)
     return fits[response] if len(outcome.y) == 1 else fits
+
+
+def _with_unit_weights(model: Any) -> Outcome:
+    """Return the outcome, with sampling weights scaled to a mean of one if statsmodels would take them as counts."""
+    outcome, family = model.dataset.outcome, model.family
+    if family.free_scale:
+        return outcome
+    model.check_weight_type()
+    # MNLogit and PHReg can only repeat rows, which whole numbers of no stated type may still mean.
+    if model.weight_type is None and not isinstance(family, GLM):
+        return outcome
+    return dataclasses.replace(outcome, weights=outcome.weights / model.dataset.sample.tally.weight_unit)
 
 
 def _maximum_likelihood(exog: pd.DataFrame, like: Sample, outcome: Outcome) -> Array:

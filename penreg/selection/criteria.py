@@ -273,24 +273,24 @@ class Auto(Rule):
 def _self_consistent(search: RefitSearch) -> QuasiEBIC:
     """Return the criterion whose dispersion is that around its own winner."""
     course, sample = search.course, search.sample
-    null_deviance = float(course.solver.null.fits.deviances[0])
+    floor = max(_FIRST_GUESS_FLOOR * float(course.solver.null.fits.deviances[0]), course.rounding)
 
     def first_guess(card: Scorecard) -> Array:
         # Least squares' criterion needs no dispersion. The floor keeps a fit that separates from winning it.
-        deviance = card.deviance + _FIRST_GUESS_FLOOR * null_deviance
+        deviance = card.deviance + floor
         return EBIC().score(card._replace(llf=-card.values / 2 * np.log(deviance)))
 
     threshold = max(math.log(sample.tally.size), 1.0)
-    fit = search.winner(first_guess)
-    winners: list[int] = []
+    key, fit = search.winner(first_guess)
+    winners: list[bytes] = []
     dispersions: list[float] = []
-    while id(fit) not in winners:
+    while key not in winners:
         found = estimate_dispersion(sample, fit.coefs(sample), fit.deviance, fit.df)
-        winners.append(id(fit))
+        winners.append(key)
         dispersions.append(max(found.for_threshold(threshold), course.rounding / sample.tally.nobs))
-        fit = search.winner(QuasiEBIC(dispersion=dispersions[-1]).score)
+        key, fit = search.winner(QuasiEBIC(dispersion=dispersions[-1]).score)
     # Should several sets take turns to win, the strictest of their dispersions decides.
-    dispersion = max(dispersions[winners.index(id(fit)) :])
+    dispersion = max(dispersions[winners.index(key) :])
     return QuasiEBIC(refit=True, dispersion=dispersion, weight_unit=sample.tally.weight_unit)
 
 

@@ -20,6 +20,8 @@ from penreg.solvers.sample import Sample
 
 # Keeps a dispersion finite as a fit's df approach the number of rows.
 _MIN_RESIDUAL_DF = 1e-6
+# With fewer nonzero responses than this for each df, a fit can all but separate them from the zeros.
+_ROWS_PER_DF = 3
 
 
 class Dispersion(NamedTuple):
@@ -44,20 +46,39 @@ def likelihood_is_trusted(sample: Sample) -> bool:
     return (sample.family.quadratic or sample.separable) and sample.tally.uniform
 
 
+def counts_events(sample: Sample) -> bool:
+    """Tell whether the response counts events, for which a dispersion of one is the least to expect."""
+    return not sample.family.free_scale and sample.tally.whole_responses
+
+
 def estimate_dispersion(sample: Sample, coefs: Coefs, deviance: float, df: float) -> Dispersion:
     """Return the dispersion around one fit, whose `df` leave out the intercepts."""
-    values = sample.tally.size * sample.free_outputs
+    tally = sample.tally
+    values = tally.size * sample.free_outputs
     residual_df = max(values - df - sample.intercept_df, _MIN_RESIDUAL_DF)
     if likelihood_is_trusted(sample):
-        return Dispersion(deviance / residual_df if sample.family.quadratic else sample.tally.weight_unit)
+        return Dispersion(deviance / residual_df if sample.family.quadratic else tally.weight_unit)
+    if residual_df < 1 and not sample.family.free_scale:
+        return Dispersion(tally.weight_unit)
+
     found = _design_effect(sample, coefs)
     if not sample.separable:
-        return found._replace(value=found.value * values / residual_df)
+        found = found._replace(value=found.value * values / residual_df)
     # Residuals vanish as a fit nears separation, though new rows' would not. The null model's cannot.
+    few_nonzero = tally.nonzero < min(tally.nobs, _ROWS_PER_DF * (df + 1)) and not sample.family.quadratic
+    if sample.separable or few_nonzero:
+        found = max(found, _null_design_effect(sample))
+    if counts_events(sample) and not sample.separable and found.value < tally.weight_unit:
+        # Counts that seem to vary less than chance allows mostly do so by luck.
+        return Dispersion(tally.weight_unit)
+    return found
+
+
+def _null_design_effect(sample: Sample) -> Dispersion:
     if "null design effect" not in sample.memo:
         null = Coefs(np.zeros(0, np.int64), np.zeros((1, sample.n_outputs, 0)), sample.start[None])
         sample.memo["null design effect"] = _design_effect(sample, null)
-    return max(found, sample.memo["null design effect"])
+    return sample.memo["null design effect"]
 
 
 def _design_effect(sample: Sample, coefs: Coefs) -> Dispersion:

@@ -56,9 +56,10 @@ class RefitSearch:
             self._least_squares = LeastSquaresRefits(self.sample, np.unique(np.concatenate(self.subsets)))
         self._refits: dict[bytes, tuple[Refit, float]] = {}
 
-    def winner(self, score: Score) -> Refit:
-        """Return the refit of the best set."""
-        return self._refits[self.keys[lowest(self.scores(score))]][0]
+    def winner(self, score: Score) -> tuple[bytes, Refit]:
+        """Return the best set's key, and its refit."""
+        key = self.keys[lowest(self.scores(score))]
+        return key, self._refits[key][0]
 
     def scores(self, score: Score) -> Array:
         """Return the score of each lam's set; NaN for sets that were ruled out."""

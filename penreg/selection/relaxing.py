@@ -101,6 +101,9 @@ def relax_by_blend(penalized: Course, gamma: float) -> FinalFit:
     if gamma == 1:
         return FinalFit((penalized,), Relaxation(gamma=gamma))
     refit = Course(*ridge_on_selected(penalized.solver, penalized.fits), penalized.p).exact(0.0)
+    if refit.fits.separated:
+        # There is no unpenalized refit, and the finite one that is nearest stands in.
+        refit = relax_by_ridge(penalized).courses[0]
     return FinalFit((penalized, refit), Relaxation(gamma=gamma))
 
 

@@ -186,8 +186,9 @@ class Blockwise(Piecewise):
         return min(float(total), sample.tally.nobs * sample.n_outputs * share)
 
     def selected_model(self, theta: Array) -> SelectedModel:
-        table, limits = self.blocks.table, self.blocks.coordinates
-        ridge = self._by_latent(table[:, LEVEL] + table[:, RIDGE]) + limits[:, L1]
+        limits = self.blocks.coordinates
+        # Penalty factors say what to select. As weights here, one small factor would shrink all other terms away.
+        ridge = 1.0 * (self._by_latent(self._penalized) | (limits[:, L1] > 0))
         free = (theta != 0) | (ridge == 0)
         if not isinstance(self.basis, Scaling):
             # Whole blocks are selected. Under heredity that takes in each ancestor's own block, even if it is zero.

@@ -25,6 +25,13 @@ class Coefs(NamedTuple):
         used = slopes.any(axis=(0, 1))
         return Coefs(self.columns[used], slopes[:, :, used], self.intercepts[fits])
 
+    def centred_over_classes(self, unpenalized: Array) -> Coefs:
+        """Make slopes sum to zero over the classes where no penalty tells them from the same ones shifted.
+
+        `unpenalized` marks those by fit and column.
+        """
+        return self._replace(slopes=self.slopes - self.slopes.mean(axis=1, keepdims=True) * unpenalized[:, None])
+
     def full(self, p: int) -> Array:
         """Return the slopes of all p columns."""
         slopes = np.zeros((*self.intercepts.shape, p))

@@ -113,6 +113,4 @@ class NullModel:
 
     def coefs(self, fits: Fits) -> Coefs:
         """Return the coefficients on the sample's design; `Sample.original` maps them to the user's."""
-        coefs = self._coefs(fits.blocks, fits.thetas)
-        # The fits of a path are too rough for rounding to show.
-        return with_exact_zeros(self.sample, coefs) if len(fits.lams) == 1 else coefs
+        return with_exact_zeros(self.sample, self._coefs(fits.blocks, fits.thetas))

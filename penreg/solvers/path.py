@@ -134,6 +134,9 @@ class Solver(NullModel):
         if not self.sample.family.quadratic:
             rough = self.path(lams, 1e-7, start=rough)
         fits = self.path(lams, _POLISH_TOL, start=rough)
+        if not self.pull:
+            # Nothing but rounding pulls on the penalized latents, which follow the null model's.
+            fits.thetas[:, self.null.fits.thetas.shape[1] :] = 0.0
         before = np.zeros_like(fits.thetas)
         before[:, : rough.thetas.shape[1]] = rough.thetas
         separated = self.null.fits.separated or self._drifts(fits.blocks, before, fits.thetas)

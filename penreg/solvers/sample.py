@@ -132,8 +132,12 @@ class Sample:
 
     @cached_property
     def weights(self) -> Array:
-        """The weights, scaled to sum to one."""
-        return self.outcome.weights / self.total
+        """The weights of the columns' moments, scaled to sum to one."""
+        continued = self.outcome.continued
+        if continued is None or continued.min() == 1:
+            return self.outcome.weights / self.total
+        first_episodes = self.outcome.weights * (1 - continued)
+        return first_episodes / first_episodes.sum()
 
     @cached_property
     def sums(self) -> Sums | None:
@@ -263,7 +267,7 @@ class Sample:
 
     @cached_property
     def separable(self) -> bool:
-        """Whether the deviance can approach zero only as coefficients grow without bound."""
+        """Whether rows fall into classes, so that the deviance nears zero only as coefficients grow without bound."""
         return self.family.classes(self.outcome) is not None
 
     @property

@@ -16,7 +16,7 @@ from penreg.penalties.base import Form, Layout
 from penreg.solvers.basis import Basis
 from penreg.solvers.binding import bind_form
 from penreg.solvers.piecewise import Piecewise, Smooth
-from penreg.solvers.regularizer import Quadratic, Regularizer, SelectedModel, bind
+from penreg.solvers.regularizer import Quadratic, Regularizer, bind
 from penreg.solvers.sample import Sample
 
 _NONE = -1
@@ -66,10 +66,6 @@ class Shim(Piecewise):
     def entry_levels(self, theta: Array, gradient: Array) -> Array:
         slopes = self._slopes(theta)
         return np.divide(np.abs(gradient), slopes, out=np.zeros(len(theta)), where=slopes > 0)
-
-    def selected_model(self, theta: Array) -> SelectedModel:
-        kept = np.flatnonzero((theta != 0) | (self.levels == 0))
-        return SelectedModel(self.basis.take(kept), theta[kept], self.levels[kept])
 
     def sweep(self, problem: Quadratic, max_sweeps: int) -> int:
         hessian, damping, thetas, gradients, lams, tolerances, chained = problem

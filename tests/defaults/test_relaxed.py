@@ -185,3 +185,14 @@ def test_both_fits_survive_saving(family, options, tmp_path):
     for ours, theirs in ((loaded, fit), (loaded.penalized, fit.penalized)):
         assert ours.summary().as_text() == theirs.summary().as_text()
         pd.testing.assert_frame_equal(pd.DataFrame(ours.predict(DATA)), pd.DataFrame(theirs.predict(DATA)))
+
+
+def test_a_small_penalty_factor_does_not_shrink_the_other_terms():
+    plain, favoured = (penreg.fit("y ~ a + b", DATA, penalty_factor={"a": factor}) for factor in (1, 1e-3))
+    np.testing.assert_allclose(favoured.params, plain.params, rtol=1e-5)
+
+
+def test_a_blend_stays_finite_under_separation():
+    data = DATA.assign(event=DATA["a"] > 0)
+    fit = penreg.fit("event ~ a + b", data, family="binomial", lam=[0.1, 0.05], select=CV(3), relax=True)
+    assert fit.relaxation.gamma < 1 and fit.converged and fit.params["a"] < 500

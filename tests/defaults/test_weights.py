@@ -144,12 +144,61 @@ def test_the_summary_gives_pearsons_dispersion_where_it_can_depart_from_one():
     assert "Dispersion" not in dict(model_of("binomial", DATA).fit().summary().facts)
 
 
-def test_cutting_follow_up_into_episodes_changes_no_criterion():
-    cuts = DATA.loc[DATA.index.repeat(8)].assign(part=np.tile(np.arange(8), len(DATA)))
-    cuts = cuts.assign(start=cuts["time"] * cuts["part"] / 8, stop=cuts["time"] * (cuts["part"] + 1) / 8)
-    cuts["event"] *= cuts["part"] == 7
+def test_cutting_follow_up_into_episodes_changes_no_selection():
+    cuts = DATA.loc[DATA.index.repeat(np.ceil(DATA["time"] / 3))]
+    cuts = cuts.assign(start=3 * cuts.groupby(level=0).cumcount())
+    cuts["stop"] = np.minimum(cuts["start"] + 3, cuts["time"])
+    cuts["event"] *= cuts["stop"] == cuts["time"]
     whole, episodes = model_of("cox", DATA), penreg.Model(f"Surv(start, stop, event) ~ {RIGHT}", cuts, family="cox")
     for select in ("auto", "bic", "aicc", "gic", "gcv"):
         ours, theirs = episodes.fit(select=select), whole.fit(select=select)
         np.testing.assert_allclose(ours.params, theirs.params, atol=1e-6)
+        np.testing.assert_allclose(ours.effects, theirs.effects, atol=1e-6)
     assert ours.bic == pytest.approx(-2 * ours.llf + np.log(DATA["event"].sum()) * ours.df_model)
+
+
+def test_transforms_and_medians_count_frequency_weights():
+    formula, data = "y ~ ns(a, 3) + scale(b) + I(c > median(c))", DATA.assign(w=1 + 5 * (DATA["b"] > 1))
+    ours = penreg.fit(formula, data, weights="w", weight_type="frequency", lam=0.01)
+    theirs = penreg.fit(formula, data.loc[data.index.repeat(data["w"])], lam=0.01)
+    np.testing.assert_allclose(ours.params, theirs.params, atol=1e-8)
+    pd.testing.assert_frame_equal(ours.effect("a"), theirs.effect("a"))
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+def test_the_scale_of_sampling_weights_changes_no_p_value_of_the_refit(family):
+    fits = [model_of(family, DATA, weights=scale * DATA["amount"]).fit(0.01) for scale in (1, 1000)]
+    np.testing.assert_allclose(*(fit.refit().pvalues for fit in fits), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "tweedie", "binomial"])
+def test_a_few_events_select_no_noise(family):
+    kept = []
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        y = np.append(np.ones(4), np.zeros(96))
+        y = np.column_stack([y, 30 - y]) if family == "binomial" else y
+        fit = penreg.Model.from_arrays(y, rng.normal(size=(100, 10)), family=family).fit()
+        kept.append(len(fit.selected))
+        assert fit.params.iloc[1:].abs().max() < 5
+    assert np.mean(kept) <= 0.5
+
+
+def test_a_saturated_table_gets_the_models_errors():
+    arms = pd.DataFrame({"arm": ["a", "b"], "wins": [100, 101], "losses": [900, 899]})
+    fit = penreg.fit("cbind(wins, losses) ~ arm", arms, family="binomial")
+    assert fit.selected == []
+    assert fit.inference().bse.iloc[0] == pytest.approx(np.sqrt(1 / 100 + 1 / 101 + 1 / 900 + 1 / 899))
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+@pytest.mark.parametrize("level", [1, 3, 5, 7])
+def test_a_constant_response_selects_nothing(family, level):
+    assert penreg.fit("y ~ a", DATA.assign(y=level), family=family).selected == []
+
+
+def test_errors_do_not_depend_on_the_order_of_rows_with_equal_trials():
+    data = DATA.assign(wins=2 * DATA["wins"], losses=20 - 2 * DATA["wins"])
+    found = [model_of("counts", data.sample(frac=1, random_state=seed)).fit(1).inference().tidy() for seed in range(4)]
+    for other in found[1:]:
+        pd.testing.assert_frame_equal(other, found[0], rtol=1e-5)

@@ -96,6 +96,9 @@ CONVERSIONS = {
     "money": ([f"${value:,.2f}" for value in AMOUNTS], AMOUNTS),
     "percent": ([f"\N{MINUS SIGN}{value} %" for value in AMOUNTS], -AMOUNTS),
     "decimal comma": ([f"{value:_.2f}".replace(".", ",").replace("_", ".") for value in AMOUNTS], AMOUNTS),
+    "spreadsheet": ([f"{value:,.2f}" if i % 3 else value for i, value in enumerate(AMOUNTS)], AMOUNTS),
+    "minutes": (pd.to_datetime(ROW, unit="m"), ROW / 1440),
+    "mixed formats": (DAYS.dt.strftime("%Y-%m-%d").where(ROW % 2 == 0, DAYS.dt.strftime("%Y-%m-%d %H:%M")), ROW),
     "dates": (DAYS, ROW),
     "zoned dates": (DAYS.dt.tz_localize("UTC"), ROW),
     "date objects": (DAYS.dt.date, ROW),
@@ -211,3 +214,8 @@ def test_other_sums_on_the_left(table):
     assert list(penreg.fit("a + b + c ~ x1", data, family="multinomial", lam=0.1).params) == ["a", "b", "c"]
     with pytest.raises(DataError, match="two columns"):
         Model("a + b + c ~ x1", data, family="binomial")
+
+
+def test_unusable_weights_hide_no_other_column(table):
+    with pytest.raises(DataError, match=r"(?s)2 columns.*'w'.*'v'"):
+        Model("y ~ v", table.assign(v=DAYS, w=[" ", *map(str, AMOUNTS[1:])]), weights="w")

@@ -109,3 +109,18 @@ def test_each_interval_covers_beside_a_rare_reference_level(family):
         covered.append((lower <= slopes) & (slopes <= upper))
         assert (upper - lower).max() < 15
     assert np.mean(covered, axis=0).min() >= 0.9
+
+
+def test_rare_indicators_hold_their_level_under_a_skewed_response():
+    rejected = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        model = penreg.Model.from_arrays(rng.lognormal(0, 1.5, 1000), 1.0 * (rng.random((1000, 10)) < 0.05))
+        rejected.append(model.fit(1e3).inference().pvalues < 0.05)
+    assert np.mean(rejected) < 0.07
+
+
+def test_perfectly_ordered_times_are_refused():
+    fit = penreg.fit("Surv(time, event) ~ a + b", DATA.assign(time=np.exp(-DATA["a"]), event=1), family="cox", lam=0.1)
+    with pytest.raises(penreg.DataError, match="order the outcomes"):
+        fit.inference()

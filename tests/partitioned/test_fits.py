@@ -209,3 +209,17 @@ def test_drawn_folds_part_the_copies_of_a_row(table, split):
     options = {"family": "binomial", "weights": "size", "weight_type": "frequency", "lam": [1e-4]}
     fit = penreg.fit("yes ~ g", split(cells, ends=(0, 4)), select="cv", **options)
     assert fit.selection.score == pytest.approx(fit.deviance / fit.nobs, rel=0.03)
+
+
+def test_transforms_count_frequency_weights(table, split):
+    options = {"weights": "w", "weight_type": "frequency", "lam": 0.01}
+    ours, theirs = (penreg.fit("y ~ ns(x, 3) + scale(z)", data, **options) for data in (split(table), table))
+    np.testing.assert_allclose(ours.params, theirs.params, atol=1e-8)
+
+
+def test_nearly_collinear_columns_without_an_intercept(table, split):
+    data = table.assign(near=table.z + 1e-7 * table.noise, y=table.noise + 3)
+    fit = penreg.fit("y ~ 0 + k + z + near", split(data), lam=0)
+    used = data.dropna(subset="z")
+    expected = np.linalg.lstsq(used[["k", "z", "near"]], used.y)[0]
+    np.testing.assert_allclose(fit.params, expected, rtol=1e-5)
