@@ -25,14 +25,17 @@ _PROBE_TOL = 1e-8
 class Course:
     """A solver's fits at decreasing lams, for a model of `p` columns.
 
-    A default grid is open-ended, and `open_tol` is then the accuracy with which to go on.
+    A default grid is open-ended, and `open_tol` is then the accuracy with which to go on. `df` are the fits' degrees
+    of freedom, if they are known.
     """
 
-    def __init__(self, solver: Solver, fits: Fits, p: int, open_tol: float | None = None) -> None:
+    def __init__(
+        self, solver: Solver, fits: Fits, p: int, open_tol: float | None = None, df: Array | None = None
+    ) -> None:
         self.open_tol = open_tol
         self.solver, self.fits, self.p = solver, fits, p
         self.sample, self.lams = solver.sample, fits.lams
-        self._df = np.full(len(fits.lams), np.nan)
+        self._df = np.full(len(fits.lams), np.nan) if df is None else df
 
     def exact(self, lam: float) -> Course:
         """Return the polished fit at any lam, starting from the nearest of these above it."""

@@ -6,7 +6,7 @@ approximation of the marginal likelihood. MacKay's update finds it: ``dispersion
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from penreg.problem.course import Course
 from penreg.selection.blending import blend
 from penreg.selection.dispersion import estimate_dispersion
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.relaxed import ridge_on_selected
+from penreg.solvers.path import POLISH_TOL
+from penreg.solvers.relaxed import RidgeSearch, ridge_on_selected
 
 # Selection favours coefficients that came out too large, which the marginal likelihood does not know. Twice its
 # shrinkage is the most that is still no worse than the plain refit where there is no such bias (James and Stein).
@@ -109,56 +110,46 @@ def relax_by_blend(penalized: Course, gamma: float) -> FinalFit:
 
 def relax_by_ridge(penalized: Course) -> FinalFit:
     """Return the model that one exact fit selects, under the ridge that its marginal likelihood asks for."""
-    course = Course(*ridge_on_selected(penalized.solver, penalized.fits), penalized.p)
-    if not _penalty_size(course) > 0:
+    search = RidgeSearch(*ridge_on_selected(penalized.solver, penalized.fits))
+    if not search.size > 0:
         # Nothing in the model is penalized, so there is no shrinkage to undo.
         return FinalFit((penalized,), Relaxation(ridge=0.0))
-    course, likeliest = _tuned(course)
-    strength = _SELECTION_ALLOWANCE * likeliest
-    exact = Course(course.solver, replace(course.fits, lams=np.array([strength])), course.p).exact(strength)
-    return FinalFit((exact,), Relaxation(ridge=strength))
+    strength = _SELECTION_ALLOWANCE * _likeliest_strength(search, penalized)
+    if strength == 0:
+        return FinalFit((Course(search.solver, search.fit, penalized.p).exact(0.0),), Relaxation(ridge=0.0))
+    df = search.solve(strength, POLISH_TOL)
+    course = Course(search.solver, search.fit, penalized.p, df=np.array([max(df, 0.0)]))
+    return FinalFit((course,), Relaxation(ridge=strength))
 
 
-def _tuned(course: Course) -> tuple[Course, float]:
-    """Return the strength at which MacKay's update stands still, after a ridge fit near it."""
-    solver, sample = course.solver, course.sample
-    unpenalized_df = Course(solver, solver.null.fits, course.p).df()[0]
+def _likeliest_strength(search: RidgeSearch, penalized: Course) -> float:
+    """Return the strength at which MacKay's update stands still; zero for an exact relation."""
+    solver, sample = search.solver, penalized.sample
+    unpenalized_df = Course(solver, solver.null.fits, penalized.p).df()[0]
+
+    def update(df: float, shrunken_df: float) -> float:
+        deviance = float(search.fit.deviances[0])
+        if deviance <= penalized.rounding and not sample.separable:
+            return 0.0
+        dispersion = estimate_dispersion(sample, solver.coefs(search.fit), deviance, df).value
+        return dispersion * shrunken_df / (sample.total * search.size)
+
     # The marginal likelihood can have several peaks. Starting low finds the one nearest the plain refit.
     one_row = sample.curvature * solver.spread**2 / sample.tally.nobs
-    strength = min(_updated_strength(course, 0.0, 1.0), one_row)
+    strength = min(update(0.0, 1.0), one_row)
     previous = None
     for _ in range(_MAX_UPDATES):
-        course = _solved(course, strength)
-        df = course.df()[0]
-        if strength == 0 or df - unpenalized_df < _MIN_DF or not _penalty_size(course) > 0:
+        if strength == 0:
             break
-        step = _Update(strength, _updated_strength(course, df, df - unpenalized_df))
-        strength = step.updated if previous is None else _secant(previous, step)
+        df = search.solve(strength, _SEARCH_TOL)
+        if df - unpenalized_df < _MIN_DF or not search.size > 0:
+            break
+        step = _Update(strength, update(df, df - unpenalized_df))
+        strength = step.updated if previous is None or step.updated == 0 else _secant(previous, step)
         if abs(strength - step.strength) <= _SETTLED * strength:
             break
         previous = step
-    return course, float(strength)
-
-
-def _solved(course: Course, strength: float) -> Course:
-    lams = np.array([strength])
-    start = replace(course.fits, lams=lams)
-    return Course(course.solver, course.solver.path(lams, _SEARCH_TOL, start=start), course.p)
-
-
-def _penalty_size(course: Course) -> float:
-    """Return the weighted sum of the squared latents."""
-    blocks = course.fits.blocks
-    ridge = course.solver.regularizer.restrict(blocks, course.solver.latents(blocks))
-    return 2 * float(ridge.values(course.fits.thetas, np.ones(1))[0])
-
-
-def _updated_strength(course: Course, df: float, shrunken_df: float) -> float:
-    deviance = float(course.fits.deviances[0])
-    if deviance <= course.rounding and not course.sample.separable:
-        return 0.0  # an exact relation
-    dispersion = estimate_dispersion(course.sample, course.prepared, deviance, df).value
-    return dispersion * shrunken_df / (course.sample.total * _penalty_size(course))
+    return float(strength)
 
 
 def _secant(older: _Update, newer: _Update) -> float:

@@ -18,8 +18,8 @@ from penreg.solvers.working import WorkingSet
 
 #: Violations of the optimality conditions, relative to lam_max, that a path and a returned fit may have.
 PATH_TOL, EXACT_TOL = 1e-4, 1e-9
-# A returned fit aims lower, so that its coefficients are accurate too.
-_POLISH_TOL = 1e-12
+#: A returned fit aims lower, so that its coefficients are accurate too.
+POLISH_TOL = 1e-12
 _SATURATED = 0.999
 
 
@@ -68,7 +68,7 @@ class Solver(NullModel):
 
     def _tolerances(self, lams: Array, tol: float) -> Array:
         share = np.where(lams > 0, 0.1 * lams / (self.lam_max or 1.0), np.inf) if self.regularizer.selects else 1.0
-        return self.unit * np.clip(share, min(tol, _POLISH_TOL), np.full(len(lams), tol))
+        return self.unit * np.clip(share, min(tol, POLISH_TOL), np.full(len(lams), tol))
 
     @cached_property
     def _collinear_fit(self) -> UnpenalizedFit | None:
@@ -133,7 +133,7 @@ class Solver(NullModel):
         rough = self.trimmed(start)
         if not self.sample.family.quadratic:
             rough = self.path(lams, 1e-7, start=rough)
-        fits = self.path(lams, _POLISH_TOL, start=rough)
+        fits = self.path(lams, POLISH_TOL, start=rough)
         if not self.pull:
             # Nothing but rounding pulls on the penalized latents, which follow the null model's.
             fits.thetas[:, self.null.fits.thetas.shape[1] :] = 0.0
@@ -150,7 +150,7 @@ class Solver(NullModel):
         merged, fits = (theta != fits.thetas[0]).any(), self.trimmed(replace(fits, thetas=theta[None]))
         if merged and lam > 0 and not self.regularizer.convex:
             # Two repeated columns made one meet a concave penalty further out, at another slope.
-            fits = self.trimmed(self.path(lams, _POLISH_TOL, start=fits))
+            fits = self.trimmed(self.path(lams, POLISH_TOL, start=fits))
         return replace(fits, converged=fits.kkt <= EXACT_TOL, separated=separated)
 
     def _twins(self, blocks: Array) -> Array:

@@ -13,7 +13,8 @@ import numpy as np
 from penreg.kernels.descent import LOWER, RIDGE, UPPER
 from penreg.solvers.blockwise import Blockwise, free_blocks
 from penreg.solvers.fits import Fits
-from penreg.solvers.path import Solver
+from penreg.solvers.newton import Points, settle
+from penreg.solvers.path import EXACT_TOL, Solver
 
 
 def ridge_on_selected(solver: Solver, fit: Fits) -> tuple[Solver, Fits]:
@@ -31,3 +32,36 @@ def ridge_on_selected(solver: Solver, fit: Fits) -> tuple[Solver, Fits]:
     start = replace(fit, blocks=np.arange(size), thetas=selected.theta[None], separated=False)
     ridge_solver = Solver(solver.sample, ridge)
     return ridge_solver, ridge_solver.trimmed(start, spare=start.blocks)
+
+
+class RidgeSearch:
+    """Solves one ridge at several strengths, each from the fit before, on one working set and its Hessian.
+
+    Attributes
+    ----------
+    fit : Fits
+        The latest.
+    """
+
+    def __init__(self, solver: Solver, start: Fits) -> None:
+        self.solver = solver
+        self.fit = start
+        self._working = solver.probe(start)
+        self._points: Points | None = None
+
+    @property
+    def size(self) -> float:
+        """The weighted sum of the fit's squared latents."""
+        return 2 * float(self._working.penalty.values(self.fit.thetas, np.ones(1))[0])
+
+    def solve(self, strength: float, tol: float) -> float:
+        """Move the fit to a strength above zero, and return its df without the intercepts."""
+        solver, working = self.solver, self._working
+        last = self._points or Points.at(working, self.fit.thetas[0], strength)
+        aimed = last.aimed(np.array([strength]), np.array([tol * solver.unit]))
+        self._points = points = settle(working, aimed, np.zeros(1, int), chained=False)
+        kkt = points.violations / solver.unit
+        deviances = 2 * solver.sample.total * np.maximum(points.losses, 0.0)
+        separated = solver.null.fits.separated
+        self.fit = Fits(points.lams, self.fit.blocks, points.thetas, deviances, kkt, kkt <= EXACT_TOL, None, separated)
+        return working.penalty.df(points.thetas[0], strength, working) - solver.sample.intercept_df
