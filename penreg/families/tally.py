@@ -30,6 +30,8 @@ class Tally(NamedTuple):
         The responses strictly between 0 and 1 whose weights are their numbers of trials.
     fractional_weights, fractional_responses : int
         The user's weights, and the responses, that are not whole numbers.
+    fractional_events : int
+        The responses that are no rates: times their weights, they are not whole numbers of events.
     """
 
     nobs: int
@@ -42,6 +44,7 @@ class Tally(NamedTuple):
     bare_proportions: int
     fractional_weights: int
     fractional_responses: int
+    fractional_events: int
 
     @classmethod
     def of(cls, family: Family, outcome: Outcome) -> Tally:
@@ -50,6 +53,7 @@ class Tally(NamedTuple):
         trials = 1.0 if outcome.trials is None else outcome.trials
         fractional_responses = 0 if family.free_scale else _count_fractions(outcome.y)
         bare = bool(outcome.labels) and outcome.trials is None and outcome.counts is None
+        may_be_rates = not (family.free_scale or outcome.labels) and outcome.counts is None
         return cls(
             nobs=int(repeats.sum()),
             size=int(np.sum(repeats * counted)),
@@ -61,6 +65,7 @@ class Tally(NamedTuple):
             bare_proportions=fractional_responses * bare,
             fractional_weights=0 if outcome.unweighted else _count_fractions(outcome.weights / trials),
             fractional_responses=fractional_responses,
+            fractional_events=_count_fractions(outcome.y * outcome.weights) if may_be_rates else len(repeats),
         )
 
     def join(self, other: Tally) -> Tally:
@@ -69,7 +74,13 @@ class Tally(NamedTuple):
     @property
     def weight_unit(self) -> float:
         """The weight of one observation: the mean of sampling weights, whose scale is arbitrary, or else one."""
-        return 1.0 if self.bare_proportions or not self.trials else self.weight / self.trials
+        absolute = self.bare_proportions or self._rates
+        return 1.0 if absolute or not self.trials else self.weight / self.trials
+
+    @property
+    def _rates(self) -> bool:
+        """Whether the responses are counts over their weights, which are then exposures and have a scale."""
+        return bool(self.fractional_responses) and not self.fractional_events
 
     @property
     def uniform(self) -> bool:
@@ -78,10 +89,10 @@ class Tally(NamedTuple):
 
     @property
     def whole_responses(self) -> bool:
-        """Whether the responses are whole numbers, or proportions of whole numbers of trials."""
+        """Whether the responses are whole numbers, or such numbers over their trials or exposures."""
         weights_are_trials = bool(self.bare_proportions) and not self.fractional_weights and self.total > self.nobs
-        return not self.fractional_responses or self.trials > self.size or weights_are_trials
+        return not self.fractional_responses or self.trials > self.size or weights_are_trials or self._rates
 
 
 def _count_fractions(values: Array) -> int:
-    return int(np.count_nonzero(np.abs(values - np.round(values)) > 1e-12 * np.abs(values)))
+    return int(np.count_nonzero(np.abs(values - np.round(values)) > 1e-10 * np.abs(values)))

@@ -6,10 +6,10 @@ import numpy as np
 
 from penreg.arrays import Array
 
-#: Times closer than this share of the mean time are one, as under ``timefix`` in R's survival package.
+#: Times closer than this share of the mean time since the first are one. It is that of R's ``timefix``.
 TIE_TOLERANCE = float(np.sqrt(np.finfo(float).eps))
-# What a few operations on the times themselves can round away.
-_ROUNDING = 8 * float(np.finfo(float).eps)
+# The share of the largest time that arithmetic on somewhat larger dates can round away.
+_ROUNDING = 1e-12
 
 
 def tie_width(times: Array) -> float:

@@ -195,7 +195,7 @@ def learning_rows(complete: Array | None, repeats: Array | None) -> Array | None
     if counts.sum() > MAX_COPIES:
         raise SizeError(
             f"The frequency weights add up to {counts.sum():,.0f} rows, and transforms such as splines learn from at "
-            f"most {MAX_COPIES:,}. Give them their knots, centres or scales."
+            f"most {MAX_COPIES:,}. Compute such columns beforehand."
         )
     return np.repeat(rows, counts.astype(np.int64))
 

@@ -17,6 +17,7 @@ from penreg.inference.halves import with_lasso
 from penreg.inference.likelihood import exact_inverse
 from penreg.inference.slopes import Findings, findings, infer_unpenalized
 from penreg.inference.unpenalized import effective_rows, expand, fit_unpenalized
+from penreg.inference.wald import Errors, wald_estimates
 from penreg.penalties.structured import StructuredPenalty
 from penreg.problem.dataset import Dataset
 from penreg.problem.options import automatic_penalty
@@ -53,15 +54,16 @@ def debias(problem: Problem, dataset: Dataset, robust: bool, n_jobs: int | None)
             f"Debiased inference allows {MAX_COEFFICIENTS:,} coefficients, and this model has "
             f'{len(columns) * sample.free_outputs:,}. Use method="split", which has no such limit.'
         )
+    errors = Errors.SANDWICH if robust else Errors.MODEL
     if _estimable(sample, len(columns)):
-        found = infer_unpenalized(sample, columns, layout.groups, robust)
+        found = infer_unpenalized(sample, columns, layout.groups, errors)
         if sample.separable and np.isnan(found.slopes.errors).all() and sample.variance[columns].any():
             raise DataError(
                 "The predictors order the outcomes almost perfectly, so no slope has a standard error. "
                 "Check whether one of them was computed from the response."
             )
         return Debiased(columns, found, None)
-    return _debias_pilot(problem, dataset, columns, robust, n_jobs)
+    return _debias_pilot(problem, dataset, columns, errors, n_jobs)
 
 
 def _estimable(sample: Sample, n_columns: int) -> bool:
@@ -75,7 +77,7 @@ def _estimable(sample: Sample, n_columns: int) -> bool:
     return rows >= 3 * coefficients or (counts_events(sample) and sample.tally.nonzero > coefficients)
 
 
-def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, robust: bool, n_jobs: int | None) -> Debiased:
+def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, errors: Errors, n_jobs: int | None) -> Debiased:
     """Correct a sparse pilot fit by one Newton step, with the nodewise lasso's inverse of the information.
 
     The pilot is unpenalized on the columns that it selects, and these are unpenalized in the nodewise
@@ -93,8 +95,8 @@ def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, robust: bo
     gram = sample.covariance(columns) if isinstance(sample.family, Cox) else likelihood.information
     free = np.tile(np.isin(columns, pilot), sample.free_outputs)
     inverse = nodewise_inverse(likelihood.information, gram, free, sample.tally.nobs, n_jobs)
-    found = findings(likelihood, inverse, fit, leverages if robust else None, columns, layout.groups)
-    return Debiased(columns, found, pilot)
+    estimates = wald_estimates(likelihood, inverse, fit.rank, leverages, errors)
+    return Debiased(columns, findings(estimates, columns, layout.groups, fit.bias_reduced), pilot)
 
 
 def _pilot_columns(problem: Problem, dataset: Dataset) -> Array:

@@ -9,9 +9,9 @@ import scipy.sparse
 
 from penreg.arrays import Array, Ragged
 from penreg.design import Terms
-from penreg.inference.likelihood import Likelihood, exact_inverse
-from penreg.inference.unpenalized import Unpenalized, expand, fit_unpenalized
-from penreg.inference.wald import SandwichEstimates, Tests, WaldEstimates
+from penreg.inference.likelihood import exact_inverse
+from penreg.inference.unpenalized import expand, fit_unpenalized
+from penreg.inference.wald import Errors, Tests, WaldEstimates, wald_estimates
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.sample import Sample
@@ -29,31 +29,25 @@ class Findings(NamedTuple):
 
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # hazards too far apart give NaN, which callers report
-def infer_unpenalized(sample: Sample, columns: Array, terms: Terms, robust: bool) -> Findings:
+def infer_unpenalized(sample: Sample, columns: Array, terms: Terms, errors: Errors) -> Findings:
     """Test the slopes and the terms of the unpenalized fit of some columns, which must be in order."""
     sample = orthogonalized(sample, columns)
     fit = fit_unpenalized(sample, columns)
     likelihood, leverages = expand(sample, fit, columns)
-    return findings(
-        likelihood, exact_inverse(likelihood.information), fit, leverages if robust else None, columns, terms
-    )
+    estimates = wald_estimates(likelihood, exact_inverse(likelihood.information), fit.rank, leverages, errors)
+    return findings(estimates, columns, terms, fit.bias_reduced)
 
 
-def findings(
-    likelihood: Likelihood, inverse: Array, fit: Unpenalized, leverages: Array | None, columns: Array, terms: Terms
-) -> Findings:
-    """Take one Newton step from a fit, and test. Errors are the sandwich's, unless `leverages` is None."""
-    if leverages is None:
-        estimates = WaldEstimates(likelihood, inverse, fit.rank)
-    else:
-        estimates = SandwichEstimates(likelihood, inverse, fit.rank, leverages)
+def findings(estimates: WaldEstimates, columns: Array, terms: Terms, bias_reduced: bool) -> Findings:
+    """Test the user's slopes of some columns, and the terms that they belong to."""
+    likelihood = estimates.likelihood
     known = np.where(estimates.known, 1.0, np.nan)
     by_output = _user_slopes(likelihood.sample, columns)
     contrasts = scipy.sparse.block_diag([by_output] * len(likelihood.outputs), format="csr")
     values, errors, df = (part * known for part in estimates.tests(contrasts))
     slopes = Tests(np.where(np.abs(values) < _ROUNDING * errors, 0.0, values), errors, df)
     owners = np.tile(terms.of_column[columns], len(likelihood.outputs))
-    return Findings(slopes, _term_pvalues(estimates, contrasts, slopes, owners, terms), fit.bias_reduced)
+    return Findings(slopes, _term_pvalues(estimates, contrasts, slopes, owners, terms), bias_reduced)
 
 
 def _user_slopes(sample: Sample, columns: Array) -> scipy.sparse.csr_array:

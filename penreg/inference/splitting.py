@@ -22,7 +22,7 @@ from penreg.inference.halves import (
 )
 from penreg.inference.slopes import infer_unpenalized
 from penreg.inference.unpenalized import effective_rows
-from penreg.inference.wald import critical_values
+from penreg.inference.wald import Errors, critical_values
 from penreg.problem.problem import Problem
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
@@ -119,7 +119,8 @@ def split_repeatedly(
         max_columns = max(room, int((problem.layout.column_factors == 0).sum()) + 1)
     else:
         check_count("max_columns", max_columns, 1, sample.tally.nobs // 2 - 2)
-    task = partial(_split_once, problem, max_columns, robust, seed)
+    # Combining the splits is so conservative that it needs no further margin for an uncertain sandwich.
+    task = partial(_split_once, problem, max_columns, Errors.PLAIN_SANDWICH if robust else Errors.MODEL, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", is_heavy(sample))
 
     columns = np.unique(np.concatenate([split.columns for split in splits]))
@@ -156,7 +157,7 @@ def _rivals(problem: Problem, chosen: Coefs, limit: int) -> Array:
     return np.argsort(-stakes, kind="stable")[: min(np.count_nonzero(stakes), limit)]
 
 
-def _split_once(problem: Problem, max_columns: int, robust: bool, seed: int, draw: int) -> _Split:
+def _split_once(problem: Problem, max_columns: int, errors: Errors, seed: int, draw: int) -> _Split:
     first, second = halves(problem.sample, seed, draw)
     course = short_path(problem.without(second), 40, lambda c: used_columns(c)[1].sum(axis=1), max_columns)
     card, converged = course.scorecard(), bool(course.fits.converged.all())
@@ -166,7 +167,7 @@ def _split_once(problem: Problem, max_columns: int, robust: bool, seed: int, dra
         return _Split(columns, np.zeros((3, sample.free_outputs, 0)), columns, np.zeros(0), converged)
     room = max(min((max_columns + 1) // 2, (sample.tally.nobs - len(columns)) // 3), 0)
     fitted = np.union1d(columns, _rivals(problem, chosen, room))
-    found = infer_unpenalized(sample, fitted, problem.layout.groups, robust)
+    found = infer_unpenalized(sample, fitted, problem.layout.groups, errors)
     tests = np.reshape(found.slopes, (3, sample.free_outputs, len(fitted)))[:, :, np.searchsorted(fitted, columns)]
     groups = np.unique(problem.layout.groups.of_column[columns])
     return _Split(columns, tests, groups, found.term_pvalues[groups], converged)

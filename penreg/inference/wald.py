@@ -9,6 +9,7 @@ With many rows it is the plain sandwich.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,19 @@ from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 
 from penreg.arrays import Array, starts_of
 from penreg.inference.likelihood import Likelihood
-from penreg.inference.working import WorkingVariance, pooled
+from penreg.inference.working import WorkingVariance
+from penreg.selection.dispersion import pooled
 from penreg.solvers.linalg import whitener
 
 COV_TYPES = ("robust", "nonrobust")
+
+
+class Errors(Enum):
+    """Where variances come from. The plain sandwich refers its tests to the model's df, not to Satterthwaite's."""
+
+    MODEL = auto()
+    SANDWICH = auto()
+    PLAIN_SANDWICH = auto()
 
 
 class Tests(NamedTuple):
@@ -114,7 +124,8 @@ class SandwichEstimates(WaldEstimates):
     Here `covariance` is that of the `WorkingVariance`.
     """
 
-    def __init__(self, likelihood: Likelihood, inverse: Array, rank: int, leverages: Array) -> None:
+    def __init__(self, likelihood: Likelihood, inverse: Array, rank: int, leverages: Array, plain: bool) -> None:
+        self._plain = plain
         self._working = WorkingVariance(likelihood, leverages, rank)
         super().__init__(likelihood, inverse, rank)
         self.sandwich = inverse @ likelihood.observed_covariance(self._working.inflation) @ inverse.T
@@ -132,7 +143,8 @@ class SandwichEstimates(WaldEstimates):
     def tests(self, contrasts: Array) -> Tests:
         df = self._satterthwaite(contrasts @ self.inverse, np.ones(contrasts.shape[0], np.int64))
         variances = self._pooled(_diagonal(contrasts, self.covariance), _diagonal(contrasts, self.sandwich), df)
-        return Tests(contrasts @ self.values, np.sqrt(variances), np.minimum(df + self._working.df, self.df))
+        reference_df = np.full(len(df), self.df) if self._plain else np.minimum(df + self._working.df, self.df)
+        return Tests(contrasts @ self.values, np.sqrt(variances), reference_df)
 
     def joint_pvalues(self, hypotheses: Sequence[Array]) -> Array:
         if not len(hypotheses):
@@ -145,8 +157,10 @@ class SandwichEstimates(WaldEstimates):
         """Pool the sandwich with the model along each of its principal axes, and refer the sum to F."""
         ratios, axes = np.linalg.eigh(rows @ self.sandwich @ rows.T)
         statistic = np.sum((rows @ self.values @ axes) ** 2 / self._pooled(1.0, ratios.clip(0), df))
-        # Hotelling's correction, for a sandwich that is as variable as a Wishart matrix with these df.
         rank = len(rows)
+        if self._plain:
+            return float(wald_pvalues(statistic, rank, self.df))
+        # Hotelling's correction, for a sandwich that is as variable as a Wishart matrix with these df.
         wishart_df = (df + self._working.df) * (rank + 1) / 2
         f_df = wishart_df - rank + 1
         return float(wald_pvalues(statistic * f_df / wishart_df, rank, min(f_df, self.df)))
@@ -167,6 +181,15 @@ class SandwichEstimates(WaldEstimates):
             means += shares.sum(axis=(1, 2))
             spreads += np.einsum("dki,dki,ki->d", shares, shares, volatility[:, rows])
         return np.divide(2 * means**2, ranks * spreads, out=np.zeros(len(ranks)), where=spreads > 0)
+
+
+def wald_estimates(
+    likelihood: Likelihood, inverse: Array, rank: int, leverages: Array, errors: Errors
+) -> WaldEstimates:
+    """Take one Newton step from a fit of the given rank and leverages."""
+    if errors is Errors.MODEL:
+        return WaldEstimates(likelihood, inverse, rank)
+    return SandwichEstimates(likelihood, inverse, rank, leverages, plain=errors is Errors.PLAIN_SANDWICH)
 
 
 def _diagonal(contrasts: Array, covariance: Array) -> Array:

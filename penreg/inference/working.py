@@ -10,20 +10,14 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.families import Cox
 from penreg.inference.likelihood import Likelihood
-from penreg.selection.dispersion import counts_events
+from penreg.selection.dispersion import DOUBTED_DF, counts_events, pooled_with_one
 
-# The df that a model's variance counts for, where it may be wrong, and where the mean fixes it.
-_DOUBTED_DF = 4.0
+# The df that a model's variance counts for where the mean fixes it.
 _TRUSTED_DF = 30.0
 # A row whose leverage is this near one has no residual to speak of.
 _MIN_FREEDOM = 1e-6
 # Misfits that differ by less than this share are tied.
 _TIE = 1e-9
-
-
-def pooled(model: Array | float, model_df: float, observed: Array | float, observed_df: Array | float) -> Array:
-    """Return an observed variance, raised toward the model's if it is below that."""
-    return np.maximum(observed, (model_df * model + observed_df * observed) / (model_df + observed_df))
 
 
 class WorkingVariance:
@@ -52,7 +46,7 @@ class WorkingVariance:
         self.dispersion = 1.0
         trusted = sample.separable and sample.tally.uniform
         # With no residual df there is nothing to doubt the family by.
-        self.df = _TRUSTED_DF if trusted or (self.anchored and residual_df < 1) else _DOUBTED_DF
+        self.df = _TRUSTED_DF if trusted or (self.anchored and residual_df < 1) else DOUBTED_DF
 
         self._gradients = likelihood.gradients * np.sqrt(self.inflation / sample.outcome.repeats)
         self._squares = (self._gradients**2).sum(axis=0)
@@ -63,8 +57,7 @@ class WorkingVariance:
         self.spread = self._likelier_spread()
         self.dispersion = float(self._squares.sum() / self._expected.sum())
         if self.anchored:
-            informative_df = max(min(residual_df, sample.tally.nonzero - rank), 0.0)
-            self.dispersion = float(pooled(1.0, _DOUBTED_DF, self.dispersion, informative_df))
+            self.dispersion = pooled_with_one(sample, self.dispersion, residual_df, rank)
 
     def _likelier_spread(self) -> Array:
         """Return ones, or the rows' weights if variances seem to grow with those."""

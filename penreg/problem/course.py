@@ -49,6 +49,8 @@ class Course:
         step = lams[-1] / lams[-2]
         further = lams[-1] * step ** np.arange(1, np.ceil(np.log(_EXTENSION) / np.log(step)) + 1)
         more = solver.path(further, self.open_tol, solver.saturation, start=fits.take([-1]))
+        if not more.converged.all():
+            return None  # nearly collinear columns have used up the digits that so small a lam needs
         return Course(solver, fits.followed_by(more), self.p, self.open_tol)
 
     def _can_improve(self) -> bool:

@@ -233,7 +233,7 @@ def _wald_limits(values: Array, errors: Array, df: Array, alpha: float) -> tuple
 
 
 def _error_facts(robust: bool) -> list[tuple[str, object]]:
-    sandwich = "sandwich (HC2), with Satterthwaite's df; rows are independent"
+    sandwich = "sandwich (HC2), corrected for small samples; rows are independent"
     return [("Errors", sandwich if robust else "the model's own; rows are independent, with the family's variance")]
 
 

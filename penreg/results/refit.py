@@ -167,7 +167,7 @@ def _repeats(counts: Array, width: int, model: str) -> Array:
     whole = np.round(counts)
     if not np.allclose(counts, whole, rtol=1e-12, atol=0):
         raise ArgumentError(
-            f"statsmodels' {model} takes no weights, and only whole numbers can be given as repeated rows. "
+            f"statsmodels' {model} takes no weights, and only whole numbers that count rows can be repeated. "
             "Use inference(), which takes any weights."
         )
     _check_cells(whole.sum() * width)

@@ -22,6 +22,8 @@ from penreg.solvers.sample import Sample
 _MIN_RESIDUAL_DF = 1e-6
 # With fewer nonzero responses than this for each df, a fit can all but separate them from the zeros.
 _ROWS_PER_DF = 3
+#: The df that a model's variance counts for against an observed one, where it may be wrong.
+DOUBTED_DF = 4.0
 
 
 class Dispersion(NamedTuple):
@@ -47,7 +49,7 @@ def likelihood_is_trusted(sample: Sample) -> bool:
 
 
 def counts_events(sample: Sample) -> bool:
-    """Tell whether the response counts events, for which a dispersion of one is the least to expect."""
+    """Tell whether the response counts events, so that the family's dispersion of one has a meaning."""
     return not sample.family.free_scale and sample.tally.whole_responses
 
 
@@ -69,9 +71,20 @@ def estimate_dispersion(sample: Sample, coefs: Coefs, deviance: float, df: float
     if sample.separable or few_nonzero:
         found = max(found, _null_design_effect(sample))
     if counts_events(sample) and not sample.separable and found.value < tally.weight_unit:
-        # Counts that seem to vary less than chance allows mostly do so by luck.
-        return Dispersion(tally.weight_unit)
+        relative = pooled_with_one(sample, found.value / tally.weight_unit, residual_df, df)
+        return Dispersion(relative * tally.weight_unit)
     return found
+
+
+def pooled(model: Array | float, model_df: float, observed: Array | float, observed_df: Array | float) -> Array:
+    """Return an observed variance, raised toward the model's if it is below that."""
+    return np.maximum(observed, (model_df * model + observed_df * observed) / (model_df + observed_df))
+
+
+def pooled_with_one(sample: Sample, dispersion: float, residual_df: float, df: float) -> float:
+    """Raise the dispersion of counts toward one: a few of them that vary less than chance do so by luck."""
+    informative_df = max(min(residual_df, sample.tally.nonzero - df), 0.0)
+    return float(pooled(1.0, DOUBTED_DF, dispersion, informative_df))
 
 
 def _null_design_effect(sample: Sample) -> Dispersion:

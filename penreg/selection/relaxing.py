@@ -26,7 +26,7 @@ _MAX_UPDATES = 50
 # The strength has settled once an update changes it by less than this share.
 _SETTLED = 1e-5
 # Fits during the search need only this accuracy.
-_SEARCH_TOL = 1e-8
+_SEARCH_TOL = 1e-9
 # With fewer df than this, nothing is left to shrink.
 _MIN_DF = 1e-3
 # An extrapolation goes at most this many times as far as the update itself.

@@ -140,9 +140,7 @@ class Solver(NullModel):
         before = np.zeros_like(fits.thetas)
         before[:, : rough.thetas.shape[1]] = rough.thetas
         separated = self.null.fits.separated or self._drifts(fits.blocks, before, fits.thetas)
-        if fits.kkt[0] > EXACT_TOL and self.sample.separable:
-            # The drift may have run into the end of the floating-point range.
-            separated = separated or self.sample.reach(self.coefs(fits)) > 100
+        separated = separated or self.ran_out_of_range(fits)
 
         fits = self.trimmed(fits, self._twins(self.trimmed(fits).blocks))
         probe = self.probe(fits)
@@ -152,6 +150,10 @@ class Solver(NullModel):
             # Two repeated columns made one meet a concave penalty further out, at another slope.
             fits = self.trimmed(self.path(lams, POLISH_TOL, start=fits))
         return replace(fits, converged=fits.kkt <= EXACT_TOL, separated=separated)
+
+    def ran_out_of_range(self, fit: Fits) -> bool:
+        """Tell whether one fit failed because separation drove it to the end of the floating-point range."""
+        return bool(fit.kkt[0] > EXACT_TOL and self.sample.separable and self.sample.reach(self.coefs(fit)) > 100)
 
     def _twins(self, blocks: Array) -> Array:
         """Return blocks that may repeat some of these, as they pull on the null model just as hard."""

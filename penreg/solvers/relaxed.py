@@ -62,6 +62,6 @@ class RidgeSearch:
         self._points = points = settle(working, aimed, np.zeros(1, int), chained=False)
         kkt = points.violations / solver.unit
         deviances = 2 * solver.sample.total * np.maximum(points.losses, 0.0)
-        separated = solver.null.fits.separated
-        self.fit = Fits(points.lams, self.fit.blocks, points.thetas, deviances, kkt, kkt <= EXACT_TOL, None, separated)
+        fit = Fits(points.lams, self.fit.blocks, points.thetas, deviances, kkt, kkt <= EXACT_TOL)
+        self.fit = replace(fit, separated=solver.null.fits.separated or solver.ran_out_of_range(fit))
         return working.penalty.df(points.thetas[0], strength, working) - solver.sample.intercept_df

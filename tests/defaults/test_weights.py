@@ -202,3 +202,24 @@ def test_errors_do_not_depend_on_the_order_of_rows_with_equal_trials():
     found = [model_of("counts", data.sample(frac=1, random_state=seed)).fit(1).inference().tidy() for seed in range(4)]
     for other in found[1:]:
         pd.testing.assert_frame_equal(other, found[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("rate", [0.01, 3e-5])
+def test_a_rate_weighted_by_its_exposure_equals_counts_with_an_offset(rate):
+    rng = np.random.default_rng(0)
+    data = DATA.assign(exposure=rng.uniform(100, 1000, len(DATA)))
+    data["events"] = rng.poisson(data["exposure"] * rate * np.exp(0.3 * data["a"]))
+    rates = penreg.Model("I(events / exposure) ~ a + b", data, family="poisson", weights="exposure")
+    counts = penreg.Model("events ~ a + b + offset(log(exposure))", data, family="poisson")
+    for select in ("auto", "bic"):
+        assert rates.fit(select=select).selected == counts.fit(select=select).selected
+    ours, theirs = rates.fit(0.0001), counts.fit(0)
+    np.testing.assert_allclose(*(fit.inference(cov_type="nonrobust").bse for fit in (ours, theirs)), rtol=1e-5)
+    np.testing.assert_allclose(*(fit.inference().bse for fit in (ours, theirs)), rtol=0.1)
+    np.testing.assert_allclose(rates.fit(0).refit().bse, theirs.refit().bse, rtol=1e-5)
+
+
+def test_counts_that_vary_less_than_chance_keep_their_real_terms():
+    noise = np.random.default_rng(0).normal(size=len(DATA))
+    data = DATA.assign(y=np.round(20 * np.exp(0.02 * DATA["a"]) + 0.5 * noise))
+    assert penreg.fit("y ~ a + b + c", data, family="poisson").selected == ["a"]
