@@ -169,20 +169,34 @@ def noise():
     return pd.DataFrame(rows, ["noise kept", "terms without noise", "of those, kept", "noise p < 0.05"]).T
 
 
+def shuffles(problem, max_rows):
+    """Yield 100 default fits, each with the response in another order."""
+    data = problem.data.iloc[:max_rows].reset_index(drop=True)
+    response = [column for column in data if column in problem.formula.split("~")[0]]
+    for run in range(100):
+        order = np.random.default_rng(run).permutation(len(data))
+        yield problem.fit(data.assign(**{column: data[column].to_numpy()[order] for column in response}))
+
+
 def shuffled():
-    """The same tables with the response shuffled, so that every term is noise; 100 runs."""
+    """The first 3,000 rows of the same tables with the response shuffled, so that every term is noise; 100 runs."""
     rows = {}
     for name, problem in dispersed_problems().items():
-        data = problem.data.iloc[:3000].reset_index(drop=True)
-        response = [column for column in data if column in problem.formula.split("~")[0]]
         runs = []
-        for run in range(100):
-            order = np.random.default_rng(run).permutation(len(data))
-            fit = problem.fit(data.assign(**{column: data[column].to_numpy()[order] for column in response}))
+        for fit in shuffles(problem, 3000):
             terms = fit.inference().terms
             runs.append([len(fit.selected), (terms["p_value"] < LEVEL).mean(), (terms["p_adjusted"] < LEVEL).any()])
         rows[name] = np.mean(runs, axis=0)
     return pd.DataFrame(rows, ["terms kept", "p < 0.05", "any adjusted p < 0.05"]).T
+
+
+def shuffled_split():
+    """Sample splitting on the first 600 rows of those tables, with the response shuffled; 100 runs of 20 splits."""
+    shares = {
+        name: np.mean([(fit.inference("split", n_splits=20).pvalues < LEVEL).any() for fit in shuffles(problem, 600)])
+        for name, problem in dispersed_problems().items()
+    }
+    return pd.DataFrame({"any adjusted p < 0.05": shares})
 
 
 def draw_response(random, fit, kind):
@@ -295,4 +309,4 @@ def coverage():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", penreg.DataWarning)
-    print_studies([prediction, other_prediction, noise, shuffled, coverage], sys.argv[1:])
+    print_studies([prediction, other_prediction, noise, shuffled, shuffled_split, coverage], sys.argv[1:])

@@ -119,7 +119,7 @@ def split_repeatedly(
         max_columns = max(room, int((problem.layout.column_factors == 0).sum()) + 1)
     else:
         check_count("max_columns", max_columns, 1, sample.tally.nobs // 2 - 2)
-    # Combining the splits is so conservative that it needs no further margin for an uncertain sandwich.
+    # Combining the splits is conservative, so on well-behaved rows it needs no margin for an uncertain sandwich.
     task = partial(_split_once, problem, max_columns, Errors.PLAIN_SANDWICH if robust else Errors.MODEL, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", is_heavy(sample))
 

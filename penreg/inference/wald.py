@@ -25,7 +25,10 @@ COV_TYPES = ("robust", "nonrobust")
 
 
 class Errors(Enum):
-    """Where variances come from. The plain sandwich refers its tests to the model's df, not to Satterthwaite's."""
+    """Where variances come from.
+
+    On well-behaved rows, the plain sandwich refers its tests to the model's df and not to Satterthwaite's.
+    """
 
     MODEL = auto()
     SANDWICH = auto()
@@ -125,8 +128,8 @@ class SandwichEstimates(WaldEstimates):
     """
 
     def __init__(self, likelihood: Likelihood, inverse: Array, rank: int, leverages: Array, plain: bool) -> None:
-        self._plain = plain
         self._working = WorkingVariance(likelihood, leverages, rank)
+        self._plain = plain and self._working.well_behaved
         super().__init__(likelihood, inverse, rank)
         self.sandwich = inverse @ likelihood.observed_covariance(self._working.inflation) @ inverse.T
 

@@ -16,6 +16,7 @@ from penreg.selection.dispersion import DOUBTED_DF, counts_events, pooled_with_o
 _TRUSTED_DF = 30.0
 # A row whose leverage is this near one has no residual to speak of.
 _MIN_FREEDOM = 1e-6
+_MILD_DISPERSION = 1.5
 # Misfits that differ by less than this share are tied.
 _TIE = 1e-9
 
@@ -58,6 +59,12 @@ class WorkingVariance:
         self.dispersion = float(self._squares.sum() / self._expected.sum())
         if self.anchored:
             self.dispersion = pooled_with_one(sample, self.dispersion, residual_df, rank)
+
+    @property
+    def well_behaved(self) -> bool:
+        """Whether rows weigh alike and are not overdispersed, so that no few of them decide a variance."""
+        sample = self.likelihood.sample
+        return sample.tally.uniform and (sample.family.quadratic or self.dispersion <= _MILD_DISPERSION)
 
     def _likelier_spread(self) -> Array:
         """Return ones, or the rows' weights if variances seem to grow with those."""
