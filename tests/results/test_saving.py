@@ -153,10 +153,12 @@ def test_each_missing_or_wrong_part_is_reported(file):
             penreg.load(file)
 
 
-def test_version_1_files_still_load():
-    expected = json.loads((OLD / "expected.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_version_still_load(version):
+    folder = OLD.with_name(f"version{version}")
+    expected = json.loads((folder / "expected.json").read_text())
     for name, values in expected["predictions"].items():
-        loaded = penreg.load(OLD / f"{name}.json")
+        loaded = penreg.load(folder / f"{name}.json")
         np.testing.assert_allclose(loaded.predict(pd.DataFrame(expected["new"])), values, rtol=1e-10)
         assert loaded.family.title in loaded.summary().as_text()
 
