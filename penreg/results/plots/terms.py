@@ -36,7 +36,7 @@ def plot_coefficients(fit: Estimate, ax: Axes | None, standardize: bool, max_row
     ax, rows = axes(ax, (7.0, min(max(2.5, 1.2 + 0.22 * len(shown)), 60))), np.arange(len(shown))
     ax.axvline(0, color="0.3", linewidth=0.6)
     ax.set_yticks(rows, [literal(fit.predictor.spec.names[j]) for j in columns], fontsize="small")
-    ax.set_xlabel("coefficient" + " \N{MULTIPLICATION SIGN} SD of its column" * standardize)
+    ax.set_xlabel(_coefficient_scale(fit, standardize))
     if not len(shown):
         remark(ax, "Every coefficient is zero.")
         return ax
@@ -53,6 +53,12 @@ def plot_coefficients(fit: Estimate, ax: Axes | None, standardize: bool, max_row
     if len(shown) < len(used):
         ax.set_title(f"The largest {len(shown):,} of {len(used):,} nonzero coefficients", fontsize="medium")
     return ax
+
+
+def _coefficient_scale(fit: Estimate, standardize: bool) -> str:
+    if standardize and len(fit.structure.ancestors.values):
+        return "standardized coefficient, with interactions orthogonal to their parents"
+    return "coefficient" + " \N{MULTIPLICATION SIGN} SD of its column" * standardize
 
 
 def plot_effect(fit: Estimate, term: str, ax: Axes | None, which: str, at: Mapping[str, Any] | None) -> Axes:
