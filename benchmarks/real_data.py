@@ -105,7 +105,7 @@ def prediction():
 
 
 def other_prediction():
-    """The same, on tables that played no part in the design."""
+    """The same, on tables that played no part in the design of the rule."""
     return prediction_table(OTHER_TABLES)
 
 

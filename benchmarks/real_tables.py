@@ -61,7 +61,7 @@ TABLES = [
     RealTable("survival/gbsg", "Surv(rfstime, status)", "cox", ("pid",)),
 ]
 
-#: Tables that played no part in the design of the defaults.
+#: Tables that played no part in the design of the default rule.
 OTHER_TABLES = [
     RealTable("carData/Prestige", "prestige", left_out=("census",)),
     RealTable("carData/Salaries", "log(salary)"),
