@@ -14,7 +14,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import DataError, SizeError
 
-#: Folds and halves list every copy of a row that has a frequency weight.
+#: Folds, halves and transforms list every copy of a row that has a frequency weight.
 MAX_COPIES = 50_000_000
 
 
@@ -84,12 +84,9 @@ class Outcome:
         rows = np.arange(len(self.weights))
         if self.counts is None:
             return rows
-        if self.counts.sum() > MAX_COPIES:
-            raise SizeError(
-                f"The frequency weights add up to {self.counts.sum():,.0f} rows, and resampling allows {MAX_COPIES:,}. "
-                "Use a criterion, such as the default, which needs no resampling."
-            )
-        return np.repeat(rows, self.counts.astype(np.int64))
+        return repeat_rows(
+            rows, self.counts, "resampling allows", "Use a criterion, such as the default, which needs no resampling."
+        )
 
     def part(self, copies: Array) -> tuple[Array, Self]:
         """Return the rows that some copies come from, and the outcome of those copies."""
@@ -214,6 +211,15 @@ class Family(ABC):
     def classes(self, outcome: Outcome) -> Array | None:
         """Return the class of each row, if rows fall into classes that a model could separate."""
         return None
+
+
+def repeat_rows(rows: Array, counts: Array, limited_by: str, way_out: str) -> Array:
+    """Return each row as often as its frequency weight says, or refuse beyond `MAX_COPIES`."""
+    if counts.sum() > MAX_COPIES:
+        raise SizeError(
+            f"The frequency weights add up to {counts.sum():,.0f} rows, and {limited_by} {MAX_COPIES:,}. {way_out}"
+        )
+    return np.repeat(rows, counts.astype(np.int64))
 
 
 def numeric_vector(response: Response, family: str) -> Array:

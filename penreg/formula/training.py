@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import DataWarning, FormulaError, SizeError, warn
-from penreg.families.base import MAX_COPIES
+from penreg.errors import DataWarning, FormulaError, warn
+from penreg.families.base import repeat_rows
 from penreg.formula.advice import as_written
 from penreg.formula.coding import NUMERIC, Coding, learn_coding
 from penreg.formula.columns import as_frame, check_levels
@@ -192,12 +192,9 @@ def learning_rows(complete: Array | None, repeats: Array | None) -> Array | None
         return complete
     rows = np.arange(len(repeats)) if complete is None else complete
     counts = np.ceil(np.nan_to_num(repeats[rows]))
-    if counts.sum() > MAX_COPIES:
-        raise SizeError(
-            f"The frequency weights add up to {counts.sum():,.0f} rows, and transforms such as splines learn from at "
-            f"most {MAX_COPIES:,}. Compute such columns beforehand."
-        )
-    return np.repeat(rows, counts.astype(np.int64))
+    return repeat_rows(
+        rows, counts, "transforms such as splines learn from at most", "Compute such columns beforehand."
+    )
 
 
 def _evaluate(

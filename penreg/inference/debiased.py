@@ -90,12 +90,12 @@ def _debias_pilot(problem: Problem, dataset: Dataset, columns: Array, errors: Er
     pilot = _pilot_columns(problem, dataset)
     pilot = pilot[np.isin(pilot, columns)]
     fit = fit_unpenalized(sample, pilot)
-    likelihood, leverages = expand(sample, fit, columns)
+    likelihood = expand(fit, columns)
     # Cox's information weighs rows by their outcomes, which the nodewise regressions must not see.
     gram = sample.covariance(columns) if isinstance(sample.family, Cox) else likelihood.information
     free = np.tile(np.isin(columns, pilot), sample.free_outputs)
     inverse = nodewise_inverse(likelihood.information, gram, free, sample.tally.nobs, n_jobs)
-    estimates = wald_estimates(likelihood, inverse, fit.rank, leverages, errors)
+    estimates = wald_estimates(fit, likelihood, inverse, errors)
     return Debiased(columns, findings(estimates, columns, layout.groups, fit.bias_reduced), pilot)
 
 

@@ -101,6 +101,16 @@ class Likelihood:
         live = information.diagonal() > ALIASED * unprofiled
         return information * live * live[:, None]
 
+    @cached_property
+    def whitener(self) -> Array:
+        """Whitens the information, with zeros for a slope that those before it make redundant."""
+        return whitener(self.information)[0]
+
+    @cached_property
+    def inverse(self) -> Array:
+        """The inverse of the information, with the same zeros."""
+        return self.whitener.T @ self.whitener
+
     def _across_rows(self) -> Array | float:
         return 0.0
 
@@ -154,9 +164,9 @@ class Likelihood:
         """Return the variance of each fitted linear predictor, where `factor` whitens the information."""
         return np.hstack([(moves**2).sum(axis=0) for _, moves in self.influences(*self.whitened_steps(factor))])
 
-    def leverages(self, factor: Array) -> Array:
+    def leverages(self) -> Array:
         """Return the leverage of one copy of each row, averaged over the outputs."""
-        variances = self.predictor_variances(factor) / self.sample.outcome.repeats
+        variances = self.predictor_variances(self.whitener) / self.sample.outcome.repeats
         # Under a link that is not canonical an outlier pulls the fit harder than expected, and so hides its residual.
         surplus = (self._observed_curvature() - self.curvature).clip(0) * variances
         leverages = (self.curvature * variances + surplus) / (1 + surplus)
@@ -260,9 +270,9 @@ class CoxLikelihood(Likelihood):
         for rows in row_chunks(self.sample.n, max(directions.shape)):
             yield rows, (directions @ self._deviations[:, rows])[:, None]
 
-    def leverages(self, factor: Array) -> Array:
+    def leverages(self) -> Array:
         # These are approximate, and can pass one. Fay and Graubard bound theirs alike.
-        return np.minimum(super().leverages(factor), 0.75)
+        return np.minimum(super().leverages(), 0.75)
 
     def log_determinant_gradient(self, factor: Array) -> Array:
         whitened = factor @ self._columns

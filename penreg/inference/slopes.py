@@ -9,7 +9,6 @@ import scipy.sparse
 
 from penreg.arrays import Array, Ragged
 from penreg.design import Terms
-from penreg.inference.likelihood import exact_inverse
 from penreg.inference.unpenalized import expand, fit_unpenalized
 from penreg.inference.wald import Errors, Tests, WaldEstimates, wald_estimates
 from penreg.solvers.coefs import Coefs
@@ -33,8 +32,8 @@ def infer_unpenalized(sample: Sample, columns: Array, terms: Terms, errors: Erro
     """Test the slopes and the terms of the unpenalized fit of some columns, which must be in order."""
     sample = orthogonalized(sample, columns)
     fit = fit_unpenalized(sample, columns)
-    likelihood, leverages = expand(sample, fit, columns)
-    estimates = wald_estimates(likelihood, exact_inverse(likelihood.information), fit.rank, leverages, errors)
+    likelihood = expand(fit, columns)
+    estimates = wald_estimates(fit, likelihood, likelihood.inverse, errors)
     return findings(estimates, columns, terms, fit.bias_reduced)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.families import Cox
-from penreg.inference.likelihood import Likelihood, compared_outputs, exact_inverse, likelihood_at
+from penreg.inference.likelihood import Likelihood, compared_outputs, likelihood_at
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import whitener
 from penreg.solvers.refit import refit
@@ -27,15 +27,15 @@ _MAX_ITERATIONS = 500
 
 
 class Unpenalized(NamedTuple):
-    """A fit of some columns, and its rank without the intercepts.
+    """A fit of some columns, the likelihood around it, and its rank without the intercepts.
 
     `adjustment` multiplies Firth's term: it is the dispersion, or zero for maximum likelihood.
     """
 
     coefs: Coefs
+    likelihood: Likelihood
     rank: int
     adjustment: float
-    columns: Array
 
     @property
     def bias_reduced(self) -> bool:
@@ -57,25 +57,25 @@ def fit_unpenalized(sample: Sample, columns: Array) -> Unpenalized:
         return _firth(sample, columns, dispersion=1.0)
     fit = refit(sample, coordinates, tol=_TOL)
     coefs = fit.coefs(sample)
-    if sample.family.quadratic or not _separated(likelihood_at(sample, columns, coefs), fit.df):
-        return Unpenalized(coefs, fit.df, 0.0, columns)
+    likelihood = likelihood_at(sample, columns, coefs)
+    if sample.family.quadratic or not _separated(likelihood, fit.df):
+        return Unpenalized(coefs, likelihood, fit.df, 0.0)
     dispersion = sample.scale(fit.deviance, fit.df, lambda: coefs)
     return _firth(sample, columns, dispersion / sample.tally.weight_unit if sample.family.free_scale else 1.0)
 
 
-def expand(sample: Sample, fit: Unpenalized, columns: Array) -> tuple[Likelihood, Array]:
-    """Return the likelihood around a fit along the slopes of `columns`, which hold its own, and its leverages."""
-    likelihood = likelihood_at(sample, columns, fit.coefs)
-    own = likelihood if len(columns) == len(fit.columns) else likelihood_at(sample, fit.columns, fit.coefs)
-    factor, _ = whitener(own.information)
+def expand(fit: Unpenalized, columns: Array) -> Likelihood:
+    """Return the likelihood around a fit along the slopes of `columns`, which hold its own."""
+    own = fit.likelihood
+    likelihood = own if len(columns) == own.design.shape[1] else likelihood_at(own.sample, columns, fit.coefs)
     if fit.bias_reduced:
         # The adjusted score is the one that this fit has made zero.
-        likelihood.gradients = likelihood.gradients - fit.adjustment * own.log_determinant_gradient(factor) / 2
-    return likelihood, own.leverages(factor)
+        likelihood.gradients = likelihood.gradients - fit.adjustment * own.log_determinant_gradient(own.whitener) / 2
+    return likelihood
 
 
 def _separated(likelihood: Likelihood, rank: int) -> bool:
-    inverse = exact_inverse(likelihood.information)
+    inverse = likelihood.inverse
     if np.count_nonzero(inverse.diagonal()) < rank:
         return True
     step = inverse @ likelihood.score
@@ -88,10 +88,9 @@ def _firth(sample: Sample, columns: Array, dispersion: float) -> Unpenalized:
     outputs = compared_outputs(sample)
     null = Coefs(columns, np.zeros((1, sample.n_outputs, len(columns))), sample.start[None])
     start = likelihood_at(sample, columns, null)
-    factor, _ = whitener(start.information)
-    estimable = factor.diagonal() > 0
+    estimable = start.whitener.diagonal() > 0
     # The search runs in coordinates in which the null model's information is the identity.
-    slope_steps, intercept_steps = start.whitened_steps(factor[estimable])
+    slope_steps, intercept_steps = start.whitened_steps(start.whitener[estimable])
 
     def fit_at(point: Array) -> Coefs:
         slopes, intercepts = null.slopes.copy(), null.intercepts.copy()
@@ -115,4 +114,5 @@ def _firth(sample: Sample, columns: Array, dispersion: float) -> Unpenalized:
     if len(point):
         options = {"maxiter": _MAX_ITERATIONS, "maxcor": 30, "ftol": 0.0, "gtol": 1e-7}
         point = minimize(objective, point, jac=True, method="L-BFGS-B", options=options).x
-    return Unpenalized(fit_at(point), int(estimable.sum()), dispersion, columns)
+    coefs = fit_at(point)
+    return Unpenalized(coefs, likelihood_at(sample, columns, coefs), int(estimable.sum()), dispersion)

@@ -17,6 +17,7 @@ from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 
 from penreg.arrays import Array, starts_of
 from penreg.inference.likelihood import Likelihood
+from penreg.inference.unpenalized import Unpenalized
 from penreg.inference.working import WorkingVariance
 from penreg.selection.dispersion import pooled
 from penreg.solvers.linalg import whitener
@@ -186,13 +187,12 @@ class SandwichEstimates(WaldEstimates):
         return np.divide(2 * means**2, ranks * spreads, out=np.zeros(len(ranks)), where=spreads > 0)
 
 
-def wald_estimates(
-    likelihood: Likelihood, inverse: Array, rank: int, leverages: Array, errors: Errors
-) -> WaldEstimates:
-    """Take one Newton step from a fit of the given rank and leverages."""
+def wald_estimates(fit: Unpenalized, likelihood: Likelihood, inverse: Array, errors: Errors) -> WaldEstimates:
+    """Take one Newton step from a fit, along the slopes of a likelihood around it."""
     if errors is Errors.MODEL:
-        return WaldEstimates(likelihood, inverse, rank)
-    return SandwichEstimates(likelihood, inverse, rank, leverages, plain=errors is Errors.PLAIN_SANDWICH)
+        return WaldEstimates(likelihood, inverse, fit.rank)
+    leverages = fit.likelihood.leverages()
+    return SandwichEstimates(likelihood, inverse, fit.rank, leverages, plain=errors is Errors.PLAIN_SANDWICH)
 
 
 def _diagonal(contrasts: Array, covariance: Array) -> Array:

@@ -59,13 +59,14 @@ def _initial_slopes(penalty: Adaptive, layout: Layout, sample: Sample) -> Array:
             return _slopes(Course(solver, fit, sample.p))
     solver = Solver(sample, bind_form(Ridge().form() if kind == "ridge" else form, layout, sample))
     course = Course(solver, solver.path(solver.grid(50), stop=solver.saturation), sample.p, open_tol=PATH_TOL)
-    while True:
-        card = course.scorecard()
-        best = card.best(card.information(2.0) if solver.regularizer.selects else card.gcv())
-        longer = course.extended() if best == len(course.lams) - 1 else None
-        if longer is None:
-            return _slopes(course.exact(course.lams[best]))
-        course = longer
+    course, best = course.search(_best_initial_fit, last_wins=lambda tried, best: best == len(tried.lams) - 1)
+    return _slopes(course.exact(course.lams[best]))
+
+
+def _best_initial_fit(course: Course) -> int:
+    """Choose by AIC or, for a ridge, by GCV."""
+    card = course.scorecard()
+    return card.best(card.information(2.0) if course.solver.regularizer.selects else card.gcv())
 
 
 def _slopes(course: Course) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _EXTENSION = 1e-2
 # Below this share of lam_max, a penalty is lost in the rounding of the gradient.
 _MIN_RATIO = 1e-10
 _PROBE_TOL = 1e-8
+
+Found = TypeVar("Found")
 
 
 class Course:
@@ -41,7 +44,19 @@ class Course:
         """Return the polished fit at any lam, starting from the nearest of these above it."""
         return Course(self.solver, self.solver.exact(lam, self.fits), self.p)
 
-    def extended(self) -> Course | None:
+    def search(
+        self, choose: Callable[[Course], Found], last_wins: Callable[[Course, Found], bool]
+    ) -> tuple[Course, Found]:
+        """Choose among the fits, and extend an open-ended path for as long as its last fit wins."""
+        course = self
+        while True:
+            found = choose(course)
+            longer = course._extended() if last_wins(course, found) else None
+            if longer is None:
+                return course, found
+            course = longer
+
+    def _extended(self) -> Course | None:
         """Return an open-ended path with further lams at the same spacing; None if they could change nothing."""
         solver, fits, lams = self.solver, self.fits, self.lams
         if self.open_tol is None or fits.reason or len(lams) < 2 or not self._can_improve():

@@ -83,7 +83,7 @@ class Path:
 
         The model must already hold any labels that the rule needs.
         """
-        blend = read_relax(relax, self.course, default=False) and rule.holds_out
+        blend = read_relax(relax, self.course, default=False)
         if rule.counts_rows:
             self.model.check_weight_type()
         course, choice = rule.search(Candidates(self.course, self.model.problem, self.model.dataset, blend))

@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.problem.course import Course
 from penreg.selection.refits import face_key, face_size
+from penreg.solvers.basis import Basis
 from penreg.solvers.coefs import Coefs, mix, stack
 from penreg.solvers.relaxed import ridge_on_selected
 
@@ -65,15 +66,15 @@ def best_blends(losses: Array, errors: Array) -> tuple[Place, Place]:
     return best_place, simplest_place
 
 
-def _too_large(course: Course) -> Array:
+def _too_large(course: Course, faces: Sequence[Array | Basis]) -> Array:
     """Tell which of a path's models have too many slopes to refit."""
-    sizes = np.array([face_size(face, course) for face in course.faces()])
+    sizes = np.array([face_size(face, course) for face in faces])
     return sizes > (course.sample.tally.nobs - SPARE_ROWS) * course.sample.free_outputs
 
 
 def eligible_blends(course: Course) -> Array:
     """Tell which fits of `blended_path` could be returned: a model that is too large has no refit of its own."""
-    return ((GAMMAS == 1)[:, None] | ~_too_large(course)).ravel()
+    return ((GAMMAS == 1)[:, None] | ~_too_large(course, course.faces())).ravel()
 
 
 def blended_path(course: Course) -> Coefs:
@@ -83,6 +84,7 @@ def blended_path(course: Course) -> Coefs:
         solver, start = ridge_on_selected(course.solver, course.fits.take([row]))
         return solver.coefs(solver.path(np.zeros(1), _REFIT_TOL, start=start))
 
-    keys = [face_key(face, course) for face in course.faces()]
-    refits = course.sample.original(stack(refit_each(keys, _too_large(course), refit)))
+    faces = course.faces()
+    keys = [face_key(face, course) for face in faces]
+    refits = course.sample.original(stack(refit_each(keys, _too_large(course, faces), refit)))
     return stack([blend(course.coefs, refits, gamma) for gamma in GAMMAS])

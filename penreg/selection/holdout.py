@@ -90,10 +90,6 @@ class CV(Rule):
     def counts_rows(self) -> bool:
         return self._drawn and self.groups is None
 
-    @property
-    def holds_out(self) -> bool:
-        return True
-
     def extras(self) -> dict[str, Any]:
         given = {"folds": None if self._drawn or self._splitter else self.folds, "groups": self.groups}
         return {role: labels for role, labels in given.items() if labels is not None}
@@ -247,10 +243,6 @@ class Validation(Rule):
     @property
     def counts_rows(self) -> bool:
         return False
-
-    @property
-    def holds_out(self) -> bool:
-        return True
 
     def choose(self, candidates: Candidates) -> Choice:
         course = candidates.course

@@ -103,19 +103,12 @@ class Rule(ABC):
         """Whether it matters to the rule if a weight stands for several rows."""
         return True
 
-    @property
-    def holds_out(self) -> bool:
-        """Whether the rule scores predictions of other rows, and so can choose a blend."""
-        return False
-
     @abstractmethod
     def choose(self, candidates: Candidates) -> Choice: ...
 
     def search(self, candidates: Candidates) -> tuple[Course, Choice]:
         """Choose, and extend an open-ended path for as long as its last fit wins."""
-        while True:
-            choice = self.choose(candidates)
-            longer = candidates.course.extended() if choice.last_wins else None
-            if longer is None:
-                return candidates.course, choice
-            candidates = candidates._replace(course=longer)
+        return candidates.course.search(
+            choose=lambda course: self.choose(candidates._replace(course=course)),
+            last_wins=lambda _, choice: choice.last_wins,
+        )

@@ -89,7 +89,7 @@ class Solver(NullModel):
             replace(
                 fits,
                 blocks=last.blocks,
-                thetas=np.where(at_zero[:, None], last.thetas, self._every_latent(fits)),
+                thetas=np.where(at_zero[:, None], last.thetas, self.every_latent(fits)),
                 deviances=np.where(at_zero, last.deviances, fits.deviances),
                 kkt=np.where(at_zero, last.kkt, fits.kkt),
                 converged=np.where(at_zero, last.converged, fits.converged),
@@ -164,12 +164,13 @@ class Solver(NullModel):
     def trimmed(self, fits: Fits, spare: Array | None = None) -> Fits:
         """Drop the zero blocks other than `spare`, and put the rest in order, the permanent ones first."""
         starts, permanent = self.regularizer.starts, self.regularizer.permanent
-        theta = self._every_latent(fits)
+        theta = self.every_latent(fits)
         used = np.searchsorted(starts, np.flatnonzero(theta.any(axis=0)), side="right") - 1
         blocks = np.concatenate([permanent, np.setdiff1d(used if spare is None else np.append(used, spare), permanent)])
         return replace(fits, blocks=blocks, thetas=theta[:, self.latents(blocks)])
 
-    def _every_latent(self, fits: Fits) -> Array:
+    def every_latent(self, fits: Fits) -> Array:
+        """Return the fits' values of all of the regularizer's latents."""
         thetas = np.zeros((len(fits.lams), self.regularizer.starts[-1]))
         thetas[:, self.latents(fits.blocks)] = fits.thetas
         return thetas

@@ -19,9 +19,7 @@ from penreg.solvers.path import EXACT_TOL, Solver
 
 def ridge_on_selected(solver: Solver, fit: Fits) -> tuple[Solver, Fits]:
     """Return the solver of a ridge on the model that one fit selects, and that fit as its starting point."""
-    theta = np.zeros(solver.regularizer.starts[-1])
-    theta[solver.latents(fit.blocks)] = fit.thetas[0]
-    selected = solver.regularizer.selected_model(theta)
+    selected = solver.regularizer.selected_model(solver.every_latent(fit)[0])
     size = len(selected.theta)
     blocks = free_blocks(np.arange(size + 1))
     blocks.table[:, RIDGE] = selected.ridge / (selected.ridge.max(initial=0.0) or 1.0)
