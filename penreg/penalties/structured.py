@@ -8,7 +8,6 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from penreg.arrays import Array
 from penreg.errors import check_number
@@ -198,6 +197,8 @@ def equal_sets(values: Array, pairs: Array, tolerance: float) -> list[Array]:
     """Return the positions in each connected set of values, where a pair is linked if it is equal to a tolerance."""
     if not len(values):
         return []
+    from scipy.sparse.csgraph import connected_components
+
     heads, tails = pairs.T
     equal = np.abs(values[heads] - values[tails]) <= tolerance
     links = sparse.coo_array((np.ones(equal.sum()), (heads[equal], tails[equal])), shape=(len(values), len(values)))
