@@ -5,23 +5,27 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from penreg import families, penalties, selection
-from penreg.api import fit
-from penreg.errors import (
-    ArgumentError,
-    ConvergenceWarning,
-    DataError,
-    DataWarning,
-    FileFormatError,
-    FormulaError,
-    NoRowsError,
-    PenregError,
-    PenregWarning,
-    SeparationWarning,
-    SizeError,
-)
-from penreg.model import Model, Path, Results
-from penreg.version import __version__
+from penreg.garbage import collection_paused
+
+# Importing Numba, SciPy and formulaic makes some hundred thousand objects, which all last.
+with collection_paused():
+    from penreg import families, penalties, selection
+    from penreg.api import fit
+    from penreg.errors import (
+        ArgumentError,
+        ConvergenceWarning,
+        DataError,
+        DataWarning,
+        FileFormatError,
+        FormulaError,
+        NoRowsError,
+        PenregError,
+        PenregWarning,
+        SeparationWarning,
+        SizeError,
+    )
+    from penreg.model import Model, Path, Results
+    from penreg.version import __version__
 
 # These are imported on first use, which keeps a small script quick. Type checkers see them at once.
 if TYPE_CHECKING:

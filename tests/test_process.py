@@ -1,13 +1,19 @@
-"""What penreg shares with the rest of the process and the disk: BLAS's threads and Numba's cache."""
+"""What penreg shares with the process and the disk: BLAS's threads, the garbage collector and Numba's cache."""
 
+import gc
 import importlib.util
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from penreg.garbage import collection_paused
+from penreg.kernels.jit import inner_kernel, kernel, leaf_kernel
 from penreg.selection.parallel import run_tasks
 
 KERNEL = "from penreg.kernels.jit import kernel\n\n@kernel\ndef double(x):\n    return 2 * x\n"
@@ -80,3 +86,55 @@ def test_an_index_that_cannot_be_read_or_written_is_done_without(fresh_kernel, t
     index.unlink()
     index.mkdir()
     assert fresh_kernel()(2) == 4
+
+
+def test_kernels_of_each_kind_can_be_called_by_a_kernel():
+    @leaf_kernel
+    def square(x):
+        return x * x
+
+    @inner_kernel
+    def squares(values):
+        result = np.empty(len(values))
+        for i in range(len(values)):
+            result[i] = square(values[i])
+        return result
+
+    @kernel
+    def last_square(values):
+        return squares(values)[-1]
+
+    @kernel
+    def both_types(floats, integers):
+        return last_square(floats) + last_square(integers)
+
+    assert both_types(np.array([1.0, 1.5]), np.array([2, 3])) == 1.5**2 + 3**2
+    assert not last_square.signatures  # it was compiled only as part of its caller
+    assert last_square(np.array([4.0])) == 16
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_pause_leaves_the_collector_as_it_was_even_after_an_error(request, enabled):
+    request.addfinalizer(gc.enable)
+    if not enabled:
+        gc.disable()
+    n_frozen = gc.get_freeze_count()
+    with pytest.raises(KeyError), collection_paused():
+        assert not gc.isenabled()
+        raise KeyError
+    assert gc.isenabled() == enabled
+    assert gc.get_freeze_count() == n_frozen
+
+
+def test_a_pause_leaves_the_callers_objects_frozen(request):
+    request.addfinalizer(gc.unfreeze)
+    gc.freeze()
+    with collection_paused():
+        pass
+    assert gc.get_freeze_count() > 0
+
+
+def test_importing_leaves_the_collector_on_and_the_optional_parts_of_scipy_out():
+    script = "import gc, sys, penreg; print(gc.isenabled(), 'scipy.sparse.csgraph' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert printed.split() == ["True", "False"]
