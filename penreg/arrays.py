@@ -28,7 +28,7 @@ def starts_of(sizes: Array) -> Array:
     [0, 2, 2, 5]
     """
     starts = np.zeros(len(sizes) + 1, dtype=np.int64)
-    np.cumsum(sizes, out=starts[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=starts[1:])
     return starts
 
 
@@ -40,7 +40,7 @@ def runs(firsts: Array, sizes: Array) -> Array:
     """
     starts = starts_of(sizes)
     # Within a run, a value and its position in the result differ by a constant.
-    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
+    return (firsts - starts[:-1]).repeat(sizes) + np.arange(starts[-1])
 
 
 class Ragged(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["cached_property"]
+__all__ = ["cached_names", "cached_property"]
 
 if TYPE_CHECKING:
     # Type checkers treat the standard decorator specially, and would not follow a subclass of it.
@@ -25,3 +25,9 @@ else:
             if self.attrname not in attributes:
                 attributes[self.attrname] = self.func(instance)
             return attributes[self.attrname]
+
+
+@functools.cache
+def cached_names(owner: type) -> frozenset[str]:
+    """Return the names of a class's cached properties, including those that it inherits."""
+    return frozenset(name for name in dir(owner) if isinstance(getattr(owner, name, None), cached_property))

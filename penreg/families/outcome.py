@@ -147,12 +147,11 @@ class Outcome:
         Outcome
             That of those rows.
         """
-        arrays: dict[str, Any] = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, np.ndarray):
-                arrays[field.name] = value[..., rows]
-        return dataclasses.replace(self, **arrays)
+        fields: dict[str, Any] = {}
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            fields[name] = value[..., rows] if isinstance(value, np.ndarray) else value
+        return type(self)(**fields)
 
     def copies(self) -> Array:
         """List the copies of the rows, so that resampling can separate them.
@@ -207,7 +206,9 @@ class Outcome:
             Their outcome, with the numbers of copies as any frequency weights.
         """
         if self.counts is None:
-            return self.part(np.delete(np.arange(len(self.weights)), copies))
+            is_kept = np.ones(len(self.weights), bool)
+            is_kept[copies] = False
+            return self.part(np.flatnonzero(is_kept))
         return self._with_counts(self.counts - np.bincount(copies, minlength=len(self.counts)))
 
     def _with_counts(self, counts: Array) -> tuple[Array, Self]:

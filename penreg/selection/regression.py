@@ -24,6 +24,7 @@ from penreg.selection.ridge_search import statistics_near_least_gcv
 from penreg.selection.rule import Auto, FoldScore, HeldOut, HeldOutScores, Rule, SelectionResult, Tunable
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.fit_statistics import FitStatistics
+from penreg.solvers.fold_solver import FoldSolver
 from penreg.solvers.problem import Problem
 from penreg.solvers.refit import refit
 from penreg.solvers.solution_path import SolutionPath
@@ -204,7 +205,10 @@ class InMemoryCandidates(RegressionCandidates):
     def _score_folds(self, plan: FoldPlan, grid: FoldGrid) -> tuple[Metric, list[FoldScore]]:
         dataset = self.dataset.in_memory()
         metric = find_metric(plan.metric, dataset.family)
-        task = partial(_score_split, self.problem, dataset, metric, grid)
+        if not grid.blend and FoldSolver.suits(self.problem, grid.lams):
+            task = partial(_score_least_squares, FoldSolver(self.problem, grid.lams, grid.tol), dataset, metric)
+        else:
+            task = partial(_score_split, self.problem, dataset, metric, grid)
         splits = plan.splits(splittable_rows(dataset))
         return metric, run_tasks(task, splits, plan.n_jobs, "folds", self.is_large)
 
@@ -252,12 +256,17 @@ def _score_split(
         scores = (with_fold - without_fold) / tested.weights.sum()
     else:
         scores = metric(dataset.family, tested, dataset.design.take(rows), coefs)
-    return FoldScore(
-        scores=scores,
-        weight=dataset.outcome.row_weights[split.test].sum(),
-        converged=bool(solution.fits.converged.all()),
-        held_out=HeldOut(rows, coefs),
-    )
+    weight = dataset.outcome.row_weights[split.test].sum()
+    converged = bool(solution.fits.converged.all())
+    return FoldScore(scores=scores, weight=weight, converged=converged, held_out=HeldOut(rows, coefs))
+
+
+def _score_least_squares(solver: FoldSolver, dataset: InMemoryModelData, metric: Metric, split: Split) -> FoldScore:
+    coefs, converged = solver.without(split.unseen)
+    rows, tested = dataset.outcome.part(split.test)
+    scores = metric(dataset.family, tested, dataset.design.take(rows), coefs)
+    weight = dataset.outcome.row_weights[split.test].sum()
+    return FoldScore(scores=scores, weight=weight, converged=converged, held_out=HeldOut(rows, coefs))
 
 
 def _deviances_without(dataset: InMemoryModelData, coefs: Coefs, copies: Array) -> Array:

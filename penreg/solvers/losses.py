@@ -97,6 +97,13 @@ class WorkingLoss(ABC):
         return np.where(outputs[:, None] == self.outputs, products, 0)
 
 
+def response_products(sample: SolverData) -> Array:
+    """Return the mean products of the responses with the ones and the centred columns, of shape (outputs, places)."""
+    sums = sample.sums
+    assert sums is not None
+    return (sums.yx - sums.yx[:, INTERCEPT, None] * sample.centre) / sample.total
+
+
 class GramLoss(WorkingLoss):
     """Least squares from cross products, which never looks at the rows.
 
@@ -108,8 +115,7 @@ class GramLoss(WorkingLoss):
         super().__init__(sample)
         sums = sample.sums
         assert sums is not None
-        centred_products = sums.yx - sums.yx[:, INTERCEPT, None] * sample.centre
-        self._response_products = (centred_products / sample.total).ravel()
+        self._response_products = response_products(sample).ravel()
         self._response_square = sums.yy / sample.total
 
     def evaluate(self, coefs: Array) -> Evaluation:

@@ -46,8 +46,8 @@ class Sums(NamedTuple):
 def cross_sums(design: Design, outcome: Outcome) -> Sums:
     """Return the cross products of some rows."""
     # The weights ride along as a first response, so that one product with X gives the column sums too.
-    weighted = np.vstack([outcome.weights, outcome.y * outcome.weights])
-    products = np.hstack([weighted.sum(axis=1, keepdims=True), design.tdot(weighted)])
+    weighted = np.concatenate([outcome.weights[None], outcome.y * outcome.weights])
+    products = np.concatenate([weighted.sum(axis=1, keepdims=True), design.tdot(weighted)], axis=1)
     column_sums = products[0]
     xx = np.empty((len(column_sums), len(column_sums)))
     xx[INTERCEPT] = column_sums

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.caching import cached_property
+from penreg.caching import cached_names, cached_property
 from penreg.design import Design
 from penreg.design.levels import disjoint_columns
 from penreg.families import Family, Outcome
@@ -186,9 +186,8 @@ class SolverData(ABC):
     def _copy_without_caches(self) -> Self:
         """Return a shallow copy that will compute all its cached properties afresh."""
         other = copy.copy(self)
-        for name in list(vars(other)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(other, name)
+        for name in cached_names(type(self)).intersection(vars(other)):
+            delattr(other, name)
         return other
 
     @cached_property
