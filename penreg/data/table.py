@@ -88,8 +88,8 @@ class Table:
             return []
         names = list(self.positions)
         # The first and last rows rule out nearly all columns, at no cost in a long table.
-        ends_are_missing = self.frame.iloc[[0, -1]].isna().to_numpy().all(axis=0)
-        candidates = np.flatnonzero(ends_are_missing)
+        ends = self.frame.iloc[:: max(self.n_rows - 1, 1)].to_numpy(dtype=object)
+        candidates = np.flatnonzero(pd.isna(ends).all(axis=0))
         return [names[position] for position in candidates if self.frame.iloc[:, position].isna().all()]
 
     def add(self, name: str, column: Any) -> None:

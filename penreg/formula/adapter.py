@@ -13,7 +13,7 @@ from __future__ import annotations
 import importlib
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -76,6 +76,12 @@ class _ROperators(DefaultOperatorResolver):
         return list(table.values())
 
 
+@cache
+def _r_operators() -> _ROperators:
+    """Return the one set of operators, which is slow to build and keeps no state."""
+    return _ROperators()
+
+
 def _add(terms: OrderedSet, more: OrderedSet) -> OrderedSet:
     terms.values.update(more.values)
     return terms
@@ -116,7 +122,7 @@ def _power(cross: Callable[..., OrderedSet], base: OrderedSet, exponent: Ordered
 def parse_terms(text: str) -> TermTree:
     """Parse a right side whose variables are plain names, and whose 0 and 1 are written ``%0%`` and ``%1%``."""
     try:
-        return tokens_to_ast(sanitize_tokens(tokenize(text)), _ROperators())
+        return tokens_to_ast(sanitize_tokens(tokenize(text)), _r_operators())
     except FormulaSyntaxError:
         raise FormulaError("The formula has unbalanced parentheses.") from None
 

@@ -81,7 +81,7 @@ class NullModel:
             separated = self._diverges(working.blocks, rough, tight)
 
         fits = LatentSolutions(
-            lams=point.lams,
+            lams=np.array([INFINITE_LAM]),
             blocks=working.blocks,
             thetas=point.thetas,
             deviances=2 * sample.total * point.losses,
@@ -97,7 +97,9 @@ class NullModel:
         n_intercepts = len(sample.intercepts)
         theta = self.regularizer.origin()[working.latents]
         theta[:n_intercepts] = sample.start[:n_intercepts]
-        point = Iterates.at(working, theta, INFINITE_LAM)
+        # Without a penalty every lam has the same fit, and at zero least squares goes straight to Newton's step.
+        is_plain_least_squares = sample.family.quadratic and not self.regularizer.penalizes()
+        point = Iterates.at(working, theta, 0.0 if is_plain_least_squares else INFINITE_LAM)
         if not np.isfinite(point.losses[0]):
             raise DataError(
                 f"The {sample.family.title} deviance is not finite at the start. Check that the link can reach "
