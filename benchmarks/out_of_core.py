@@ -121,6 +121,8 @@ if __name__ == "__main__":
     part = {"passes": passes, "large": large}[parser.parse_args().part]
     # Imports alone fill most of so small a worker. Pausing would free nothing; at 95% it is still killed.
     dask.config.set({"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False})
+    # Dask's profiler keeps the stacks that it samples, which adds about 0.3 MB for each second that a worker computes.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     cluster = LocalCluster(
         n_workers=WORKERS,
         threads_per_worker=1,
