@@ -157,12 +157,22 @@ class DesignLoss(WorkingLoss):
         spans = {output: slice(*ends) for output, ends in enumerate(itertools.pairwise(starts)) if ends[0] < ends[1]}
         columns = {output: self._columns_in(self.slots[order[span]]) for output, span in spans.items()}
 
+        # If only differences between outputs matter, the blocks in a row sum to zero, which gives the diagonal ones.
+        slots = [part.slots for part in columns.values()]
+        share_columns = len(slots) == self.sample.n_outputs and all(np.array_equal(slots[0], own) for own in slots)
+        is_coupled = self.curvature.between(0, 1) is not None  # as that of least squares is not
+        sums_to_zero = self.sample.family.symmetric and is_coupled and share_columns
+        pairs = itertools.combinations if sums_to_zero else itertools.combinations_with_replacement
+
         hessian = np.zeros((len(order), len(order)), self.dtype)
-        for first, second in itertools.combinations_with_replacement(spans, 2):
+        for first, second in pairs(spans, 2):
             weights = self.curvature.diagonal[first] if first == second else self.curvature.between(first, second)
             if weights is None:
                 continue
             block = self._cross(weights, columns[first], columns[second])
+            if sums_to_zero:
+                hessian[spans[first], spans[first]] += block
+                hessian[spans[second], spans[second]] += block
             if first != second:
                 block = -block  # `between` gives minus the entries, so that the weights are positive
                 hessian[spans[second], spans[first]] = block.T

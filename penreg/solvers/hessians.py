@@ -20,6 +20,8 @@ from penreg.solvers.linalg import is_well_conditioned, solve_aliased
 
 #: A matrix that outgrows its buffer gets one for twice its latents and this many more, so that copies are rare.
 _SPARE_LATENTS = 200
+#: If steps move at most this share of the latents, it is quicker to copy their rows than to read the whole matrix.
+_FEW_MOVED = 0.25
 #: Besides a value for each row, an output's state holds two sums; see `penreg.kernels.descent.HessianRows`.
 _SUMS_IN_STATE = 2
 
@@ -84,7 +86,11 @@ class GramHessian:
 
     def dot(self, steps: Array) -> Array:
         """Return the Hessian times each row of `steps`."""
-        return steps.astype(self._buffer.dtype, copy=False) @ self.matrix
+        steps = steps.astype(self._buffer.dtype, copy=False)
+        moved = np.flatnonzero(steps.any(axis=0))
+        if len(moved) > _FEW_MOVED * self.size:
+            return steps @ self.matrix
+        return steps[:, moved] @ self.matrix[moved]
 
     def block(self, latents: Array) -> Array:
         """Return the Hessian of some latents, in double precision."""
@@ -164,7 +170,9 @@ class RowHessian:
 
     def diagonal(self) -> Array:
         if self._is_sparse:
-            squares = self.columns.multiply(self.columns) @ self.weights.T
+            columns = self.columns
+            squared = scipy.sparse.csr_array((columns.data**2, columns.indices, columns.indptr), columns.shape)
+            squares = squared @ self.weights.T
         else:
             by_output = [np.einsum("ji,ji,i->j", self.columns, self.columns, weights) for weights in self.weights]
             squares = np.stack(by_output, axis=1)
