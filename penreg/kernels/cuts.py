@@ -51,10 +51,13 @@ class Division(NamedTuple):
 
 
 @kernel
-def divide(arcs: Arcs, state: Division, weight: Array, magnitude: Array, n_pending: int, max_depth: int) -> int:
+def divide(
+    arcs: Arcs, state: Division, weight: Array, magnitude: Array, n_pending: int, max_depth: int, floor: float
+) -> int:
     """Work through the pending groups for a while, and return how many are left.
 
     `magnitude` is the size of the terms in each node's excess. Groups deeper than `max_depth` are not cut again.
+    No level goes below `floor`, so a group whose mean is lower is cut there, and its lower side no further.
     """
     n = len(weight)
     order = state.order
@@ -70,7 +73,7 @@ def divide(arcs: Arcs, state: Division, weight: Array, magnitude: Array, n_pendi
         depth = state.pending[n_pending, _DEPTH]
         # At depth zero the whole graph is only split into its connected parts.
         if depth > 0:
-            rounding_error = _ROUNDING * _move_to_mean(state, weight, magnitude, start, stop)
+            rounding_error = _ROUNDING * _move_to_mean(state, weight, magnitude, start, stop, floor)
             if stop - start == 1 or depth > max_depth:
                 continue
             work += _push_excess(arcs, state, start, stop, height, queue, scratch)
@@ -92,8 +95,8 @@ def divide(arcs: Arcs, state: Division, weight: Array, magnitude: Array, n_pendi
 
 
 @inner_kernel
-def _move_to_mean(state: Division, weight: Array, magnitude: Array, start: int, stop: int) -> float:
-    """Move a group to the level at which its excesses sum to zero, and return its total magnitude."""
+def _move_to_mean(state: Division, weight: Array, magnitude: Array, start: int, stop: int, floor: float) -> float:
+    """Move a group to the level at which its excesses sum to zero, or to `floor`; return its total magnitude."""
     total_weight = 0.0
     total_excess = 0.0
     total_magnitude = 0.0
@@ -105,8 +108,9 @@ def _move_to_mean(state: Division, weight: Array, magnitude: Array, start: int, 
     if total_weight > 0:
         for position in range(start, stop):
             node = state.order[position]
-            state.level[node] += total_excess / total_weight
-            state.excess[node] -= weight[node] * (total_excess / total_weight)
+            rise = max(total_excess / total_weight, floor - state.level[node])
+            state.level[node] += rise
+            state.excess[node] -= weight[node] * rise
     return total_magnitude
 
 

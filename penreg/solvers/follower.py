@@ -139,7 +139,8 @@ class PathFollower:
         self._noise = noise or 0.0
         self._hessian_varies = not sample.family.quadratic
         self._start_at(self._first_blocks(blocks), theta, lam, single=noise is not None)
-        self._steps_are_cheap = self.working.has_all_blocks and self._cheap_batch() >= _FIRST_CHEAP_BATCH
+        takes_long_batches = self.working.has_all_blocks and regularizer.batches_are_cheap
+        self._steps_are_cheap = takes_long_batches and self._cheap_batch() >= _FIRST_CHEAP_BATCH
         self._shares_hessian = self._hessian_varies and not self.working.loss.has_free_hessians
         self._max_batch_size = self._largest_batch()
         self._batch_size = self._max_batch_size
@@ -201,7 +202,8 @@ class PathFollower:
     def _largest_batch(self) -> int:
         sample = self.sample
         if sample.sums is not None:
-            return _MAX_BATCH_UNSCREENED if self.working.has_all_blocks else _MAX_BATCH_WITH_GRAM
+            takes_all = self.working.has_all_blocks and self.regularizer.batches_are_cheap
+            return _MAX_BATCH_UNSCREENED if takes_all else _MAX_BATCH_WITH_GRAM
         if self._hessian_varies and not self.regularizer.convex:
             # After the first step a batch's lams are refined apart, which could lead to other local minima.
             return 1

@@ -134,6 +134,8 @@ class Regularizer(ABC):
         Whether `minimize` needs a `GramHessian` in double precision.
     vanishes_at_zero : bool
         Whether the fit at lam = 0 is the unpenalized one.
+    batches_are_cheap : bool
+        Whether a batch of lams costs far less than its lams alone. If not, short batches let a path end sooner.
     """
 
     basis: Basis
@@ -143,6 +145,7 @@ class Regularizer(ABC):
     selects = True
     needs_matrix = True
     vanishes_at_zero = True
+    batches_are_cheap = True
 
     @property
     def takes_levels(self) -> bool:

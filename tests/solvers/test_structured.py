@@ -1,16 +1,19 @@
 """The array-level solvers, against cvxpy and against optimality conditions in exact arithmetic."""
 
+import pickle
 from fractions import Fraction
 from itertools import accumulate
 
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.linalg
 from scipy import sparse
 
 from penreg.families import Outcome, RowLoss
 from penreg.penalties.edges import grid_edges
 from penreg.solvers.structured import active_set
+from penreg.solvers.structured.bounded import UnitRows
 from penreg.solvers.structured.geometry import structure_of
 from penreg.solvers.structured.graph import Graph
 from penreg.solvers.structured.signals import NO_KNOTS, ChainDenoiser, GraphDenoiser, SplineDenoiser
@@ -183,3 +186,41 @@ def test_quadratic_plus_any_penalty_matrix(kind, design):
         # Fused edges hold exactly, and not just to a tolerance.
         fused_edges = (np.count_nonzero(D, axis=1) <= 2) & fused
         assert not (np.sign(D[fused_edges]) @ coef).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_subset_of_dependent_rows_is_factored_as_if_alone(seed):
+    rng = np.random.default_rng(seed)
+    dense = rng.normal(size=(14, 12)) * (rng.random((14, 12)) < 0.4)
+    dense[:, 0] = 0.0
+    dense[:, 1] += 1.0
+    dense[-1] = dense[0] + dense[1]
+    dense /= np.linalg.norm(dense, axis=1, keepdims=True)
+    rows = UnitRows(sparse.csr_array(dense))
+    values = rng.normal(size=12)
+    for share in (0.2, 0.5, 1.0):
+        chosen = rng.random(14) < share
+        chosen[[0, 1, -1]] = True
+        expected = np.zeros(14)
+        expected[chosen] = np.linalg.lstsq(dense[chosen].T, values, rcond=1e-10)[0]
+        multipliers, residual = rows.span(chosen).split(values)
+        np.testing.assert_allclose(residual, values - expected @ dense, atol=1e-9)
+        np.testing.assert_allclose(multipliers @ dense, expected @ dense, atol=1e-9)
+        assert not multipliers[~chosen].any()
+
+        basis = pickle.loads(pickle.dumps(rows)).null_space(chosen)
+        reference = scipy.linalg.null_space(dense[chosen], rcond=1e-10)
+        np.testing.assert_allclose(basis @ basis.T, reference @ reference.T, atol=1e-10)
+        np.testing.assert_array_equal(basis[:, 0], np.eye(12)[0])
+
+
+@pytest.mark.parametrize("floor", [-0.3, 0.0, 0.4])
+def test_denoising_above_a_floor_clips_the_free_solution(floor):
+    rng = np.random.default_rng(0)
+    heads = rng.integers(60, size=90)
+    tails = (heads + rng.integers(1, 60, size=90)) % 60
+    graph = Graph(60, heads, tails, np.ones(90))
+    problem = (rng.uniform(0.5, 2, 60), rng.normal(size=60), rng.uniform(0, 0.4, 90))
+    free, _ = graph.denoise(*problem)
+    bounded, _ = graph.denoise(*problem, floor=floor)
+    np.testing.assert_allclose(bounded, np.maximum(free, floor), atol=1e-12)

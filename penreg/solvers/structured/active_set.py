@@ -43,7 +43,7 @@ def minimize(
     `hessian` has shape (p, p); `gradient`, `start` and the result have shape (p,). Stops when no entry of
     `violations` exceeds `tolerance`, or when rounding allows no more progress.
     """
-    transposed = geometry.matrix.T
+    transposed = geometry.transposed
     column_scales = np.sqrt(geometry.metric)
     coef = start
     coef_gradient = gradient  # of the quadratic, at coef
@@ -86,7 +86,7 @@ def violations(geometry: GraphStructure, coef: Array, gradient: Array, lam: floa
     `gradient` is that of the loss at `coef`. The result, of shape (p,), is zero only at a minimum.
     """
     signs = geometry.signs(coef)
-    negative_gradient = -gradient - lam * (geometry.matrix.T @ signs)
+    negative_gradient = -gradient - lam * (geometry.transposed @ signs)
     direction, _ = geometry.steepest_descent(negative_gradient, signs == 0, lam)
     return np.abs(direction) * np.sqrt(geometry.metric)
 

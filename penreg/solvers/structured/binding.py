@@ -47,6 +47,8 @@ class StructuredRegularizer(PiecewiseSmooth):
         The number of the sample's coordinates.
     """
 
+    batches_are_cheap = False
+
     def __init__(self, matrix: sparse.csr_array, targets: Array, scales: Array, size: int) -> None:
         self._affects_loss = scales > 0
         exponents = np.log2(scales, out=np.zeros(len(scales)), where=self._affects_loss)
@@ -57,6 +59,8 @@ class StructuredRegularizer(PiecewiseSmooth):
         self._hessian_for_rank: Array | None = None
 
         self.basis = Scaling(targets, 1 / self._units, size)
+        # Maps b to the sample's coordinates, leaving out those that do not affect the loss.
+        self._to_coordinates = sparse.csr_array(sparse.diags_array(self._gradient_units) @ self.basis.sparse())
         self.starts = np.array([0, len(targets)])
         self.permanent = np.zeros(1, np.int64)
 
@@ -68,7 +72,7 @@ class StructuredRegularizer(PiecewiseSmooth):
         """Return the Hessian in the latents as one in b."""
         assert isinstance(hessian, GramHessian)
         if "unscaled" not in hessian.memo:
-            hessian.memo["unscaled"] = self._coef_gradients(self._coef_gradients(hessian.matrix).T)
+            hessian.memo["unscaled"] = self._coef_gradients(hessian.matrix) * self._gradient_units[:, None]
         return hessian.memo["unscaled"]
 
     def _subspace_at(self, theta: Array) -> FusedSubspace:
@@ -116,7 +120,7 @@ class StructuredRegularizer(PiecewiseSmooth):
             return PenaltyDerivatives(free, np.zeros(len(free)), None)
         # While no row changes its sign, the penalty is linear.
         signs = self._geometry.signs(theta / self._units)
-        gradient = lam * (self._geometry.matrix.T @ signs)
+        gradient = lam * (self._geometry.transposed @ signs)
         directions = self._subspace_at(theta).basis()
         directions = directions[np.flatnonzero(abs(directions) @ self._gradient_units)]
         on_latents = sparse.csr_array(directions @ sparse.diags_array(self._units))
@@ -160,8 +164,7 @@ class StructuredRegularizer(PiecewiseSmooth):
         return float(rank)
 
     def support(self, theta: Array, basis: Basis, coordinates: Array) -> Array | Basis:
-        directions = self._subspace_at(theta).basis() @ sparse.diags_array(self._gradient_units)
-        return Mixing(directions @ self.basis.sparse())
+        return Mixing(self._subspace_at(theta).basis() @ self._to_coordinates)
 
     def selected_model(self, theta: Array) -> SelectedModel:
         """Return the fit's subspace, along the principal axes of the metric ``norm(matrix @ b)^2``."""

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Array, Ragged
-from penreg.solvers.structured.bounded import RowSpace, bounded_least_squares
+from penreg.solvers.structured.bounded import UnitRows, bounded_least_squares
 from penreg.solvers.structured.graph import Graph
 
 #: A unit row of a general D is fused if its value is below this, relative to the largest standardized coefficient.
@@ -70,23 +70,24 @@ class FusedSubspace:
         levels[:-1] = self.group_scales * by_group
         return levels[self.labels]
 
+    def _indicators(self) -> sparse.csr_array:
+        """Return the groups' indicator vectors, of unit length, as rows."""
+        groups = Ragged.from_labels(self.labels, self.n_groups + 1)
+        # The coefficients held at zero come last, and are left out.
+        starts = groups.starts[:-1]
+        members = groups.values[: starts[-1]]
+        entries = self.group_scales[self.labels[members]]
+        return sparse.csr_array((entries, members, starts), shape=(self.n_groups, len(self.labels)))
+
     def basis(self) -> sparse.csr_array:
         """Return ``N'``, of shape (size, p)."""
-        nonzero = np.flatnonzero(self.labels < self.n_groups)
-        groups = self.labels[nonzero]
-        shape = (self.n_groups, len(self.labels))
-        indicators = sparse.csr_array((self.group_scales[groups], (groups, nonzero)), shape=shape)
+        indicators = self._indicators()
         return indicators if self.rotation is None else sparse.csr_array(self.rotation.T @ indicators)
 
     def gram(self, matrix: Array) -> Array:
         """Return ``N' matrix N``, of shape (size, size)."""
-        groups = Ragged.from_labels(self.labels, self.n_groups + 1)
-        # The coefficients held at zero come last, and are left out.
-        members = groups.values[: groups.starts[self.n_groups]]
-        starts = groups.starts[: self.n_groups]
-        row_sums = np.add.reduceat(matrix[members], starts, axis=0, dtype=float)
-        block_sums = np.add.reduceat(row_sums[:, members], starts, axis=1)
-        by_group = block_sums * self.group_scales * self.group_scales[:, None]
+        indicators = self._indicators()
+        by_group = indicators @ (indicators @ matrix).T
         return by_group if self.rotation is None else self.rotation.T @ by_group @ self.rotation
 
 
@@ -99,12 +100,14 @@ class GraphStructure:
     ----------
     matrix : csr_array of shape (m, p)
         D itself.
+    transposed : csc_array of shape (p, m)
     metric : ndarray of shape (p,)
         The weight of each coefficient in the squared length of a direction: about its column's variance.
     """
 
     def __init__(self, matrix: sparse.csr_array, metric: Array) -> None:
         self.matrix = matrix
+        self.transposed = matrix.T
         self.metric = metric
         self._ground = len(metric)
         self._is_edge = _edge_rows(matrix)
@@ -151,9 +154,9 @@ class GraphStructure:
         linear = np.append(negative_gradient, 0.0)
         if ground_capacity.any():
             # On either side of zero the edges to the ground are a linear term, so solve for each side in turn.
-            above, _ = graph.denoise(weight, linear - ground_capacity, capacity)
-            below, _ = graph.denoise(weight, -linear - ground_capacity, capacity)
-            levels = np.maximum(above, 0) - np.maximum(below, 0)
+            above, _ = graph.denoise(weight, linear - ground_capacity, capacity, floor=0.0)
+            below, _ = graph.denoise(weight, -linear - ground_capacity, capacity, floor=0.0)
+            levels = above - below
         else:
             levels, _ = graph.denoise(weight, linear, capacity)
         direction = levels[: self._ground]
@@ -167,7 +170,8 @@ class MatrixStructure(GraphStructure):
         super().__init__(matrix, metric)
         self._column_scales = np.sqrt(metric)
         # D for standardized coefficients, in which the metric is the identity.
-        self._unit_rows, self._row_lengths = _normalize_rows(matrix @ sparse.diags_array(1 / self._column_scales))
+        unit_rows, self._row_lengths = _normalize_rows(matrix @ sparse.diags_array(1 / self._column_scales))
+        self._unit_rows = UnitRows(unit_rows)
         # The last multipliers, as shares of their limits, start the next search for a direction.
         self._last_dual = np.zeros(matrix.shape[0])
         self._last_lam = 0.0
@@ -176,7 +180,7 @@ class MatrixStructure(GraphStructure):
 
     def signs(self, coef: Array) -> Array:
         standardized = coef * self._column_scales
-        values = self._unit_rows @ standardized
+        values = self._unit_rows.matrix @ standardized
         is_knot = np.abs(values) > _FUSED_TOLERANCE * np.abs(standardized).max()
         return np.where(is_knot, np.sign(values), 0.0)
 
@@ -192,44 +196,40 @@ class MatrixStructure(GraphStructure):
     def _build_subspace(self, fused: Array) -> FusedSubspace:
         """Group the coefficients by the fused edges, then take the null space of the other fused rows."""
         groups = super().fused_subspace(fused)
-        other_rows = np.flatnonzero(fused & ~self._is_edge)
-        if not len(other_rows) or not groups.size:
+        other_rows = fused & ~self._is_edge
+        if not other_rows.any() or not groups.size:
             return groups
 
-        constraints = self._unit_rows[other_rows] @ (groups.basis() * self._column_scales).T.tocsr()
-        constraints.data[np.abs(constraints.data) < _PRODUCT_ROUNDING] = 0  # those that the groups already satisfy
-        constraints.eliminate_zeros()
-        constrained = np.unique(constraints.indices)
-        if not len(constrained):
-            return groups
-
-        unit_constraints, _ = _normalize_rows(constraints[:, constrained])
-        null_space = RowSpace(unit_constraints).null_space()
+        if groups.size == len(self.metric):
+            # Each coefficient is a group of its own, so the rows constrain the groups as they stand.
+            rotation = self._unit_rows.null_space(other_rows)
+        else:
+            rows = self._unit_rows.matrix[np.flatnonzero(other_rows)]
+            constraints = rows @ (groups.basis() * self._column_scales).T.tocsr()
+            constraints.data[np.abs(constraints.data) < _PRODUCT_ROUNDING] = 0  # those that the groups already satisfy
+            constraints.eliminate_zeros()
+            if not constraints.nnz:
+                return groups
+            unit_constraints, lengths = _normalize_rows(constraints)
+            rotation = UnitRows(unit_constraints).null_space(lengths > 0)
         # Several rows together can hold a group at zero. Make that zero exact.
-        null_space[np.abs(null_space).max(axis=1, initial=0) < _BASIS_ROUNDING] = 0
-
-        free = np.setdiff1d(np.arange(groups.size), constrained)
-        rotation = np.zeros((groups.size, len(free) + null_space.shape[1]))
-        rotation[free, np.arange(len(free))] = 1.0
-        rotation[constrained, len(free) :] = null_space
+        rotation[np.abs(rotation).max(axis=1, initial=0) < _BASIS_ROUNDING] = 0
         return replace(groups, rotation=rotation)
 
     def steepest_descent(self, negative_gradient: Array, fused: Array, lam: float) -> tuple[Array, Array]:
         # The direction is the part of the gradient that multipliers on the fused rows, each within lam, cannot balance.
-        rows = np.flatnonzero(fused)
-        limit = lam * self._row_lengths[rows]
+        limit = np.where(fused, lam * self._row_lengths, 0.0)
         if lam > _MAX_WARM_START_GROWTH * self._last_lam:
             self._last_dual[:] = 0.0
         target = negative_gradient / self._column_scales
-        start = self._last_dual[rows] * limit
-        multipliers, residual = bounded_least_squares(self._unit_rows[rows], target, limit, start)
+        multipliers, residual = bounded_least_squares(self._unit_rows, target, limit, self._last_dual * limit)
         if lam > 0:
-            self._last_dual[rows] = multipliers / limit
+            self._last_dual[fused] = multipliers[fused] / limit[fused]
             self._last_lam = lam
 
         direction = residual / self._column_scales
         signs = self.signs(direction)
-        signs[rows[np.abs(multipliers) < limit]] = 0  # only a row whose multiplier is at its limit can be released
+        signs[np.abs(multipliers) < limit] = 0  # only a row whose multiplier is at its limit can be released
         return direction, signs
 
 

@@ -49,7 +49,13 @@ class Graph:
         return label_components(self.n_nodes, self.heads, self.tails, kernel_ready(joined, np.bool_))
 
     def denoise(
-        self, weight: Array, linear: Array, capacity: Array, flow: Array | None = None, max_depth: int | None = None
+        self,
+        weight: Array,
+        linear: Array,
+        capacity: Array,
+        flow: Array | None = None,
+        max_depth: int | None = None,
+        floor: float = -np.inf,
     ) -> tuple[Array, Array]:
         """Minimize ``sum(weight f^2 / 2 - linear f) + sum(capacity abs(differences(f)))``.
 
@@ -61,6 +67,8 @@ class Graph:
             A warm start: any flow within the capacities.
         max_depth : int, optional
             Stop after this many nested cuts, short of the minimum.
+        floor : float, optional
+            A lower bound on f. The minimizer is then the unbounded one, clipped, and takes fewer cuts.
 
         Returns
         -------
@@ -78,7 +86,7 @@ class Graph:
 
         n_pending = 1
         while n_pending:  # the kernel returns now and then, so that Ctrl-C works
-            n_pending = divide(arcs, state, weight, magnitude, n_pending, max_depth or self.n_nodes)
+            n_pending = divide(arcs, state, weight, magnitude, n_pending, max_depth or self.n_nodes, floor)
 
         forward_arcs = arc_positions[: len(capacity)]
         flow = np.clip(capacity - state.spare_capacity[forward_arcs], -capacity, capacity)
