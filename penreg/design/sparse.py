@@ -15,6 +15,10 @@ from penreg.kernels import products
 
 #: A matrix with more than this many rows for each column is multiplied row by row. This affects only the speed.
 _TALL = 8
+#: With many rows and few entries in each, as a large factor has, vectors are multiplied one at a time. SciPy takes a
+#: batch only as columns, and transposing that would cost more than the products. These too affect only the speed.
+_MANY_ROWS = 10_000
+_FEW_PER_ROW = 2
 #: A column with a larger share of nonzero entries is recentred as a dense one. Below it, the zeros alone keep the
 #: mean within three SDs of zero.
 _NEARLY_FULL = 0.9
@@ -45,13 +49,21 @@ class Sparse(Design):
         n, p = self.shape
         return self.by_row if n > _TALL * p else self.matrix
 
+    def _times_each(self, matrix: scipy.sparse.sparray, vectors: Array) -> Array:
+        """Return `matrix`, which is this one or its transpose, times each row of `vectors`."""
+        n = self.shape[0]
+        if n < _MANY_ROWS or self.matrix.nnz > _FEW_PER_ROW * n:
+            return (matrix @ vectors.T).T
+        results = np.empty((len(vectors), matrix.shape[0]))
+        for result, vector in zip(results, vectors, strict=True):
+            result[:] = matrix @ vector
+        return results
+
     def dot(self, coefs: Array) -> Array:
-        product = self._for_products @ coefs.T
-        return np.ascontiguousarray(product.T)
+        return np.ascontiguousarray(self._times_each(self._for_products, coefs))
 
     def tdot(self, residuals: Array) -> Array:
-        product = self._for_products.T @ residuals.T
-        return product.T
+        return self._times_each(self._for_products.T, residuals)
 
     def cross(self, weights: Array, other: Design | None = None) -> Array:
         if other is None:

@@ -76,3 +76,14 @@ def test_a_growing_design_holds_centred_columns_in_order(design):
         growing.append(design.select(columns), means[columns], expected=6)
     centred = growing.design.toarray() - growing.centre
     assert_allclose(centred, (X - means)[:, np.concatenate(batches)], atol=1e-12)
+
+
+def test_products_with_a_long_factor_are_look_ups_and_sums_by_level():
+    rng = np.random.default_rng(0)
+    n = 20_000
+    codes = rng.integers(50, size=n)
+    design = Sparse(scipy.sparse.csc_array((np.ones(n), (np.arange(n), codes))))
+    coefs = rng.normal(size=(3, 50))
+    residuals = rng.normal(size=(3, n))
+    np.testing.assert_array_equal(design.dot(coefs), coefs[:, codes])
+    np.testing.assert_allclose(design.tdot(residuals), [np.bincount(codes, row) for row in residuals])
