@@ -26,7 +26,7 @@ COLUMN_PENALTIES = ["lasso", "elastic_net", "ridge", "adaptive_lasso", "mcp", "s
 GROUP_PENALTIES = ["group_lasso", "sparse_group_lasso", "group_mcp"]
 GROUP_SIZE = 5
 
-ROWS = [1000, 10_000, 100_000]
+ROWS = [500, 5000, 50_000]
 COLUMNS_OF_TALL = 50
 LEVELS = [500, 5000, 50_000]
 ROWS_PER_LEVEL = 10
