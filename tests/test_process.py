@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import pickle
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from penreg.garbage import collection_paused
 from penreg.kernels.jit import inner_kernel, kernel, leaf_kernel
+from penreg.kernels.products import pair_sums
 from penreg.selection.parallel import run_tasks
 
 KERNEL = "from penreg.kernels.jit import kernel\n\n@kernel\ndef double(x):\n    return 2 * x\n"
@@ -138,3 +140,9 @@ def test_importing_leaves_the_collector_on_and_the_optional_parts_of_scipy_out()
     script = "import gc, sys, penreg; print(gc.isenabled(), 'scipy.sparse.csgraph' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.split() == ["True", "False"]
+
+
+def test_a_kernel_can_be_sent_to_another_process():
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).__name__)"
+    run = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(pair_sums), capture_output=True, check=True)
+    assert run.stdout.split() == [b"pair_sums"]

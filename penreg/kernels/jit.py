@@ -3,7 +3,7 @@
 Python calls a `kernel`. An `inner_kernel` is called only by other kernels, and so is a `leaf_kernel`, which is inlined.
 
 Numba would optimize every function and make machine code of it, and then do both again as part of each caller. Here
-that is done once, for the kernel that Python calls.
+that is done once, for the kernel that Python calls. The others cannot reach the interpreter: a `print` in one hangs.
 """
 
 from __future__ import annotations
@@ -126,6 +126,9 @@ class _Kernel(CPUDispatcher):
     @property
     def _numba_type_(self) -> numba.types.Dispatcher:
         return numba.types.Dispatcher(self._inner)
+
+    def __reduce__(self) -> str:
+        return str(self.py_func.__qualname__)  # pickled by name, as a plain function is
 
     def compile(self, sig: object) -> object:
         with collection_paused():
