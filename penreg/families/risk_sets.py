@@ -75,6 +75,8 @@ class RiskSets:
         Each event time, its stratum, the total weight of its events, and the position of its first term.
     time_of_term, fraction, mass : ndarray of shape (terms,)
         Each term's event time as a position, the share of the failing rows that it leaves out, and its weight.
+    terms : RiskTerms
+        All of these, as the kernels take them.
     untied : bool
         Whether every event time has one term.
     saturated_loss : float
@@ -105,6 +107,7 @@ class RiskSets:
         # The d terms of one time leave out 0, 1/d, ..., (d - 1)/d of the failing rows.
         self.fraction = runs(np.zeros_like(n_terms), n_terms) / n_terms[self.time_of_term]
         self.mass = (self.deaths / n_terms)[self.time_of_term]
+        self.terms = risk.RiskTerms(self.index, self.weights, self.time_of_term, self.fraction, self.mass)
         self.saturated_loss = float(self.mass @ np.log(self.deaths[self.time_of_term] * (1 - self.fraction)))
 
     def _latest_event_time(self, keys: Array, event_keys: Array, stride: int) -> Array:
@@ -133,10 +136,7 @@ class RiskSets:
 
     def denominators(self, hazards: Array) -> Array:
         """Return the arguments of the logarithms, (batch, terms), for relative hazards of shape (batch, n)."""
-        sums = risk.risk_sums(self.index, hazards, self.weights)
-        if self.untied:
-            return sums[:, AT_RISK]
-        return sums[:, AT_RISK, self.time_of_term] - self.fraction * sums[:, FAILING, self.time_of_term]
+        return risk.denominators(self.terms, kernel_ready(hazards))
 
     def by_time(self, terms: Array) -> Array:
         """Sum values of shape (..., terms) over the terms of each event time."""
@@ -144,12 +144,7 @@ class RiskSets:
 
     def expected(self, hazards: Array, denominators: Array) -> Array:
         """Return each row's expected number of events before weighting, with shape (batch, n)."""
-        baseline_jumps = np.ascontiguousarray(self.mass / denominators)
-        # Under Efron's rule, a row that fails is only partly at risk in the later terms of its own time.
-        missed_by_failing = self.by_time(baseline_jumps * self.fraction)
-        expected = risk.exposures(self.index, self.by_time(baseline_jumps), missed_by_failing)
-        expected *= hazards
-        return expected
+        return risk.expected_events(self.terms, kernel_ready(hazards), kernel_ready(denominators))
 
 
 def concordance(outcome: Outcome, eta: Array) -> Array:

@@ -132,6 +132,14 @@ def _drop_member(active: ActiveSet, position: int) -> None:
 
 
 @leaf_kernel
+def clear(active: ActiveSet) -> None:
+    """Forget the factor, as is needed when the Hessian changes."""
+    for position in range(active.n_members[0]):
+        active.positions[active.members[position]] = _ABSENT
+    active.n_members[0] = 0
+
+
+@leaf_kernel
 def _update_factor(gram: Array, damping: float, blocks: Blocks, active: ActiveSet, anew: bool) -> bool:
     """Make the free coordinates the members, and return whether their Hessian is positive definite."""
     free = active.derivatives[FREE]
@@ -167,8 +175,7 @@ def _update_factor(gram: Array, damping: float, blocks: Blocks, active: ActiveSe
     if anew:
         definite = cholesky.factorize(active.root, count, active.arguments)
     if not definite:
-        for position in range(count - 1, -1, -1):
-            _drop_member(active, position)
+        clear(active)
     return definite
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.kernels.jit import kernel
+from penreg.kernels.jit import inner_kernel, kernel
 
 # The second axis of the result of `risk_sums`.
 _AT_RISK, _FAILING = range(2)
@@ -28,6 +28,16 @@ class RiskIndex(NamedTuple):
     exit: Array  # (n,)
     event: Array  # (n,): 1 if the row fails at its exit, or else 0
     opens_stratum: Array  # (n_times,): whether each time is the first of its stratum
+
+
+class RiskTerms(NamedTuple):
+    """The terms of a log partial likelihood, each ``mass * log(at_risk - fraction * failing)`` at one event time."""
+
+    index: RiskIndex
+    weights: Array  # (n,)
+    time_of_term: Array  # (terms,)
+    fraction: Array  # (terms,)
+    mass: Array  # (terms,)
 
 
 @kernel
@@ -80,7 +90,38 @@ def risk_sums(index: RiskIndex, vectors: Array, weights: Array) -> Array:
 
 
 @kernel
-def exposures(index: RiskIndex, hazards: Array, relief: Array) -> Array:
+def denominators(terms: RiskTerms, hazards: Array) -> Array:
+    """Return the arguments of the terms' logarithms, (batch, terms), for relative hazards of shape (batch, n)."""
+    sums = risk_sums(terms.index, hazards, terms.weights)
+    result = np.empty((len(hazards), len(terms.mass)))
+    for v in range(len(hazards)):
+        for term in range(len(terms.mass)):
+            time = terms.time_of_term[term]
+            result[v, term] = sums[v, _AT_RISK, time] - terms.fraction[term] * sums[v, _FAILING, time]
+    return result
+
+
+@kernel
+def expected_events(terms: RiskTerms, hazards: Array, denominators: Array) -> Array:
+    """Return each row's expected number of events before weighting, with shape (batch, n)."""
+    shape = (len(hazards), len(terms.index.opens_stratum))
+    baseline_jumps = np.zeros(shape)
+    # Under Efron's rule, a row that fails is only partly at risk in the later terms of its own time.
+    missed_by_failing = np.zeros(shape)
+    for v in range(len(hazards)):
+        for term in range(len(terms.mass)):
+            jump = terms.mass[term] / denominators[v, term]
+            baseline_jumps[v, terms.time_of_term[term]] += jump
+            missed_by_failing[v, terms.time_of_term[term]] += jump * terms.fraction[term]
+    result = _exposures(terms.index, baseline_jumps, missed_by_failing)
+    for v in range(len(hazards)):
+        for i in range(len(terms.weights)):
+            result[v, i] *= hazards[v, i]
+    return result
+
+
+@inner_kernel
+def _exposures(index: RiskIndex, hazards: Array, relief: Array) -> Array:
     """Return each row's sum of `hazards` over its times at risk, less `relief` at the time when it fails.
 
     `relief` is Efron's correction for tied events. Both have shape (n_vectors, n_times), and the result (n_vectors, n).

@@ -1,10 +1,10 @@
-"""The solver for the fixed points of grpreg and ncvreg, which hands dense columns to `kernels.fixed_point`.
+"""The solver for the fixed points of grpreg and ncvreg, which reweights the penalty within the compiled path loop.
 
-If x is small, the kernel gets every column. Otherwise it gets the blocks that are likely to enter over the next few
+With few latents, the kernel gets them all. Otherwise it gets the blocks that are likely to enter over the next few
 lambdas, and one product with x then checks all the others, so that a large or sparse x is never copied in full.
 
-Where h has no bearing on the fits, they are minima, which penreg's general solver finds too. The kernel is then used
-only for small tables, on which that solver spends most of its time in Python.
+Where h has no bearing on the fits, they are minima, which penreg's general solver finds too. Nonconvex ones are still
+followed here on small or wide tables, where that is faster.
 """
 
 from __future__ import annotations
@@ -13,40 +13,32 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
 
 from penreg.arrays import Array, kernel_ready, starts_of
-from penreg.caching import cached_property
-from penreg.families import Binomial, Cox, Family, Gaussian, Poisson
-from penreg.kernels import fixed_point
+from penreg.kernels import reweighting
 from penreg.kernels.blocks import LEVEL, RIDGE, entry_levels
-from penreg.kernels.cholesky import fortran_arguments
-from penreg.kernels.risk import RiskIndex
+from penreg.kernels.small_loss import Point
 from penreg.penalties.base import BlockPenaltySpec
-from penreg.solvers.blockwise import Blockwise
-from penreg.solvers.coordinates import INTERCEPT
+from penreg.solvers.blockwise import Blockwise, free_blocks
 from penreg.solvers.latent_solutions import LatentSolutions
+from penreg.solvers.small_path import SmallLoss, SmallPath
 from penreg.solvers.solver import Solver, StopRule
 from penreg.solvers.solver_data import InMemorySolverData
 
-_FAMILY_CODES: dict[type[Family], int] = {
-    Gaussian: fixed_point.GAUSSIAN,
-    Binomial: fixed_point.BINOMIAL,
-    Poisson: fixed_point.POISSON,
-    Cox: fixed_point.COX,
-}
 #: Up to this many cells in x, the kernel beats the general solver; fewer if that one works from the Gram of all
 #: columns. Both were chosen by timing.
 _SMALL_CELLS = 100_000
 _SMALL_CELLS_WITH_GRAM = 10_000
-#: Up to this many cells in x (2 MB), checking every column at every lambda costs less than screening them.
-_MAX_UNSCREENED_CELLS = 250_000
+#: Up to this many latents, carrying them all costs less than screening them.
+_MAX_UNSCREENED_LATENTS = 100
 #: The lambdas in one call of the kernel, with all columns and with screened ones.
 _UNSCREENED_BATCH = 128
 _SCREENED_BATCH = 8
-#: The rounds that a fit gets; fewer if the general solver, which is better on nearly collinear columns, can take over.
-_MAX_ROUNDS = 1000
-_ROUNDS_BEFORE_HANDOVER = 30
+#: A fit that takes more rounds than this may be running off to a perfect one, so it is checked for saturation.
+_ROUNDS_UNWATCHED = 20
+#: How many times a fit gets those rounds; only twice if the general solver can take over.
+_MAX_ATTEMPTS = 50
+_ATTEMPTS_BEFORE_HANDOVER = 2
 #: A fit is not said to diverge while it leaves this share of the null deviance, as in `Solver.saturation`.
 _DIVERGING_DEVIANCE = 0.5
 
@@ -63,15 +55,19 @@ class RPathEnd:
 
 
 class _Batch(NamedTuple):
-    """The lambdas for one call of the kernel, the violation that each fit may have, and where the path ends."""
+    """Some lambdas, the violation that each fit may have, and where the path ends.
+
+    It ends before a fit that is saturated by `end`, unless that is among the first `n_exempt`.
+    """
 
     lams: Array
     tolerances: Array
-    ending: fixed_point.Ending
+    end: RPathEnd | None
+    n_exempt: int
 
 
 class FixedPointSolver(Solver):
-    """Follows a path in the compiled loop, for rows of which `can_compile` holds.
+    """Follows a path in the compiled loop, for unweighted rows with no offset.
 
     If the penalty is `rescaled`, that is by the loss's curvature h, as `grpreg_problem` describes.
     """
@@ -94,7 +90,9 @@ class FixedPointSolver(Solver):
     def is_best(self) -> bool:
         """Whether the general solver would be slower on this problem, or could not solve it."""
         sample = self._rows
-        if self.h_matters or (sample.p > sample.n and not self._block_spec.convex):
+        if self._block_spec.convex:
+            return self.h_matters
+        if self.h_matters or sample.p > sample.n:
             return True
         has_gram = sample.family.quadratic and sample.n > sample.p
         return sample.n * sample.p <= (_SMALL_CELLS_WITH_GRAM if has_gram else _SMALL_CELLS)
@@ -102,9 +100,10 @@ class FixedPointSolver(Solver):
     def df(self, fits: LatentSolutions) -> Array:
         """Return grpreg's effective number of parameters in each fit."""
         penalty = self._penalty(fits.blocks)
-        shares = fixed_point.unit_df(
-            self._loss(fits.blocks), penalty, kernel_ready(fits.thetas), kernel_ready(fits.lams)
-        )
+        loss = self._loss(fits.blocks)
+        thetas = kernel_ready(fits.thetas)
+        point = Point.allocate(thetas[0], self._rows.n)
+        shares = reweighting.unit_df(loss.rows, loss.risk, penalty, point, thetas, kernel_ready(fits.lams))
         return np.where(penalty.levels == 0, 1.0, shares) @ np.diff(penalty.starts)
 
     def _follow(self, lams: Array, tol: float, stop: StopRule | None, start: LatentSolutions) -> LatentSolutions:
@@ -117,16 +116,16 @@ class FixedPointSolver(Solver):
         self, lams: Array, tol: float, stop: StopRule | None, start: LatentSolutions
     ) -> LatentSolutions:
         route, requested, tolerances = self._route(lams, tol, start)
-        ending = self._ending(stop)
+        end = stop if isinstance(stop, RPathEnd) else None
         n_exempt = int(requested.argmax()) + 1  # a path keeps its first fit in any case
 
-        screened = self._rows.n * self._rows.p > _MAX_UNSCREENED_CELLS
+        screened = self._blocks.starts[-1] > _MAX_UNSCREENED_LATENTS
         batch_size = _SCREENED_BATCH if screened else _UNSCREENED_BATCH
         solve = self._solve_screened if screened else self._solve_unscreened
         fits = start
         for first in range(0, len(route), batch_size):
             rows = slice(first, first + batch_size)
-            batch = _Batch(kernel_ready(route[rows]), tolerances[rows], ending._replace(first=n_exempt - first))
+            batch = _Batch(route[rows], tolerances[rows], end, n_exempt - first)
             solved = solve(fits.take([-1]) if first else start, batch)
             fits = fits.followed_by(solved) if first else solved
             wanted = fits if len(route) == len(lams) else fits.take(requested[: len(fits.lams)])
@@ -174,82 +173,74 @@ class FixedPointSolver(Solver):
 
     def _solve_batch(self, start: LatentSolutions, batch: _Batch) -> LatentSolutions:
         """Solve on the blocks of `start`, with all others at zero."""
-        lams, tolerances, ending = batch
-        theta = start.thetas[0].copy()
-        solutions = fixed_point.Solutions(np.empty((len(lams), len(theta))), np.empty(len(lams)), np.empty(len(lams)))
-        n_solved = fixed_point.follow(
-            self._loss(start.blocks),
-            self._penalty(start.blocks),
-            theta,
-            lams,
-            tolerances,
-            _MAX_ROUNDS if self.h_matters else _ROUNDS_BEFORE_HANDOVER,
-            ending,
-            fortran_arguments(len(theta)),
-            solutions,
-        )
-        violations = solutions.violations[:n_solved]
+        loss = self._loss(start.blocks)
+        penalty = self._penalty(start.blocks)
+        tangent = free_blocks(penalty.starts)
+        if len(penalty.levels) < len(penalty.h):
+            tangent = tangent._replace(shapes=tangent.shapes._replace(by_norm=True))
+        follower = SmallPath(loss, tangent, start.thetas[0], batch.lams, batch.tolerances, penalty)
+        self._advance(follower, loss, batch)
+
+        deviances, saturated = self._assess(loss, follower.path.thetas[: follower.n_solved], batch.end)
+        saturated[: max(batch.n_exempt, 0)] = False
+        kept = slice(int(saturated.argmax()) if saturated.any() else follower.n_solved)
+        violations = follower.path.violations[kept]
         return LatentSolutions(
-            lams=lams[:n_solved],
+            lams=batch.lams[kept],
             blocks=start.blocks,
-            thetas=solutions.thetas[:n_solved],
-            deviances=2 * np.maximum(solutions.losses[:n_solved] - self._perfect_loss, 0.0),
+            thetas=follower.path.thetas[kept],
+            deviances=deviances[kept],
             kkt=violations / max(self.unit, self.lam_max),
-            converged=violations <= tolerances[:n_solved],
+            converged=violations <= batch.tolerances[kept],
         )
+
+    def _advance(self, follower: SmallPath, loss: SmallLoss, batch: _Batch) -> None:
+        """Run the kernel to the end of a batch, or to a fit that is saturated before it is even finished."""
+        max_attempts = _MAX_ATTEMPTS if self.h_matters else _ATTEMPTS_BEFORE_HANDOVER
+        attempts = np.zeros(len(batch.lams), int)
+        while True:
+            follower.advance(_ROUNDS_UNWATCHED)
+            unfinished = follower.n_solved
+            if unfinished == len(batch.lams):
+                return
+            _, saturated = self._assess(loss, follower.point.theta[None], batch.end)
+            if saturated[0] and unfinished >= batch.n_exempt:
+                return
+            attempts[unfinished] += 1
+            if attempts[unfinished] == max_attempts:
+                follower.give_up()
+
+    def _assess(self, loss: SmallLoss, thetas: Array, end: RPathEnd | None) -> tuple[Array, Array]:
+        """Return the deviances of some fits, and whether each is saturated."""
+        family = self._rows.family
+        if not len(thetas):
+            return np.zeros(0), np.zeros(0, bool)
+        eta = thetas @ loss.rows.columns
+        eta_ranges = np.ptp(eta, axis=1)
+        with np.errstate(all="ignore"):
+            losses, _ = family.evaluate(self._rows.outcome, eta[:, None])
+        deviances = 2 * np.maximum(losses, 0.0)
+        if end is None:
+            return deviances, np.zeros(len(thetas), bool)
+        saturated = deviances < end.min_deviance
+        if not self._block_spec.convex:
+            # Where the penalty has gone flat, a Cox fit can grow without bound and yet leave much of the deviance.
+            fits_well = deviances < _DIVERGING_DEVIANCE * self.null.fits.deviances[0]
+            saturated |= fits_well & (eta_ranges > family.max_eta_range)
+        return deviances, saturated
 
     # The kernel's arguments
 
-    def _ending(self, stop: StopRule | None) -> fixed_point.Ending:
-        if not isinstance(stop, RPathEnd):
-            return fixed_point.Ending(first=0, min_loss=-np.inf, max_eta_range=np.inf, max_loss_for_range=-np.inf)
-        # Where a nonconvex penalty has gone flat, a Cox fit can grow without bound and yet leave much of the deviance.
-        return fixed_point.Ending(
-            first=0,
-            min_loss=float(self._perfect_loss + stop.min_deviance / 2),
-            max_eta_range=np.inf if self._block_spec.convex else self._rows.family.max_eta_range,
-            max_loss_for_range=float(self._perfect_loss + _DIVERGING_DEVIANCE * self.null.fits.deviances[0] / 2),
-        )
+    def _loss(self, blocks: Array) -> SmallLoss:
+        return SmallLoss(self._rows, self.regularizer.basis.take(self.latents(blocks)))
 
-    @cached_property
-    def _perfect_loss(self) -> float:
-        """The kernel's total loss at a deviance of zero."""
-        family = self._rows.family
-        outcome = self._rows.outcome
-        if isinstance(family, Cox):
-            return family.risk_sets(outcome).saturated_loss
-        return float((outcome.y - xlogy(outcome.y, outcome.y)).sum()) if family.name == "poisson" else 0.0
-
-    def _loss(self, blocks: Array) -> fixed_point.Loss:
-        sample = self._rows
-        code = _FAMILY_CODES[type(sample.family)]
-        y = kernel_ready(sample.outcome.y[0])
-        columns = self._latent_columns(blocks)
-        if isinstance(sample.family, Cox):
-            sets = sample.family.risk_sets(sample.outcome)
-            return fixed_point.Loss(code, columns, y, sets.index, sets.time_of_term, sets.fraction, sets.mass)
-        positions = np.zeros(0, np.int64)
-        values = np.zeros(0)
-        no_risk_sets = RiskIndex(positions, positions, values, np.zeros(0, bool))
-        return fixed_point.Loss(code, columns, y, no_risk_sets, positions, values, values)
-
-    def _latent_columns(self, blocks: Array) -> Array:
-        """Return what each latent of some blocks multiplies, with shape (latents, n)."""
-        sample = self._rows
-        basis = self.regularizer.basis.take(self.latents(blocks))
-        coordinates = np.union1d(INTERCEPT, basis.coordinates())
-        columns = coordinates[1:] - 1
-        centred = np.ones((len(coordinates), sample.n))
-        np.subtract(sample.design.select(columns).toarray().T, sample.column_centres[columns, None], out=centred[1:])
-        return kernel_ready(basis.onto(coordinates).contract(centred.T).T)
-
-    def _penalty(self, blocks: Array) -> fixed_point.Penalty:
+    def _penalty(self, blocks: Array) -> reweighting.Reweighting:
         block_spec = self._block_spec
         sizes = np.diff(self._blocks.starts)[blocks]
         block_starts = starts_of(sizes)
         # A bi-level penalty selects single latents, and any other selects whole blocks.
         owners = np.repeat(np.arange(len(blocks)), sizes if block_spec.bilevel else 1)
-        return fixed_point.Penalty(
+        return reweighting.Reweighting(
             starts=np.arange(len(owners) + 1) if block_spec.bilevel else block_starts,
             levels=self._blocks.table[blocks[owners], LEVEL],
             ridges=self._blocks.table[blocks[owners], RIDGE],
@@ -259,22 +250,13 @@ class FixedPointSolver(Solver):
             parameter=float(block_spec.outer.parameter),
             bilevel=bool(block_spec.bilevel),
             h_kind=self._h_kind,
+            h=np.empty(block_starts[-1]),
         )
 
     @property
     def _h_kind(self) -> int:
         if not self._rescaled:
-            return fixed_point.H_ONE
+            return reweighting.H_ONE
         # grpsurv's bi-level fits take the curvature along each column, as ncvreg does.
         by_column = self._block_spec.by_column or (self._block_spec.bilevel and self._rows.family.survival is not None)
-        return fixed_point.H_BY_COLUMN if by_column and self.h_matters else fixed_point.H_BOUND
-
-
-def can_compile(sample: InMemorySolverData) -> bool:
-    """Tell whether the kernel knows a sample's loss: one of its families, on one response with no weights or offset."""
-    family = sample.family
-    outcome = sample.outcome
-    if type(family) not in _FAMILY_CODES or sample.n_outputs > 1 or sample.has_offset:
-        return False
-    has_proportions = family.classifier is not None and not sample.separable
-    return not has_proportions and bool((outcome.weights == 1).all())
+        return reweighting.H_BY_COLUMN if by_column and self.h_matters else reweighting.H_BOUND

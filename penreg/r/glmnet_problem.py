@@ -23,7 +23,6 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, DataError
 from penreg.kernels.blocks import LEVEL, LOWER, RIDGE, UPPER
 from penreg.penalties.base import BlockPenaltySpec
-from penreg.r.fixed_point import FixedPointSolver, can_compile
 from penreg.r.paths import STOP_REASON, columns_used, count_nonzero, log_grid, penalty_structure, with_null_first
 from penreg.selection.blending import SPARE_ROWS, refit_each
 from penreg.solvers.binding import block_regularizer
@@ -147,11 +146,6 @@ class GlmnetProblem:
 
     @cached_property
     def solver(self) -> Solver:
-        # For least squares the general solver is as fast, and has less to compile.
-        if self.settings.bounds is None and not self.sample.family.quadratic and can_compile(self.sample):
-            compiled = FixedPointSolver(self.sample, self.regularizer, self.block_spec, rescaled=False)
-            if compiled.is_best:
-                return compiled
         return Solver(self.sample, self.regularizer)
 
     def _make_regularizer(self, block_spec: BlockPenaltySpec, factors: Array, sample: InMemorySolverData) -> Blockwise:

@@ -53,7 +53,7 @@ _MAX_NONCONVEX_ACTIVE_SET = 400
 _STEPS_PER_LATENT = 2
 _SPARE_STEPS = 200
 #: A smaller factorization is too short for its threads to matter.
-_THREADED_LATENTS = 64
+THREADED_LATENTS = 64
 
 
 def free_blocks(starts: Array) -> Blocks:
@@ -63,6 +63,11 @@ def free_blocks(starts: Array) -> Blocks:
     coordinates[:, LOWER] = -np.inf
     coordinates[:, UPPER] = np.inf
     return Blocks(starts, table, coordinates, _LASSO_SHAPES)
+
+
+def max_active_set_steps(n_latents: int) -> int:
+    """Return how many steps the active-set method gets for one quadratic."""
+    return _SPARE_STEPS + _STEPS_PER_LATENT * n_latents
 
 
 def derivative_rows(blocks: Blocks, theta: Array, lam: float, general: bool | None = True) -> Array:
@@ -271,7 +276,7 @@ class Blockwise(SolvedBySweeps):
         if "active set" not in hessian.memo:
             hessian.memo["active set"] = active_set.ActiveSet.allocate(self.starts, diagonal_jitter(gram))
         # The kernel factors with SciPy's BLAS, whose threads would fight NumPy's for the cores.
-        with single_threaded_blas() if hessian.size >= _THREADED_LATENTS else nullcontext():
+        with single_threaded_blas() if hessian.size >= THREADED_LATENTS else nullcontext():
             return active_set.minimize(
                 gram,
                 self._workspace(problem, state),
@@ -283,7 +288,7 @@ class Blockwise(SolvedBySweeps):
                 problem.lams,
                 problem.tolerances,
                 problem.chained,
-                _SPARE_STEPS + _STEPS_PER_LATENT * hessian.size,
+                max_active_set_steps(hessian.size),
             )
 
     def derivatives(self, theta: Array, lam: float) -> PenaltyDerivatives:

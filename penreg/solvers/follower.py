@@ -31,6 +31,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.solvers.newton import Iterates, prox_newton
 from penreg.solvers.regularizer import NeedsDoublePrecision, Regularizer
+from penreg.solvers.small_path import is_small, small_solutions
 from penreg.solvers.solver_data import SolverData
 from penreg.solvers.summed_loss import hessians_are_free
 from penreg.solvers.working import WorkingSet
@@ -139,12 +140,16 @@ class PathFollower:
         self._noise = noise or 0.0
         self._hessian_varies = not sample.family.quadratic
         self._start_at(self._first_blocks(blocks), theta, lam, single=noise is not None)
+        self._tries_compiled_loop = True
+        compiles_whole_path = self.working.has_all_blocks and is_small(self.working)
         takes_long_batches = self.working.has_all_blocks and regularizer.batches_are_cheap
-        self._steps_are_cheap = takes_long_batches and self._cheap_batch() >= _FIRST_CHEAP_BATCH
+        self._steps_are_cheap = compiles_whole_path or (takes_long_batches and self._cheap_batch() >= _FIRST_CHEAP_BATCH)
         self._shares_hessian = self._hessian_varies and not self.working.loss.has_free_hessians
         self._max_batch_size = self._largest_batch()
         self._batch_size = self._max_batch_size
-        if self._shares_hessian:
+        if compiles_whole_path:
+            self._batch_size = _MAX_BATCH_UNSCREENED
+        elif self._shares_hessian:
             self._batch_size = min(self._batch_size, _FIRST_CHEAP_BATCH if self._steps_are_cheap else _FIRST_BATCH)
 
     def follow(self, lams: Array, tolerances: Array) -> Iterator[Iterates]:
@@ -251,13 +256,11 @@ class PathFollower:
         """Solve the full problem at the first few of some lams, and if possible at all of them."""
         working = self.working
         self._admit_predicted(lams[-1])
-        self._prepare_hessian(lams)
-        points = self._latest.warm_starts(lams, tolerances)
-        pending = np.arange(len(lams))
-        points = prox_newton(working, points, pending, chained=len(lams) > 1)
+        points = self._solve_on_members(lams, tolerances)
         if working.has_all_blocks:
             return _SolvedBatch(points, None)
 
+        pending = np.arange(len(points.lams))
         full_gradients = np.empty((len(lams), working.n_all_latents))
         while True:
             pending = self._check_other_blocks(points, pending, full_gradients)
@@ -271,6 +274,22 @@ class PathFollower:
             points = prox_newton(working, points, pending)
             if working.has_all_blocks:
                 return _SolvedBatch(points, None)
+
+    def _solve_on_members(self, lams: Array, tolerances: Array) -> Iterates:
+        """Solve on the working set as it is, at the first few of some lams."""
+        working = self.working
+        # At lam = 0 no penalty identifies aliased columns, which the compiled loop relies on.
+        if lams[0] > 0 and self._tries_compiled_loop and is_small(working):
+            thetas = small_solutions(working, self._latest.thetas[0], lams, tolerances)
+            if len(thetas):
+                points = Iterates.evaluated(working, thetas, lams[: len(thetas)], tolerances[: len(thetas)])
+                pending = np.flatnonzero(~points.converged)
+                return prox_newton(working, points, pending) if len(pending) else points
+            self._tries_compiled_loop = False  # smaller lams will be no easier
+            lams = lams[:_FIRST_BATCH]
+        self._prepare_hessian(lams)
+        points = self._latest.warm_starts(lams, tolerances[: len(lams)])
+        return prox_newton(working, points, chained=len(lams) > 1)
 
     def _admit_predicted(self, lam: float) -> None:
         """Admit the blocks that are expected to be nonzero at a lam, and extend the latest solution to them."""

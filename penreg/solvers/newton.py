@@ -109,6 +109,13 @@ class Iterates:
             violations=np.zeros(1),
         )
 
+    @classmethod
+    def evaluated(cls, working: WorkingSet, thetas: Array, lams: Array, tolerances: Array) -> Iterates:
+        """Return a batch of points that were found otherwise, with their violations."""
+        losses, gradients, caches = working.evaluate(thetas)
+        violations = working.penalty.violations(thetas, gradients, lams).max(axis=1)
+        return cls(lams, tolerances, thetas, gradients, losses, list(caches), violations)
+
     def take(self, rows: FitIndex) -> Iterates:
         """Return a copy of some of the points."""
         positions = np.arange(len(self.lams))[rows]

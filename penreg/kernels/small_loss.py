@@ -1,0 +1,141 @@
+"""A loss's gradient and Hessian along a few dense columns, for `penreg.kernels.small_path`.
+
+Only the derivatives are here. The families compute the losses, and judge every point that the compiled loop returns.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.kernels.jit import inner_kernel, leaf_kernel
+from penreg.kernels.risk import RiskTerms, denominators, expected_events, risk_sums
+
+# Codes of the losses. LOG_POWER has a log link, and a variance that is a power of the mean from 1 to 2.
+GAUSSIAN, BINOMIAL, LOG_POWER, COX = range(4)
+
+
+class Loss(NamedTuple):
+    """The weighted mean of a loss over the rows."""
+
+    code: int
+    power: float
+    columns: Array  # (size, n): what each latent multiplies
+    y: Array  # (n,): the response, or whether the row fails
+    weights: Array  # (n,): they sum to one
+    offset: Array  # (n,)
+
+
+class Point(NamedTuple):
+    """Latents, and the loss's derivatives there. Those by row are not weighted."""
+
+    theta: Array  # (size,)
+    gradient: Array  # (size,)
+    eta: Array  # (1, n): for Cox's model, the relative hazards instead
+    row_gradients: Array  # (n,)
+    row_curvatures: Array  # (n,)
+
+    @classmethod
+    def allocate(cls, theta: Array, n: int) -> Point:
+        """Return a point that has yet to be evaluated."""
+        return cls(theta.copy(), np.empty(len(theta)), np.empty((1, n)), np.empty(n), np.empty(n))
+
+
+@leaf_kernel
+def _predict(loss: Loss, point: Point) -> None:
+    size, n = loss.columns.shape
+    for i in range(n):
+        point.eta[0, i] = loss.offset[i]
+    for j in range(size):
+        value = point.theta[j]
+        if value != 0:
+            for i in range(n):
+                point.eta[0, i] += value * loss.columns[j, i]
+
+
+@leaf_kernel
+def _row_derivatives(loss: Loss, point: Point) -> None:
+    for i in range(len(loss.y)):
+        eta = point.eta[0, i]
+        if loss.code == GAUSSIAN:
+            point.row_gradients[i] = eta - loss.y[i]
+            point.row_curvatures[i] = 1.0
+        elif loss.code == BINOMIAL:
+            mean = 1 / (1 + math.exp(-eta))
+            point.row_gradients[i] = mean - loss.y[i]
+            point.row_curvatures[i] = mean * (1 - mean)
+        else:
+            rising = 1.0 if loss.power == 2 else math.exp((2 - loss.power) * eta)
+            falling = loss.y[i] if loss.power == 1 else loss.y[i] * math.exp((1 - loss.power) * eta)
+            point.row_gradients[i] = rising - falling
+            point.row_curvatures[i] = (2 - loss.power) * rising + (loss.power - 1) * falling
+
+
+@inner_kernel
+def _risk_derivatives(loss: Loss, risk: RiskTerms, point: Point) -> None:
+    """Set the hazards, and take each row's expected number of events as its curvature."""
+    largest = -math.inf
+    for i in range(len(loss.y)):
+        largest = max(largest, point.eta[0, i])
+    for i in range(len(loss.y)):
+        point.eta[0, i] = math.exp(point.eta[0, i] - largest)  # the likelihood ignores the shift
+    expected = expected_events(risk, point.eta, denominators(risk, point.eta))
+    for i in range(len(loss.y)):
+        point.row_curvatures[i] = expected[0, i]
+        point.row_gradients[i] = expected[0, i] - loss.y[i]
+
+
+@inner_kernel
+def evaluate(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
+    """Bring a point's derivatives up to date with its latents. `risk` is None but for Cox's model."""
+    size, n = loss.columns.shape
+    _predict(loss, point)
+    if risk is None:
+        _row_derivatives(loss, point)
+    if risk is not None:
+        _risk_derivatives(loss, risk, point)
+    for j in range(size):
+        total = 0.0
+        for i in range(n):
+            total += loss.columns[j, i] * loss.weights[i] * point.row_gradients[i]
+        point.gradient[j] = total
+
+
+@inner_kernel
+def _subtract_risk_set_means(loss: Loss, risk: RiskTerms, point: Point, hessian: Array) -> None:
+    """Take away, for each term of the partial likelihood, the square of the columns' mean over its risk set."""
+    size, n = loss.columns.shape
+    weighted_hazards = np.empty(n)
+    total_weight = 0.0
+    for i in range(n):
+        weighted_hazards[i] = risk.weights[i] * point.eta[0, i]
+        total_weight += risk.weights[i]
+    totals = denominators(risk, point.eta)
+    sums = risk_sums(risk.index, loss.columns, weighted_hazards)
+
+    means = np.empty((size, len(risk.mass)))
+    for term in range(len(risk.mass)):
+        time = risk.time_of_term[term]
+        scale = math.sqrt(risk.mass[term] / total_weight) / totals[0, term]
+        for j in range(size):
+            means[j, term] = scale * (sums[j, 0, time] - risk.fraction[term] * sums[j, 1, time])
+    squares = np.empty((size, size))
+    np.dot(means, means.T, squares)
+    for j in range(size):
+        for k in range(size):
+            hessian[j, k] -= squares[j, k]
+
+
+@inner_kernel
+def fill_hessian(loss: Loss, risk: RiskTerms | None, point: Point, weighted: Array, hessian: Array) -> None:
+    """Write the Hessian at an evaluated point. `weighted` is work space with the shape of the columns."""
+    size, n = loss.columns.shape
+    for j in range(size):
+        for i in range(n):
+            weighted[j, i] = loss.columns[j, i] * loss.weights[i] * point.row_curvatures[i]
+    np.dot(weighted, loss.columns.T, hessian)
+    if risk is not None:
+        _subtract_risk_set_means(loss, risk, point, hessian)
