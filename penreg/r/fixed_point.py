@@ -25,10 +25,8 @@ from penreg.solvers.small_path import SmallLoss, SmallPath
 from penreg.solvers.solver import Solver, StopRule
 from penreg.solvers.solver_data import InMemorySolverData
 
-#: Up to this many cells in x, the kernel beats the general solver; fewer if that one works from the Gram of all
-#: columns. Both were chosen by timing.
-_SMALL_CELLS = 100_000
-_SMALL_CELLS_WITH_GRAM = 10_000
+#: Up to this many cells in x, the kernel beats the general solver. This was chosen by timing.
+_SMALL_CELLS = 400_000
 #: Up to this many latents, carrying them all costs less than screening them.
 _MAX_UNSCREENED_LATENTS = 100
 #: The lambdas in one call of the kernel, with all columns and with screened ones.
@@ -92,10 +90,7 @@ class FixedPointSolver(Solver):
         sample = self._rows
         if self._block_spec.convex:
             return self.h_matters
-        if self.h_matters or sample.p > sample.n:
-            return True
-        has_gram = sample.family.quadratic and sample.n > sample.p
-        return sample.n * sample.p <= (_SMALL_CELLS_WITH_GRAM if has_gram else _SMALL_CELLS)
+        return self.h_matters or sample.p > sample.n or sample.n * sample.p <= _SMALL_CELLS
 
     def df(self, fits: LatentSolutions) -> Array:
         """Return grpreg's effective number of parameters in each fit."""

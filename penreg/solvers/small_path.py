@@ -30,8 +30,8 @@ _LOSS_CODES: dict[type[Family], int] = {
 }
 
 # Beyond these sizes, batches of lams in NumPy are faster: they share their passes over the rows, in single precision
-# and with vectorized exponentials. Both were chosen by timing.
-_MAX_ROWS = 12_000
+# and with vectorized exponentials. All were chosen by timing.
+_MAX_ROWS = 3500
 _MAX_CELLS = 120_000
 _MAX_LATENTS = 500
 #: A fit that needs more rounds is left to `prox_newton`, which has an objective to guard its steps.
@@ -53,7 +53,7 @@ class SmallLoss:
             columns=_latent_columns(sample, basis),
             y=kernel_ready(outcome.y[0]),
             weights=outcome.weights / sample.total,
-            offset=np.zeros(sample.n) if outcome.offset is None else kernel_ready(outcome.offset),
+            offset=np.zeros(sample.n) if outcome.offset is None else kernel_ready(outcome.offset).ravel(),
         )
 
 

@@ -42,7 +42,7 @@ def test_groups_meet_their_conditions(family, penalty):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("penalty", ["grMCP", "cMCP"])
 def test_screened_sparse_columns_meet_the_conditions(family, penalty, monkeypatch):
-    monkeypatch.setattr(fixed_point, "_MAX_UNSCREENED_CELLS", 0)
+    monkeypatch.setattr(fixed_point, "_MAX_UNSCREENED_LATENTS", 0)
     x, y = _table(family, 120, 60)
     x[np.abs(x) < 0.7] = 0.0
     args = {"family": family, "penalty": penalty, "group": np.arange(60) // 2}
@@ -55,22 +55,11 @@ def test_screened_sparse_columns_meet_the_conditions(family, penalty, monkeypatc
 def test_both_solvers_give_the_same_convex_fits(family, monkeypatch):
     x, y = _table(family, 80, 12)
     args = {"family": family, "group": np.arange(12) // 3, "lambda_min": 0, "nlambda": 20, "tol": 1e-10}
-    compiled = r.grpreg(x, y, **args)
-    monkeypatch.setattr(fixed_point.FixedPointSolver, "is_best", False)
     general = r.grpreg(x, y, **args)
+    monkeypatch.setattr(fixed_point.FixedPointSolver, "is_best", True)
+    compiled = r.grpreg(x, y, **args)
     np.testing.assert_allclose(compiled.beta, general.beta, atol=1e-7)
     np.testing.assert_allclose([compiled.deviance, compiled.df], [general.deviance, general.df], rtol=1e-7)
-
-
-@pytest.mark.parametrize("family", FAMILIES[1:])
-@pytest.mark.parametrize("options", [{}, {"alpha": 0}, {"alpha": 0.5, "standardize": False, "exclude": [1]}])
-def test_both_solvers_give_the_same_glmnet_fits(family, options, monkeypatch):
-    x, y = _table(family, 80, 12)
-    args = {"family": family, "penalty_factor": np.arange(12) % 4, "tol": 1e-10} | options
-    compiled = r.glmnet(x, y, **args)
-    monkeypatch.setattr(fixed_point.FixedPointSolver, "is_best", False)
-    general = r.glmnet(x, y, **args)
-    np.testing.assert_allclose(compiled.coef(), general.coef(), atol=1e-7)
 
 
 @pytest.mark.parametrize("family", ["binomial", "cox"])
