@@ -296,6 +296,29 @@ def _measure(blocks: Blocks, general: bool | None, active: ActiveSet, theta: Arr
 
 
 @leaf_kernel
+def descend_block(
+    gram: Array,
+    workspace: Workspace,
+    blocks: Blocks,
+    general: bool | None,
+    b: int,
+    theta: Array,
+    start_gradient: Array,
+    lam: float,
+    floor: float,
+) -> None:
+    """Give one block a step of descent, if its violation is above a floor."""
+    if general is None:
+        gradient = start_gradient[b] + workspace.damping * workspace.state[b]
+        _, proposal = propose_elastic_net(workspace, blocks, b, theta, gradient, lam, floor)
+        if proposal != theta[b]:
+            add_step(gram, None, None, workspace.state, b, proposal - theta[b])
+            theta[b] = proposal
+    if general is not None:
+        update_block(gram, None, None, workspace, blocks, b, theta, start_gradient, lam, floor)
+
+
+@leaf_kernel
 def _release(
     gram: Array,
     workspace: Workspace,
@@ -308,17 +331,9 @@ def _release(
     floor: float,
 ) -> None:
     """Give a step of descent to each block whose violation is above a floor."""
-    state = workspace.state
     for b in range(len(blocks.table)):
-        if active.scratch[_VIOLATIONS, b] <= floor:
-            continue
-        if general is None:
-            gradient = start_gradient[b] + workspace.damping * state[b]
-            _, proposal = propose_elastic_net(workspace, blocks, b, theta, gradient, lam, floor)
-            add_step(gram, None, None, state, b, proposal - theta[b])
-            theta[b] = proposal
-        if general is not None:
-            update_block(gram, None, None, workspace, blocks, b, theta, start_gradient, lam, floor)
+        if active.scratch[_VIOLATIONS, b] > floor:
+            descend_block(gram, workspace, blocks, general, b, theta, start_gradient, lam, floor)
 
 
 @kernel

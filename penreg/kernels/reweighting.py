@@ -111,11 +111,17 @@ def _weight(penalty: Reweighting, unit: int, theta: Array, lam: float) -> float:
 
 
 @inner_kernel
+def reweight_unit(penalty: Reweighting, unit: int, theta: Array, lam: float, blocks: Blocks) -> None:
+    """Make a unit's block, in `blocks`, the convex penalty that is tangent at `theta`."""
+    blocks.table[unit, LEVEL] = penalty.levels[unit] * _weight(penalty, unit, theta, lam)
+    blocks.table[unit, RIDGE] = penalty.ridges[unit] * penalty.h[penalty.starts[unit]]
+
+
+@inner_kernel
 def reweight(penalty: Reweighting, theta: Array, lam: float, blocks: Blocks) -> None:
-    """Make `blocks`, which has one for each unit, the convex penalty that is tangent at `theta`."""
+    """Reweight all units."""
     for unit in range(len(penalty.levels)):
-        blocks.table[unit, LEVEL] = penalty.levels[unit] * _weight(penalty, unit, theta, lam)
-        blocks.table[unit, RIDGE] = penalty.ridges[unit] * penalty.h[penalty.starts[unit]]
+        reweight_unit(penalty, unit, theta, lam, blocks)
 
 
 @kernel

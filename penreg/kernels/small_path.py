@@ -22,7 +22,7 @@ from penreg.kernels.active_set import ActiveSet
 from penreg.kernels.blocks import LOWER, UPPER, Blocks, block_violation, elastic_net_violation
 from penreg.kernels.descent import Workspace, block_curvatures
 from penreg.kernels.jit import inner_kernel, kernel, leaf_kernel
-from penreg.kernels.reweighting import Reweighting, reweight, update_h
+from penreg.kernels.reweighting import Reweighting, reweight, reweight_unit, update_h
 from penreg.kernels.risk import RiskTerms
 from penreg.kernels.small_loss import GAUSSIAN, Loss, Point, evaluate, fill_hessian
 
@@ -35,6 +35,8 @@ _FORCING = 0.02
 #: The share of the tolerance that is left to the errors of a step.
 _MARGIN = 0.25
 _MAX_REWEIGHTINGS = 200
+#: Cyclic descent gets this many sweeps to lead toward one of several fixed points.
+_LEADING_SWEEPS = 10
 #: Forming and factoring the Hessian costs about one round for this many latents.
 _LATENTS_PER_ROUND = 8
 #: A round that leaves more than this share of the violation may be the fault of a stale Hessian.
@@ -117,6 +119,28 @@ def _set_damping(model: Model, blocks: Blocks, general: bool | None, damping: fl
     if general is not None:
         block_curvatures(model.hessian, None, None, model.workspace.state, blocks.starts, curvature)
     active_set.clear(model.active)
+
+
+@inner_kernel
+def _lead_by_descent(
+    model: Model, blocks: Blocks, general: bool | None, reweighting: Reweighting, theta: Array, lam: float, floor: float
+) -> None:
+    """Sweep over the units in order, reweighting each in turn. R's cyclic descent mostly leads to the same solution."""
+    state = model.workspace.state
+    gradient = model.gradient[0]
+    for _ in range(_LEADING_SWEEPS):
+        for j in range(len(theta)):
+            state[j] = 0.0
+        for unit in range(len(blocks.table)):
+            reweight_unit(reweighting, unit, theta, lam, blocks)
+            active_set.descend_block(model.hessian, model.workspace, blocks, general, unit, theta, gradient, lam, floor)
+        has_moved = False
+        for j in range(len(theta)):
+            gradient[j] += state[j]
+            has_moved = has_moved or state[j] != 0
+        if not has_moved:
+            break
+    reweight(reweighting, theta, lam, blocks)
 
 
 @leaf_kernel
@@ -240,6 +264,8 @@ def follow(
                 model.scratch[_OLD_THETA, j] = theta[j]
                 model.scratch[_OLD_GRADIENT, j] = point.gradient[j]
                 model.gradient[0, j] = point.gradient[j]
+            if reweighting is not None and rounds == 0:
+                _lead_by_descent(model, blocks, general, reweighting, theta, lam, inner_tolerance[0])
             for _ in range(_MAX_REWEIGHTINGS):
                 n_solved = active_set.minimize(
                     model.hessian,

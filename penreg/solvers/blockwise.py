@@ -45,6 +45,8 @@ _ALWAYS_ACTIVE_SET = 150
 #: With more, descent is tried first, for about as many sweeps as a factorization would cost.
 _TRIAL_SWEEPS = 15
 _LATENTS_PER_TRIAL_SWEEP = 25
+#: Under a norm the factor goes stale along the path and must be computed again, so descent gets longer.
+_TRIAL_SWEEPS_UNDER_NORM = 30
 #: Beyond this, one call of the kernel could take so long that Ctrl-C would seem not to work.
 _MAX_ACTIVE_SET = 2500
 #: A nonconvex penalty's Hessian is often indefinite, and beyond this the factorizations that fail cost too much.
@@ -223,7 +225,8 @@ class Blockwise(SolvedBySweeps):
 
         done = 0
         if hessian.size > _ALWAYS_ACTIVE_SET and not self._descent_is_slow:
-            done = self._descend(problem, _TRIAL_SWEEPS + hessian.size // _LATENTS_PER_TRIAL_SWEEP)
+            sweeps = _TRIAL_SWEEPS_UNDER_NORM if self.blocks.shapes.by_norm else _TRIAL_SWEEPS
+            done = self._descend(problem, sweeps + hessian.size // _LATENTS_PER_TRIAL_SWEEP)
             if done == len(problem.lams):
                 return done
             self._descent_is_slow = True  # and it will be on the next Hessian of these latents

@@ -143,7 +143,9 @@ class PathFollower:
         self._tries_compiled_loop = True
         compiles_whole_path = self.working.has_all_blocks and is_small(self.working)
         takes_long_batches = self.working.has_all_blocks and regularizer.batches_are_cheap
-        self._steps_are_cheap = compiles_whole_path or (takes_long_batches and self._cheap_batch() >= _FIRST_CHEAP_BATCH)
+        self._steps_are_cheap = compiles_whole_path or (
+            takes_long_batches and self._cheap_batch() >= _FIRST_CHEAP_BATCH
+        )
         self._shares_hessian = self._hessian_varies and not self.working.loss.has_free_hessians
         self._max_batch_size = self._largest_batch()
         self._batch_size = self._max_batch_size

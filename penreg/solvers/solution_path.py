@@ -26,6 +26,12 @@ _MIN_RIDGE_RATIO = 1e-15
 #: The accuracy of the unpenalized fit that shows whether an extension could help. Only its deviance is used.
 _UNPENALIZED_TOL = 1e-8
 
+#: The share of the response's values that a competing fit may have as df.
+_DF_SHARE = 0.5
+#: Among more columns than rows, a nonconvex path finds noise that fits so well that the estimated error variance
+#: collapses, and no criterion's charge keeps up. In simulations that began beyond this share.
+_GREEDY_DF_SHARE = 0.25
+
 #: The df can fall again along a path, so they are computed until they pass this multiple of a limit, plus this many.
 _DF_OVERSHOOT = 1.2
 _DF_SLACK = 5
@@ -156,8 +162,11 @@ class SolutionPath:
 
     @property
     def max_df(self) -> float:
-        """Half the response's values: a fit with more df does not compete under any criterion."""
-        return self.sample.tally.size * self.sample.n_outputs / 2
+        """The most df with which a fit competes under any criterion: as a rule, half the response's values."""
+        sample = self.sample
+        is_greedy = not self.solver.regularizer.convex and self.p > sample.tally.size * sample.n_outputs
+        share = _GREEDY_DF_SHARE if is_greedy and sample.family.free_scale else _DF_SHARE
+        return share * sample.tally.size * sample.n_outputs
 
     def df(self, limit: float = np.inf) -> Array:
         """Return the df without the intercepts; NaN after the path has gone well beyond `limit`.

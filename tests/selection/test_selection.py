@@ -320,3 +320,14 @@ def test_a_grid_is_searched_on_shared_folds():
 def test_bad_folds_are_refused(options):
     with pytest.raises(penreg.PenregError):
         model_of("gaussian", DATA).fit(select=CV(**options))
+
+
+@pytest.mark.parametrize("penalty", ["mcp", "scad"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nonconvex_default_leaves_out_the_noise_of_wide_data(penalty, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(100, 1000))
+    y = x[:, :3].sum(axis=1) + rng.normal(size=100)
+    slopes = penreg.Model.from_arrays(y, x, penalty=penalty).fit().params.to_numpy()[1:]
+    assert slopes[:3].all()
+    assert np.count_nonzero(slopes[3:]) <= 2
