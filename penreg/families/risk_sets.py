@@ -144,7 +144,9 @@ class RiskSets:
 
     def expected(self, hazards: Array, denominators: Array) -> Array:
         """Return each row's expected number of events before weighting, with shape (batch, n)."""
-        return risk.expected_events(self.terms, kernel_ready(hazards), kernel_ready(denominators))
+        expected = risk.cumulative_baseline(self.terms, kernel_ready(denominators))
+        expected *= hazards
+        return expected
 
 
 def concordance(outcome: Outcome, eta: Array) -> Array:

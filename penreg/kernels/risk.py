@@ -33,7 +33,7 @@ class RiskIndex(NamedTuple):
 class RiskTerms(NamedTuple):
     """The terms of a log partial likelihood, each ``mass * log(at_risk - fraction * failing)`` at one event time."""
 
-    index: RiskIndex
+    rows: RiskIndex
     weights: Array  # (n,)
     time_of_term: Array  # (terms,)
     fraction: Array  # (terms,)
@@ -92,7 +92,7 @@ def risk_sums(index: RiskIndex, vectors: Array, weights: Array) -> Array:
 @kernel
 def denominators(terms: RiskTerms, hazards: Array) -> Array:
     """Return the arguments of the terms' logarithms, (batch, terms), for relative hazards of shape (batch, n)."""
-    sums = risk_sums(terms.index, hazards, terms.weights)
+    sums = risk_sums(terms.rows, hazards, terms.weights)
     result = np.empty((len(hazards), len(terms.mass)))
     for v in range(len(hazards)):
         for term in range(len(terms.mass)):
@@ -102,22 +102,18 @@ def denominators(terms: RiskTerms, hazards: Array) -> Array:
 
 
 @kernel
-def expected_events(terms: RiskTerms, hazards: Array, denominators: Array) -> Array:
-    """Return each row's expected number of events before weighting, with shape (batch, n)."""
-    shape = (len(hazards), len(terms.index.opens_stratum))
+def cumulative_baseline(terms: RiskTerms, denominators: Array) -> Array:
+    """Return the baseline hazard that each row is exposed to, with shape (batch, n)."""
+    shape = (len(denominators), len(terms.rows.opens_stratum))
     baseline_jumps = np.zeros(shape)
     # Under Efron's rule, a row that fails is only partly at risk in the later terms of its own time.
     missed_by_failing = np.zeros(shape)
-    for v in range(len(hazards)):
+    for v in range(len(denominators)):
         for term in range(len(terms.mass)):
             jump = terms.mass[term] / denominators[v, term]
             baseline_jumps[v, terms.time_of_term[term]] += jump
             missed_by_failing[v, terms.time_of_term[term]] += jump * terms.fraction[term]
-    result = _exposures(terms.index, baseline_jumps, missed_by_failing)
-    for v in range(len(hazards)):
-        for i in range(len(terms.weights)):
-            result[v, i] *= hazards[v, i]
-    return result
+    return _exposures(terms.rows, baseline_jumps, missed_by_failing)
 
 
 @inner_kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.kernels.jit import inner_kernel, leaf_kernel
-from penreg.kernels.risk import RiskTerms, denominators, expected_events, risk_sums
+from penreg.kernels.risk import RiskTerms, cumulative_baseline, denominators, risk_sums
 
 # Codes of the losses. LOG_POWER has a log link, and a variance that is a power of the mean from 1 to 2.
 GAUSSIAN, BINOMIAL, LOG_POWER, COX = range(4)
@@ -82,10 +82,10 @@ def _risk_derivatives(loss: Loss, risk: RiskTerms, point: Point) -> None:
         largest = max(largest, point.eta[0, i])
     for i in range(len(loss.y)):
         point.eta[0, i] = math.exp(point.eta[0, i] - largest)  # the likelihood ignores the shift
-    expected = expected_events(risk, point.eta, denominators(risk, point.eta))
+    baseline = cumulative_baseline(risk, denominators(risk, point.eta))
     for i in range(len(loss.y)):
-        point.row_curvatures[i] = expected[0, i]
-        point.row_gradients[i] = expected[0, i] - loss.y[i]
+        point.row_curvatures[i] = baseline[0, i] * point.eta[0, i]
+        point.row_gradients[i] = point.row_curvatures[i] - loss.y[i]
 
 
 @inner_kernel
@@ -114,7 +114,7 @@ def _subtract_risk_set_means(loss: Loss, risk: RiskTerms, point: Point, hessian:
         weighted_hazards[i] = risk.weights[i] * point.eta[0, i]
         total_weight += risk.weights[i]
     totals = denominators(risk, point.eta)
-    sums = risk_sums(risk.index, loss.columns, weighted_hazards)
+    sums = risk_sums(risk.rows, loss.columns, weighted_hazards)
 
     means = np.empty((size, len(risk.mass)))
     for term in range(len(risk.mass)):

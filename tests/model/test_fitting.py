@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import penreg
 from penreg import Model
-from penreg.solvers import newton
+from penreg.solvers import newton, small_path
 from tests.cases import arrays, table
 from tests.optimality import Conditions, relative_violation
 
@@ -236,6 +236,7 @@ def test_huge_counts_and_offsets_do_not_overflow():
 
 def test_failure_to_converge_is_never_silent(monkeypatch):
     monkeypatch.setattr(newton, "_MAX_STEPS", 1)
+    monkeypatch.setattr(small_path, "_ROUNDS_BEFORE_HANDOVER", 1)
     model = Model("event ~ a + b + c", DATA, family="binomial")
     with pytest.warns(penreg.ConvergenceWarning):
         assert not model.fit(0.001).converged
