@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -33,6 +33,8 @@ _FEW_CELLS = 300_000
 _MAX_UNION_SHARE = 0.8
 # A criterion tells models apart by far more than this accuracy leaves in a deviance.
 _REFIT_TOL = 1e-5
+# Refits that share their passes have Hessians of at most this many numbers in all (8 MB).
+_MAX_CELLS_TOGETHER = 1 << 20
 # The models beyond the end of a path are taken to keep at least this share of its last one's slopes and terms.
 _LEAST_SHARE_KEPT = 0.5
 # Terms pass for noise if they earn under this share of what a criterion charges. Under EBIC, noise earns about 0.4.
@@ -226,24 +228,32 @@ class RefitSearch:
             return self._rounded(self._least_squares(support))
         key = support_key(support, self.sample)
         if key not in self._made_ahead:
-            self._made_ahead.update(self._refit_together())
+            self._made_ahead.update(self._refit_together(support, position))
         fit = self._made_ahead.get(key)
         return self._rounded(fit or refit(self.sample, support, self._start(position), tol=_REFIT_TOL))
 
-    def _refit_together(self) -> dict[bytes, Refit]:
-        """Make every refit that the search may ask for, if reading the rows is the cost: all take the passes of one."""
+    def _refit_together(self, wanted: Support, position: int) -> dict[bytes, Refit]:
+        """Make a refit and others that the search may ask for, if reading is the cost: all take the passes of one."""
         if not hessians_are_free(self.sample):
             return {}
-        tasks = {}
-        for run in _with_all_halves(slice(0, len(self.supports))):
-            if run.stop - run.start > 1 and not self._search_pays():
-                continue
-            support = self._union(run)
+        tasks: dict[bytes, Callable[[SolverData], Refit]] = {}
+        cells = 0
+        for support, start_position in [(wanted, position), *self._models_by_size()]:
             key = support_key(support, self.sample)
-            if key not in self._refits and key not in self._made_ahead:
-                start = self._start(self.positions[run.stop - 1])
-                tasks[key] = partial(refit, support=support, start=start, tol=_REFIT_TOL)
+            if key in tasks or key in self._refits or key in self._made_ahead:
+                continue
+            cells += support_size(support, self.sample) ** 2
+            if tasks and cells > _MAX_CELLS_TOGETHER:
+                break
+            tasks[key] = partial(refit, support=support, start=self._start(start_position), tol=_REFIT_TOL)
         return dict(zip(tasks, self.sample.together(list(tasks.values())), strict=True))
+
+    def _models_by_size(self) -> list[tuple[Support, int]]:
+        """Return all that the search may refit, the smallest first, each with the position of a fit to start from."""
+        runs = _with_all_halves(slice(0, len(self.supports)))
+        searched = [run for run in runs if run.stop - run.start == 1 or self._search_pays()]
+        models = [(self._union(run), self.positions[run.stop - 1]) for run in searched]
+        return sorted(models, key=lambda model: support_size(model[0], self.sample))
 
     def _start(self, position: int) -> Array:
         """Return the coordinates of the penalized fit at one lam."""

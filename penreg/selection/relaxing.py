@@ -149,7 +149,7 @@ def _likeliest_strength(search: RidgeSearch, penalized: SolutionPath) -> float:
     for _ in range(_MAX_UPDATES):
         if strength == 0:
             break
-        df = search.solve(strength, _SEARCH_TOL)
+        df = search.approach(strength, _SEARCH_TOL)
         if df - unpenalized_df < _MIN_DF or not search.size > 0:
             break
         step = _Update(strength, update(df, df - unpenalized_df))

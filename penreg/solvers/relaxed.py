@@ -29,6 +29,8 @@ from penreg.solvers.solver import EXACT_TOL, Solver
 
 #: Up to this many latents, the kernels for any block penalty are about as quick on a ridge as its own.
 _FEW_LATENTS = 100
+#: `RidgeSearch.approach` cuts a violation to this share, which one Newton step nearly always does.
+_APPROACH_SHARE = 0.1
 
 
 def ridge_on_selected(solver: Solver, fit: LatentSolutions) -> tuple[Solver, LatentSolutions]:
@@ -84,13 +86,23 @@ class RidgeSearch:
             at_unit_strength -= penalty.values(self.fit.thetas, np.zeros(1))
         return 2 * float(at_unit_strength[0])
 
+    def approach(self, strength: float, tol: float) -> float:
+        """Do as `solve` does, for a search that will move on from this strength.
+
+        Where each Newton step costs a pass, one will do. Its error is of second order in the change of strength, as is
+        that of the search's own next guess, so both vanish together.
+        """
+        if not self._working.loss.has_free_hessians:
+            return self.solve(strength, tol)
+        latest = self._starting_point(strength)
+        violation = self._working.penalty.violations(latest.thetas, latest.gradients, np.array([strength])).max()
+        return self.solve(strength, max(tol, _APPROACH_SHARE * violation / self.solver.unit))
+
     def solve(self, strength: float, tol: float) -> float:
         """Move the fit to a strength above zero, and return its df without the intercepts."""
         solver = self.solver
         working = self._working
-        if self._latest is None:
-            self._latest = Iterates.at(working, self.fit.thetas[0], strength)
-        start = self._latest.warm_starts(np.array([strength]), np.array([tol * solver.unit]))
+        start = self._starting_point(strength).warm_starts(np.array([strength]), np.array([tol * solver.unit]))
         point = prox_newton(working, start)
         self._latest = point
 
@@ -103,5 +115,11 @@ class RidgeSearch:
             kkt=kkt,
             converged=kkt <= EXACT_TOL,
         )
-        self.fit = replace(fit, separated=solver.null.fits.separated or solver.ran_out_of_range(fit))
+        out_of_range = not point.converged[0] and solver.ran_out_of_range(fit)
+        self.fit = replace(fit, separated=solver.null.fits.separated or out_of_range)
         return working.penalty.df(point.thetas[0], strength, working) - solver.sample.intercept_df
+
+    def _starting_point(self, strength: float) -> Iterates:
+        if self._latest is None:
+            return Iterates.at(self._working, self.fit.thetas[0], strength)
+        return self._latest

@@ -25,10 +25,12 @@ MAX_HESSIAN_SIZE = CoordinateLayout(n_outputs=1, p=FULL_GRAM_COLUMNS).size
 
 # The remaining constants affect only the number of passes, and what each costs.
 #: A Hessian's cost grows with the square of the coordinates, and that of reading only in proportion. Up to about this
-#: many, the reading costs more.
-_FEW_COORDINATES = 256
+#: many, Hessians cost less than the passes that they save.
+_FEW_COORDINATES = 512
 #: A pass takes Hessians at this many points of a batch, and the other points borrow the nearest.
 _HESSIANS_IN_PASS = 8
+#: It takes fewer if they would have more numbers than this (4 MB), as a worker holds several partitions' results.
+_HESSIAN_CELLS_IN_PASS = 1 << 19
 #: A chunk is evaluated at this many points at once, so that a large batch takes no more of a worker's memory.
 _POINTS_AT_ONCE = 4
 #: A known point is much nearer than another if it is within this share of the other's distance.
@@ -43,8 +45,13 @@ def hessians_are_free(sample: SolverData) -> bool:
 
 def cells_in_pass(sample: SolverData) -> int:
     """Return how many numbers the Hessians or cross products of one fit's pass may have."""
-    n_matrices = _HESSIANS_IN_PASS if hessians_are_free(sample) else 1
-    return n_matrices * sample.layout.size**2
+    return _n_hessians_in_pass(sample) * sample.layout.size**2
+
+
+def _n_hessians_in_pass(sample: SolverData) -> int:
+    if not hessians_are_free(sample):
+        return 1
+    return min(_HESSIANS_IN_PASS, _HESSIAN_CELLS_IN_PASS // sample.layout.size**2)
 
 
 class SummedLoss(WorkingLoss):
@@ -121,7 +128,7 @@ class SummedLoss(WorkingLoss):
         """Return the rows of a few points that leave no other far away. Each is the farthest from those before."""
         chosen = [len(points) - 1]
         distances = np.full(len(points), np.inf)
-        for _ in range(min(_HESSIANS_IN_PASS, len(points)) - 1):
+        for _ in range(min(_n_hessians_in_pass(self.sample), len(points)) - 1):
             distances = np.minimum(distances, self._known.distances(points, points[chosen[-1]]))
             chosen.append(int(distances.argmax()))
         return np.unique(chosen)

@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from statsmodels.datasets import anes96
 
 import penreg
 from penreg.dask.passes import Partitions
+from penreg.selection import refits
 from penreg.solvers import known_points, summed_loss
 from penreg.solvers.summed_loss import SummedLoss
 
@@ -68,7 +70,12 @@ def test_a_known_point_costs_no_pass_and_a_close_one_does(events, passes):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(known_points, "_MAX_POINTS"), (known_points, "_MAX_HESSIAN_CELLS"), (summed_loss, "_FEW_COORDINATES")],
+    [
+        (known_points, "_MAX_POINTS"),
+        (known_points, "_MAX_HESSIAN_CELLS"),
+        (summed_loss, "_FEW_COORDINATES"),
+        (refits, "_MAX_CELLS_TOGETHER"),
+    ],
 )
 def test_a_model_beyond_the_limits_gets_the_same_fit(events, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
@@ -86,6 +93,27 @@ def test_a_default_binomial_fit_takes_at_most_25_passes(events, passes):
     assert summary == theirs.summary().as_text()
     np.testing.assert_allclose(ours.params, theirs.params, atol=1e-10)
     assert np.nanmin(ours.selection.scores) == pytest.approx(np.nanmin(theirs.selection.scores), rel=1e-9)
+
+
+def strong_effects():
+    return anes96.load_pandas().data.rename(columns={"vote": "y"})
+
+
+def many_columns():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.normal(size=(3000, 300))).add_prefix("x")
+    return df.assign(y=rng.logistic(size=len(df)) < df.iloc[:, :5].sum(axis=1) / 2)
+
+
+@pytest.mark.parametrize("make_table", [strong_effects, many_columns])
+def test_harder_binomial_fits_take_at_most_25_passes(make_table, passes):
+    df = make_table()
+    ours = penreg.fit("y ~ .", dd.from_pandas(df, npartitions=1), family="binomial")
+    ours.summary()
+    assert len(passes) <= 25
+    theirs = penreg.fit("y ~ .", df, family="binomial")
+    assert ours.lam == pytest.approx(theirs.lam)
+    np.testing.assert_allclose(ours.params, theirs.params, atol=1e-9)
 
 
 def test_steps_that_overshoot_still_reach_the_fit(events):
