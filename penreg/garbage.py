@@ -12,7 +12,8 @@ def collection_paused() -> Iterator[None]:
     Python searches whenever enough objects are new. Where nearly all of them last, that takes long and finds little.
     """
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # otherwise another thread's pause may end right now, and no one would turn it on again
+        gc.disable()
     try:
         yield
     finally:

@@ -128,6 +128,22 @@ def test_a_pause_leaves_the_collector_as_it_was_even_after_an_error(request, ena
     assert gc.get_freeze_count() == n_frozen
 
 
+def test_a_pause_that_begins_as_another_threads_ends_leaves_the_collector_on(request, monkeypatch):
+    def look_and_then_let_the_other_end():
+        monkeypatch.undo()
+        was_enabled = gc.isenabled()
+        other.__exit__(None, None, None)
+        return was_enabled
+
+    request.addfinalizer(gc.enable)
+    other = collection_paused()
+    other.__enter__()
+    monkeypatch.setattr(gc, "isenabled", look_and_then_let_the_other_end)
+    with collection_paused():
+        pass
+    assert gc.isenabled()
+
+
 def test_a_pause_leaves_the_callers_objects_frozen(request):
     request.addfinalizer(gc.unfreeze)
     gc.freeze()
