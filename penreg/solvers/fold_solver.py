@@ -66,7 +66,7 @@ class FoldSolver:
         self._sample = solver.sample.in_memory()
         self._regularizer = solver.regularizer
         self._lam_max = solver.lam_max
-        self._tolerances = solver._tolerances(lams, tol)
+        self._tolerances = solver.tolerances(lams, tol)
         self._rescale: Callable[[Array], Basis | None]
         if problem.penalty.block_spec().whitened:
             self._rescale = _Rewhitening(self._regularizer)

@@ -128,7 +128,7 @@ class Solver(NullModel):
         route = self._with_short_steps(lams, float(start.lams[0]))
         requested = np.isin(route, lams) if len(route) > len(lams) else np.ones(len(route), bool)
         # The other lams only give warm starts, and need no more than a path's usual accuracy.
-        tolerances = np.where(requested, self._tolerances(route, tol), self._tolerances(route, max(tol, PATH_TOL)))
+        tolerances = np.where(requested, self.tolerances(route, tol), self.tolerances(route, max(tol, PATH_TOL)))
         return route, requested, tolerances
 
     def _joined(self, batches: list[_Batch], working: WorkingSet, requested: Array) -> LatentSolutions:
@@ -168,7 +168,7 @@ class Solver(NullModel):
         is_long = below < (1 - _SAME_LAM) * ratio * above
         return np.sort(np.concatenate([lams, candidates[inside & is_long]]))[::-1].copy()
 
-    def _tolerances(self, lams: Array, tol: float) -> Array:
+    def tolerances(self, lams: Array, tol: float) -> Array:
         """Return the violation that the fit at each lam may have."""
         share: Array | float = 1.0
         if self.regularizer.selects:
