@@ -136,7 +136,7 @@ def _debias_pilot(
     in_pilot = np.tile(np.isin(columns, pilot), sample.free_outputs)
     inverse = nodewise_inverse(expansion.information, expansion.nodewise_gram(), in_pilot, sample.tally.nobs, n_jobs)
     estimates = wald_estimates(fit, expansion, inverse, covariance_type)
-    return Debiased(columns, slope_tests(estimates, structure.groups, fit.bias_reduced), pilot)
+    return Debiased(columns, slope_tests(fit, estimates, structure.groups, covariance_type), pilot)
 
 
 def _pilot_columns(problem: Problem, dataset: InMemoryModelData) -> Array:

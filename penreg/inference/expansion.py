@@ -132,7 +132,7 @@ class Expansion(ABC):
     def score(self) -> Array:
         """Minus the gradient of the loss in the slopes."""
         gradients = self.gradients[self.outputs]
-        return self._centring @ gradients.sum(axis=1) - self.design.tdot(gradients).ravel()
+        return self.centring @ gradients.sum(axis=1) - self.design.tdot(gradients).ravel()
 
     @cached_property
     def information(self) -> Array:
@@ -197,7 +197,7 @@ class Expansion(ABC):
         return products
 
     @cached_property
-    def _centring(self) -> Array:
+    def centring(self) -> Array:
         """How far each intercept falls as each slope rises, with shape (slopes, outputs).
 
         With one output, these are the columns' means, weighted by the rows' information.
@@ -206,13 +206,13 @@ class Expansion(ABC):
         return slope_by_intercept @ self.intercept_whitener.T @ self.intercept_whitener
 
     def _profiled(self, products: Array) -> Array:
-        """Turn cross products of [1, X] into those of the columns less their `_centring`."""
+        """Turn cross products of [1, X] into those of the columns less their `centring`."""
         size = len(self.slopes)
         among_slopes = products[:, 1:, :, 1:].reshape(size, size)
         slope_by_intercept = products[:, 1:, :, 0].reshape(size, len(self.outputs))
         among_intercepts = products[:, 0, :, 0]
         # With C the centring, XX - X1 C' - C 1X + C 11 C' is XX less a matrix and its transpose.
-        half = (slope_by_intercept - self._centring @ among_intercepts / 2) @ self._centring.T
+        half = (slope_by_intercept - self.centring @ among_intercepts / 2) @ self.centring.T
         return among_slopes - half - half.T
 
     # How each row's linear predictor responds to the slopes.
@@ -224,7 +224,7 @@ class Expansion(ABC):
         own changes are given, the `intercepts` follow the slopes.
         """
         if intercepts is None:
-            intercepts = -directions @ self._centring
+            intercepts = -directions @ self.centring
         by_output = directions.reshape(intercepts.size, len(self.columns))
         for rows in row_chunks(self.sample.n, max(by_output.shape)):
             changes = self.design.take(rows).dot(by_output)
@@ -237,7 +237,7 @@ class Expansion(ABC):
         """
         intercepts_alone = self.intercept_whitener[: self.sample.intercept_df]
         slope_steps = np.vstack([factor, np.zeros((len(intercepts_alone), len(self.slopes)))])
-        intercept_steps = np.vstack([-factor @ self._centring, intercepts_alone])
+        intercept_steps = np.vstack([-factor @ self.centring, intercepts_alone])
         return slope_steps, intercept_steps
 
     def predictor_variances(self, factor: Array) -> Array:

@@ -9,9 +9,9 @@ import scipy.sparse
 
 from penreg.arrays import Array, Ragged
 from penreg.design import Terms
-from penreg.inference.unpenalized import fit_unpenalized
+from penreg.inference.combinations import Combinations, WaldCombinations, user_slopes
+from penreg.inference.unpenalized import ExpandedFit, fit_unpenalized
 from penreg.inference.wald import CovarianceType, WaldEstimates, WaldTests, wald_estimates
-from penreg.solvers.coefs import Coefs
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.solver_data import InMemorySolverData
 
@@ -34,12 +34,14 @@ class SlopeTests(NamedTuple):
         Whether the estimates come from Firth's fit.
     too_flat : bool
         Whether the loss is curved at too few rows for its Hessian, and so the errors, to be trusted.
+    combinations : Combinations
     """
 
     slopes: WaldTests
     term_pvalues: Array
     bias_reduced: bool
     too_flat: bool
+    combinations: Combinations
 
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # hazards too far apart give NaN, which callers report
@@ -50,14 +52,16 @@ def infer_unpenalized(
     sample = orthogonalized(sample, columns).in_memory()
     fit = fit_unpenalized(sample, columns)
     estimates = wald_estimates(fit, fit.expansion, fit.expansion.inverse, covariance_type)
-    return slope_tests(estimates, terms, fit.bias_reduced)
+    return slope_tests(fit, estimates, terms, covariance_type)
 
 
-def slope_tests(estimates: WaldEstimates, terms: Terms, bias_reduced: bool) -> SlopeTests:
+def slope_tests(
+    fit: ExpandedFit, estimates: WaldEstimates, terms: Terms, covariance_type: CovarianceType
+) -> SlopeTests:
     """Test the user's slopes of the estimates' columns, and the terms that they belong to."""
     expansion = estimates.expansion
     n_outputs = len(expansion.outputs)
-    one_output = _user_slopes(expansion.sample, expansion.columns)
+    one_output = user_slopes(expansion.sample, expansion.columns)
     contrasts = scipy.sparse.block_diag([one_output] * n_outputs, format="csr")
 
     values, errors, df = (np.where(estimates.estimable, part, np.nan) for part in estimates.tests(contrasts))
@@ -66,7 +70,8 @@ def slope_tests(estimates: WaldEstimates, terms: Terms, bias_reduced: bool) -> S
 
     term_of_slope = np.tile(terms.of_column[expansion.columns], n_outputs)
     term_pvalues = _term_pvalues(estimates, contrasts, slopes, term_of_slope, terms)
-    return SlopeTests(slopes, term_pvalues, bias_reduced, _is_too_flat(estimates))
+    combinations = WaldCombinations(fit, estimates, covariance_type)
+    return SlopeTests(slopes, term_pvalues, fit.bias_reduced, _is_too_flat(estimates), combinations)
 
 
 def _is_too_flat(estimates: WaldEstimates) -> bool:
@@ -74,17 +79,6 @@ def _is_too_flat(estimates: WaldEstimates) -> bool:
     n_rows = estimates.expansion.sample.tally.nobs
     n_coefficients = n_rows - estimates.residual_df
     return estimates.expansion.curved_rows() < min(_MIN_CURVED_ROWS_PER_COEFFICIENT * n_coefficients, n_rows / 2)
-
-
-def _user_slopes(sample: InMemorySolverData, columns: Array) -> scipy.sparse.csr_array:
-    """Return a row for each of the user's slopes, which combines the slopes of the sample's own columns."""
-    # The map is linear, so it is read off a batch of fits that each have one slope of one.
-    count = len(columns)
-    unit_slopes = np.broadcast_to(np.eye(count)[:, None], (count, sample.n_outputs, count))
-    original = sample.original(Coefs(columns, unit_slopes, np.zeros((count, sample.n_outputs))))
-    combinations = np.zeros((count, count))
-    combinations[np.searchsorted(columns, original.columns)] = original.slopes[:, 0].T
-    return scipy.sparse.csr_array(combinations)
 
 
 def _term_pvalues(

@@ -403,8 +403,9 @@ class BaseResults(ABC):
 
         Meinshausen, Meier and Bühlmann (2009), P-values for high-dimensional regression.
         """
+        regression = self._with_rows("inference").regression
         findings = infer(
-            self._with_rows("inference").regression,
+            regression,
             method,
             cov_type=cov_type,
             n_splits=n_splits,
@@ -412,7 +413,7 @@ class BaseResults(ABC):
             seed=seed,
             n_jobs=n_jobs,
         )
-        return Inference(method, findings)
+        return Inference(method, findings, regression)
 
     def stability(
         self,

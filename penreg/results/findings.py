@@ -11,6 +11,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, warn
+from penreg.inference.combinations import Combinations
 from penreg.inference.debiased import debias
 from penreg.inference.expansion import compared_outputs
 from penreg.inference.splitting import split_repeatedly
@@ -103,6 +104,8 @@ class LabelledFindings:
     terms : DataFrame
         The test of each term.
     estimates, errors, pvalues : ndarray of shape (outputs, p)
+    combinations : Combinations or None
+        Estimates of any linear combination of the coefficients; None if the method has no covariance for them.
     facts, notes : list
         What opens and what closes the report.
     """
@@ -113,6 +116,7 @@ class LabelledFindings:
     errors: Array
     pvalues: Array
     limits: Limits
+    combinations: Combinations | None
     facts: list[Fact]
     notes: list[str]
 
@@ -189,6 +193,7 @@ def _by_debiasing(regression: Regression, robust: bool, n_jobs: int | None) -> L
         errors=errors,
         pvalues=labels.on_all_columns(findings.slopes.pvalues, columns),
         limits=partial(_wald_limits, estimates, errors, df),
+        combinations=findings.combinations,
         facts=[*model_facts(regression), ("Coefficients", estimates.size), ("Estimates", origin), _errors_fact(robust)],
         notes=notes,
     )
@@ -233,6 +238,7 @@ def _by_splitting(
         errors=labels.on_all_columns(_median_of_splits(splits.errors), splits.columns),
         pvalues=np.broadcast_to(splits.pvalues[groups.of_column], estimates.shape),
         limits=partial(_split_limits, labels, splits.columns, splits.limits),
+        combinations=None,
         facts=[*model_facts(regression), ("Splits", n_splits), ("Selection", selection), _errors_fact(robust)],
         notes=[note],
     )

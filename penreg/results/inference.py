@@ -10,6 +10,7 @@ from penreg.results.canvas import Axes
 from penreg.results.findings import LabelledFindings
 from penreg.results.plots.uncertainty import plot_intervals
 from penreg.results.ratios import ratio_key, ratios
+from penreg.results.regression import Regression
 from penreg.results.report import ReportTable, Summary, check_max_rows, exceeds
 from penreg.results.shortlist import shortlist
 
@@ -44,7 +45,8 @@ class Inference:
     ACIDCONC  -0.48  0.18
     """
 
-    def __init__(self, method: str, findings: LabelledFindings) -> None:
+    def __init__(self, method: str, findings: LabelledFindings, regression: Regression) -> None:
+        self._regression = regression
         self.method = method
         self.terms = findings.terms
         self._findings = findings
