@@ -63,6 +63,7 @@ def fit(
     weights: str | ArrayLike | None = None,
     weight_type: str | None = None,
     offset: str | ArrayLike | None = None,
+    cluster: str | ArrayLike | None = None,
     penalty_factor: Any = None,
     groups: Any = None,
     bounds: Any = None,
@@ -110,6 +111,9 @@ def fit(
         Frequency weights count rows. The weights of a binomial proportion are its trials.
     offset : str or array_like, optional
         A column's name, or a value for each row, that is added to the linear predictor.
+    cluster : str or array_like, optional
+        A column's name, or a label for each row, if rows with one label may be correlated. It governs the choice of
+        lam, folds, resamples and standard errors. ``cluster(state)`` in the formula says the same.
     penalty_factor : mapping, optional
         Multiplies a term's penalty: 0 keeps it in, and infinity keeps it out.
     groups : mapping, optional
@@ -157,6 +161,7 @@ def fit(
         weights=weights,
         weight_type=weight_type,
         offset=offset,
+        cluster=cluster,
         penalty_factor=penalty_factor,
         groups=groups,
         bounds=bounds,

@@ -65,6 +65,9 @@ class Model:
         Frequency weights count rows. The weights of a binomial proportion are its trials.
     offset : str or array_like, optional
         A column's name, or a value for each row, that is added to the linear predictor.
+    cluster : str or array_like, optional
+        A column's name, or a label for each row, if rows with one label may be correlated. It governs the choice of
+        lam, folds, resamples and standard errors. ``cluster(state)`` in the formula says the same.
     penalty_factor : mapping, optional
         Multiplies a term's penalty: 0 keeps it in, and infinity keeps it out.
     groups : mapping, optional
@@ -101,6 +104,7 @@ class Model:
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
+        cluster: str | ArrayLike | None = None,
         penalty_factor: Any = None,
         groups: Any = None,
         bounds: Any = None,
@@ -116,7 +120,7 @@ class Model:
         self._source = ModelSource(
             read=reader.read,
             sparse=reader.sparse,
-            extras=snapshot({"weights": weights, "offset": offset}) | read_labels(labels),
+            extras=snapshot({"weights": weights, "offset": offset, "cluster": cluster}) | read_labels(labels),
             weight_type=None if weight_type is None else check_choice("weight_type", weight_type, WEIGHT_TYPES),
             groups=snapshot(groups),
             penalty_factor=snapshot(penalty_factor),
@@ -137,6 +141,7 @@ class Model:
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
+        cluster: str | ArrayLike | None = None,
         penalty_factor: Any = None,
         groups: Any = None,
         bounds: Any = None,
@@ -153,7 +158,7 @@ class Model:
             The design, without a column of ones. An array is not copied.
         intercept : bool, default True
             Whether to fit an intercept.
-        family, penalty, weights, weight_type, offset, bounds, standardize, missing
+        family, penalty, weights, weight_type, offset, cluster, bounds, standardize, missing
             As for `Model`.
         penalty_factor : mapping or array_like, optional
             As for `Model`, or a number for each column.
@@ -183,6 +188,7 @@ class Model:
             weights=weights,
             weight_type=weight_type,
             offset=offset,
+            cluster=cluster,
             penalty_factor=penalty_factor,
             groups=groups,
             bounds=bounds,
@@ -200,6 +206,7 @@ class Model:
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
+        cluster: str | ArrayLike | None = None,
         penalty_factor: Any = None,
         groups: Any = None,
         bounds: Any = None,
@@ -218,7 +225,7 @@ class Model:
         data : DataFrame, optional
             The table that the matrices were built from. With it, weights, offsets and folds may name its columns,
             or have a value for each of its rows although formulaic dropped some.
-        family, penalty, weights, weight_type, offset, penalty_factor, groups, bounds, standardize, missing
+        family, penalty, weights, weight_type, offset, cluster, penalty_factor, groups, bounds, standardize, missing
             As for `Model`.
 
         Returns
@@ -243,6 +250,7 @@ class Model:
             weights=weights,
             weight_type=weight_type,
             offset=offset,
+            cluster=cluster,
             penalty_factor=penalty_factor,
             groups=groups,
             bounds=bounds,

@@ -22,7 +22,7 @@ from penreg.data.frame import extra_columns
 from penreg.data.missing import check_missing, refuse_missing, warn_of_missing
 from penreg.data.refusal import UnusableColumns, refusing_all
 from penreg.data.table import Table
-from penreg.errors import FormulaError, SizeError
+from penreg.errors import ArgumentError, FormulaError, SizeError
 from penreg.families import Family
 from penreg.families.multinomial import MAX_CLASSES
 from penreg.formula import Formula, formula_text
@@ -88,6 +88,11 @@ def build_dask_frame(
         header.column(name)  # which refuses a name that is no column
     binder = Binder(header, scope)
     parsed = parse_formula(text, binder, reserved, counts)
+    if parsed.with_cluster(extras).get("cluster") is not None:
+        raise ArgumentError(
+            "Clusters need their rows in memory, so call compute() on the Dask table. "
+            "To tune on it with whole clusters held out, leave out the cluster and pass select=CV(groups=...)."
+        )
     # One class more than the limit lets the family refuse too many.
     n_response_values = MAX_CLASSES + 1 if family.multiclass else RESPONSE_VALUES
 

@@ -1,10 +1,11 @@
-"""From a model frame's response, weights, offset and strata to a family's `Outcome`."""
+"""From a model frame's response, weights, offset, strata and clusters to a family's `Outcome`."""
 
 from __future__ import annotations
 
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
 from penreg.data.frame import ModelFrame
 from penreg.data.values import Level
@@ -43,6 +44,10 @@ def read_outcome(
         # One row of offsets serves all the outputs.
         offset = None if frame.offset is None else frame.offset[None, :]
         outcome = dataclasses.replace(outcome, offset=offset, strata=frame.strata)
+    if "cluster" in frame.extras:
+        # Sorted, so that folds and resamples do not depend on the order of the rows.
+        codes, _ = pd.factorize(frame.extras["cluster"], sort=True)
+        outcome = dataclasses.replace(outcome, clusters=codes)
     if frequency and given_weights is not None:
         require(weights == np.round(weights), weights, "A frequency weight", "counts rows, and must be a whole number")
         outcome = dataclasses.replace(outcome, counts=weights)
@@ -59,3 +64,5 @@ def check_outcome(used: Outcome | None, family: Family, name: str, training: boo
     # New data may well have a constant response, or lack a class.
     if training:
         family.check_informative(used, name)
+        if used.clusters is not None and used.n_clusters < 2:
+            raise DataError("All rows are in one cluster, so nothing shows how clusters vary. Leave out the cluster.")

@@ -65,6 +65,8 @@ class Outcome:
         Frequency weights: how many identical rows each stands for. They are part of `weights`.
     continued : ndarray of shape (n,), optional
         For survival, the share of each row that only continues an earlier one's follow-up.
+    clusters : ndarray of shape (n,), optional
+        The integer code of each row's cluster. All copies of a row are in it. A part of the rows keeps their codes.
 
     Examples
     --------
@@ -88,6 +90,7 @@ class Outcome:
     labels: tuple[Any, ...] = ()
     counts: Array | None = None
     continued: Array | None = None
+    clusters: Array | None = None
 
     @property
     def repeats(self) -> Array:
@@ -108,6 +111,19 @@ class Outcome:
     def mean(self) -> Array:
         """The weighted mean of each output's response."""
         return self.y @ self.weights / self.weights.sum()
+
+    @cached_property
+    def cluster_codes(self) -> Array:
+        """The `clusters`, numbered from zero without gaps. Without clusters, each row is its own."""
+        if self.clusters is None:
+            return np.arange(len(self.weights))
+        occurs = np.bincount(self.clusters) > 0
+        return (np.cumsum(occurs) - 1)[self.clusters]
+
+    @cached_property
+    def n_clusters(self) -> int:
+        """The number of distinct `cluster_codes`."""
+        return int(self.cluster_codes.max(initial=-1)) + 1
 
     @cached_property
     def memo(self) -> dict[Any, Any]:

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
 from penreg.data.values import Factor, Level, Value, as_factor, as_numbers, match, plain_level
-from penreg.errors import DataError, check_count
+from penreg.errors import DataError, FormulaError, check_count
 from penreg.formula.adapter import hash_buckets, stateful_transform
 from penreg.formula.bases import MAX_BASIS, whole_number
 from penreg.formula.contrasts import LevelChoice, read_contrast
@@ -117,6 +117,11 @@ def hashed(x: Value, levels: int, contrasts: object = None, *, spans_intercept: 
 def strata(*columns: Value) -> Factor:
     """Return the combinations of levels that occur."""
     return reduce(_cross, map(make_factor, columns))
+
+
+def cluster(*columns: Value) -> NoReturn:
+    """Refuse a call inside an expression. As a term, it is taken out before anything is evaluated."""
+    raise FormulaError("cluster() must be a term of its own, as in y ~ x + cluster(state).")
 
 
 def _cross(a: Factor, b: Factor) -> Factor:

@@ -185,6 +185,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "offset": _offset,
     "strata": factors.strata,
+    "cluster": factors.cluster,
     "Surv": surv,
     # Factors
     **CONTRASTS,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from penreg.formula.terms import pad_terms
 from penreg.formula.variables import Variable, canonical_text, inputs_of, present
 
 #: The calls that are written as terms but give no columns. R calls them specials.
-SPECIALS = ("offset", "strata")
+SPECIALS = ("offset", "strata", "cluster")
+_KEEP_LABELS = ("cluster", "C", "factor", "as.factor")
 
 
 class ParsedFormula(NamedTuple):
@@ -36,6 +37,8 @@ class ParsedFormula(NamedTuple):
     offsets : sequence of Variable
     counts : bool
         Whether several columns of the response count classes.
+    cluster : str or None
+        The column that ``cluster()`` names.
     """
 
     variables: list[Variable]
@@ -45,6 +48,16 @@ class ParsedFormula(NamedTuple):
     offsets: Sequence[Variable] = ()
     strata: Variable | None = None
     counts: bool = False
+    cluster: str | None = None
+
+    def with_cluster(self, extras: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the extras, with the column of ``cluster()`` as if it had been given as ``cluster=``."""
+        if self.cluster is None:
+            return dict(extras)
+        given = extras.get("cluster")
+        if given is not None and not (isinstance(given, str) and given == self.cluster):
+            raise FormulaError("The clusters are given twice, by cluster() in the formula and by cluster=. Keep one.")
+        return {**extras, "cluster": self.cluster}
 
     @property
     def all_variables(self) -> list[Variable]:
@@ -196,12 +209,14 @@ def _special_of(text: str) -> str | None:
 
 
 def _separate_specials(variables: list[Variable], members: Array, intercept: bool) -> ParsedFormula:
-    """Take offsets and strata out of the terms, and drop the variables that no term has."""
+    """Take offsets, strata and clusters out of the terms, and drop the variables that no term has."""
     # The last entry is for PADDING.
     is_special = np.array([_special_of(variable.text) is not None for variable in variables] + [False])
     has_special = is_special[members].any(axis=1)
     if (members[has_special, 1:] != PADDING).any():
-        raise FormulaError("offset() and strata() cannot be part of an interaction. Add them as terms of their own.")
+        raise FormulaError(
+            "cluster(), offset() and strata() cannot be part of an interaction. Add them as terms of their own."
+        )
     specials = [variables[v] for v in members[has_special, 0]]
 
     members = members[~has_special]
@@ -212,7 +227,31 @@ def _separate_specials(variables: list[Variable], members: Array, intercept: boo
         intercept=intercept,
         offsets=[variable for variable in specials if _special_of(variable.text) == "offset"],
         strata=_merge_strata([variable for variable in specials if _special_of(variable.text) == "strata"]),
+        cluster=_cluster_column([variable for variable in specials if _special_of(variable.text) == "cluster"]),
     )
+
+
+def _cluster_column(calls: Sequence[Variable]) -> str | None:
+    """Return the column that the formula's one ``cluster()`` names, as it is or made a factor."""
+    if not calls:
+        return None
+    column, *others = inputs_of(calls)
+    if others:
+        raise FormulaError(
+            "cluster() takes one column. If clusters are nested, name the largest; "
+            "if each is a combination of several columns, join those into one."
+        )
+    for call in calls:
+        if not _names_column(parse(call.text)):
+            raise FormulaError(f"{call.text} must name a column. Compute the labels first, and pass them as cluster=.")
+    return column
+
+
+def _names_column(node: ast.expr) -> bool:
+    """Tell whether an expression is a column, with nothing around it that would change its labels."""
+    if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
+        return ast.unparse(node.func) in _KEEP_LABELS and _names_column(node.args[0])
+    return isinstance(node, ast.Name)
 
 
 def _merge_strata(calls: Sequence[Variable]) -> Variable | None:

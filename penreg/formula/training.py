@@ -102,6 +102,7 @@ def build(
     binder = Binder(table, scope)
     reserved = [name for name in extra_columns(extras).values() if name is not None]
     parsed = parse_formula(text, binder, reserved, counts)
+    extras = parsed.with_cluster(extras)
     options = TrainingOptions(missing, polynomial, levels or {}, frequency=frequency)
 
     def attempt(left_out: Collection[str]) -> ModelFrame:

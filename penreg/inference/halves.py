@@ -11,7 +11,7 @@ from penreg.errors import DataError
 from penreg.inference.unpenalized import effective_rows
 from penreg.penalties import Lasso
 from penreg.penalties.sums import PenaltySum
-from penreg.selection.folds import assign_folds
+from penreg.selection.folds import assign_folds, assign_group_folds
 from penreg.solvers.dispatch import make_regularizer
 from penreg.solvers.latent_solutions import LatentSolutions
 from penreg.solvers.problem import Problem
@@ -20,6 +20,8 @@ from penreg.solvers.solver_data import InMemorySolverData
 
 # A half then has four: enough for an intercept, a slope and a variance.
 _MIN_ROWS = 8
+# A half then has two, the fewest that show how clusters vary.
+_MIN_CLUSTERS = 4
 # Fits of a smaller design spend most of their time in Python, where threads only wait for one another.
 _CELLS_FOR_THREADS = 200_000
 
@@ -30,16 +32,27 @@ def check_divisible(sample: InMemorySolverData) -> None:
     if rows < _MIN_ROWS:
         unit = "rows" if rows == sample.tally.nobs else "events, or rows outside the largest class"
         raise DataError(f"Fitting halves of the data needs {_MIN_ROWS} {unit}, and there are {rows:g}.")
+    outcome = sample.outcome
+    if outcome.clusters is not None and outcome.n_clusters < _MIN_CLUSTERS:
+        raise DataError(
+            f"Fitting halves of the data needs {_MIN_CLUSTERS} clusters, and there are {outcome.n_clusters}."
+        )
 
 
 def halves(sample: InMemorySolverData, seed: int, draw: int) -> tuple[Array, Array]:
-    """Return the rows of two halves, as `Outcome.copies`, that share the classes or events evenly."""
+    """Return the rows of two halves, as `Outcome.copies`, that share the classes or events evenly.
+
+    Clusters stay whole.
+    """
     # Each draw has a seed of its own, so that the result does not depend on which worker runs it.
     draw_seed = int(np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)[0])
     copies = sample.outcome.copies()
     classes = sample.family.classes(sample.outcome)
     strata = None if classes is None else classes[copies]
-    folds = assign_folds(len(copies), 2, draw_seed, strata)
+    if sample.outcome.clusters is None:
+        folds = assign_folds(len(copies), 2, draw_seed, strata)
+    else:
+        folds = assign_group_folds(sample.outcome.clusters[copies], 2, draw_seed, strata)
     return copies[folds == 0], copies[folds == 1]
 
 

@@ -54,7 +54,7 @@ def read_labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
     """Check the ``labels=`` option."""
     if labels is None:
         return {}
-    if not isinstance(labels, Mapping) or labels.keys() & {"weights", "offset"}:
+    if not isinstance(labels, Mapping) or labels.keys() & {"weights", "offset", "cluster"}:
         raise ArgumentError("labels must map 'folds' or 'groups' to a column, as in {'groups': 'patient'}.")
     return dict(labels)
 
@@ -68,7 +68,7 @@ class ModelSource:
     read : callable or None
         As in `FrameReader`; None once the model has been pickled.
     extras : dict
-        What goes with the rows, by role: "weights", "offset", and labels such as "folds".
+        What goes with the rows, by role: "weights", "offset", "cluster", and labels such as "folds".
     """
 
     read: Callable[..., ModelFrame | DaskFrame] | None

@@ -49,6 +49,8 @@ class SplittableRows(NamedTuple):
         What drawn folds should balance.
     interleave : callable, optional
         Takes a count, and returns each row's fold or `ALWAYS_TRAIN`. It replaces the draw where rows have neighbours.
+    clusters : ndarray of shape (n,), optional
+        What drawn folds keep whole, and a splitter gets as groups, unless the plan has groups of its own.
     """
 
     copies: Array
@@ -56,6 +58,7 @@ class SplittableRows(NamedTuple):
     read_labels: Callable[[str, Any], Array]
     classes: Array | None = None
     interleave: Callable[[int], Array] | None = None
+    clusters: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,7 @@ class FoldPlan:
     def splits(self, rows: SplittableRows) -> list[Split]:
         """Return the splits of all repeats, as positions of rows; a row appears once for each of its copies."""
         labels = {role: rows.read_labels(role, given) for role, given in self.labels().items()}
-        groups = labels.get("groups")
+        groups = labels.get("groups", rows.clusters)
         if self.splitter is not None:
             return _from_splitter(self.splitter, rows, groups)
         if self.count is None:
@@ -124,7 +127,11 @@ class FoldPlan:
             _check_enough(count, len(rows.copies), "rows")
             return [assign_folds(len(rows.copies), count, seed, strata) for seed in self.seeds]
         groups = groups[rows.copies]
-        _check_enough(count, len(np.unique(groups)), "groups")
+        n_groups = len(np.unique(groups))
+        if self.groups is None:
+            # With fewer clusters than folds, each is left out in turn.
+            count = min(count, n_groups)
+        _check_enough(count, n_groups, "groups")
         return [assign_group_folds(groups, count, seed, strata) for seed in self.seeds]
 
 

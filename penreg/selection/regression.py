@@ -240,6 +240,7 @@ def splittable_rows(dataset: InMemoryModelData) -> SplittableRows:
         target=outcome.y[0] if classes is None else classes,
         read_labels=lambda role, _: np.asarray(dataset.extra(role)),
         classes=classes,
+        clusters=outcome.clusters,
     )
 
 
