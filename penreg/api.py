@@ -122,7 +122,7 @@ def fit(
         ``(lower, upper)`` for a term's coefficients, or for all slopes; None is no bound.
     standardize : bool, default True
         Whether to penalize each coefficient times its column's SD.
-    missing : {"auto", "drop", "raise"}, default "auto"
+    missing : {"auto", "drop", "raise", "indicator"}, default "auto"
         What to do with incomplete rows. "auto" drops them, but warns if the predictors cost over a tenth of the
         rows, and refuses if they cost over half.
     labels : mapping, optional

@@ -76,9 +76,10 @@ class Model:
         ``(lower, upper)`` for a term's coefficients, or for all slopes; None is no bound.
     standardize : bool, default True
         Whether to penalize each coefficient times its column's SD.
-    missing : {"auto", "drop", "raise"}, default "auto"
+    missing : {"auto", "drop", "raise", "indicator"}, default "auto"
         What to do with incomplete rows. "auto" drops them, but warns if the predictors cost over a tenth of the
-        rows, and refuses if they cost over half.
+        rows, and refuses if they cost over half. "indicator" keeps them, in prediction too: a factor gets a level
+        for missing, and a number gets its training median and an indicator in the same term.
     labels : mapping, optional
         The columns that cross-validation will need, as in ``{"groups": "patient"}``; they stay out of ``.``.
         Only identifiers that would be refused as predictors need this, and `penreg.fit` passes it by itself.

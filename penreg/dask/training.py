@@ -19,7 +19,7 @@ from penreg.dask.passes import Partitions, refuse
 from penreg.dask.reader import ChunkReader
 from penreg.dask.survey import Survey, survey_table
 from penreg.data.frame import extra_columns
-from penreg.data.missing import check_missing, refuse_missing, warn_of_missing
+from penreg.data.missing import refuse_indicator, refuse_missing, warn_of_missing
 from penreg.data.refusal import UnusableColumns, refusing_all
 from penreg.data.table import Table
 from penreg.errors import ArgumentError, FormulaError, SizeError
@@ -76,7 +76,7 @@ def build_dask_frame(
     frequency: bool,
 ) -> DaskFrame:
     """Do for a Dask DataFrame what `penreg.formula.build` does in memory."""
-    check_missing(missing)
+    refuse_indicator(missing, "on a Dask DataFrame", "Fit to data.compute(), or add the indicators as columns.")
     if family.survival:
         refuse("A Cox model, whose risk sets join rows across partitions,")
     for role, given in extras.items():

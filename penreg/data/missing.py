@@ -15,8 +15,10 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.data.refusal import UnusableColumns
 from penreg.data.values import Value, missing_rows
-from penreg.errors import DataError, DataWarning, check_choice, warn
+from penreg.errors import ArgumentError, DataError, DataWarning, check_choice, warn
 
+#: The level that ``missing="indicator"`` gives to the gaps of a factor.
+MISSING_LEVEL = "(missing)"
 #: By default, predictors may cost this share of the usable rows without a warning,
 _MAX_SILENT_SHARE = 0.1
 #: and this share without an error.
@@ -55,7 +57,14 @@ class MissingCounts(NamedTuple):
 
 def check_missing(missing: object) -> None:
     """Check the value of the option `missing`."""
-    check_choice("missing", missing, ("auto", "drop", "raise"))
+    check_choice("missing", missing, ("auto", "drop", "raise", "indicator"))
+
+
+def refuse_indicator(missing: object, where: str, way_out: str) -> None:
+    """Check the option `missing` for data whose gaps cannot get indicators."""
+    check_missing(missing)
+    if missing == "indicator":
+        raise ArgumentError(f"missing='indicator' does not work {where}. {way_out}")
 
 
 def count_missing(
@@ -125,6 +134,7 @@ def refuse_missing(missing_counts: MissingCounts, missing: str) -> None:
     if missing == "auto" and missing_counts.n_lost > _MAX_LOST_SHARE * missing_counts.n_usable:
         message = (
             f"{_describe_cost(missing_counts)} Fill the gaps, leave out the worst columns, "
+            "keep a regression's rows with missing='indicator', "
             f"or pass missing='drop' to fit the {missing_counts.n_complete:,} complete rows."
         )
         raise _too_few_rows(missing_counts, message)
@@ -156,7 +166,10 @@ def _worst_columns(missing_counts: MissingCounts) -> list[str]:
 def warn_of_missing(missing_counts: MissingCounts, missing: str) -> None:
     """Warn if the predictors cost many rows, unless the user chose what to do about missing values."""
     if missing == "auto" and missing_counts.n_lost > _MAX_SILENT_SHARE * missing_counts.n_usable:
-        advice = "To keep those rows, fill the gaps or leave out the columns; missing='drop' drops them silently."
+        advice = (
+            "To keep those rows, fill the gaps or leave out the columns, or in a regression pass missing='indicator'; "
+            "missing='drop' drops them silently."
+        )
         warn(f"{_describe_cost(missing_counts)} {advice}", DataWarning)
 
 

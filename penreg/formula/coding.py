@@ -53,6 +53,8 @@ class Coding(NamedTuple):
     all_levels : bool
         Whether every level gets an indicator in every term, as those of ``hashed`` do, and not only where R's
         rules ask for it.
+    marks_missing : bool
+        Whether gaps have a level of their own or, in numbers, the last column.
     """
 
     suffixes: tuple[str, ...] = ("",)
@@ -62,6 +64,7 @@ class Coding(NamedTuple):
     ordered: bool = False
     shares: tuple[float, ...] | None = None
     all_levels: bool = False
+    marks_missing: bool = False
 
 
 NUMERIC = Coding()
@@ -75,7 +78,8 @@ def learn_coding(value: Value, label: str, levels: Sequence[Level] | None = None
         return NUMERIC
     contrast = value.contrast or ContrastSpec(PolyContrasts() if value.polynomial else TreatmentContrasts())
     used = value.used_levels() if levels is None else tuple(levels)
-    if len(used) == 1:
+    # Gaps that remain among the training rows will be a second level.
+    if len(used) == 1 and (value.codes >= 0).all():
         warn(f"{label!r} has the single level {used[0]!r}, so it cannot explain anything.", DataWarning)
     levels = value.levels if value.is_logical or contrast.keep_unused else used
     if contrast.n_levels not in (None, len(levels)):

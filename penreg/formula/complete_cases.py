@@ -55,13 +55,14 @@ def evaluate_training(
     checked_losses({})  # An empty table is refused before any transform complains of it.
     variables = parsed.all_variables
     values = evaluate_all(variables, evaluator)
-    gaps = add_gaps(other_gaps, variables, values, table)
+    required = parsed.required_variables if missing == "indicator" else variables
+    gaps = add_gaps(other_gaps, required, values, table)
     missing_counts = checked_losses(gaps)
     if evaluator.state and (gaps or repeats is not None):
         expressions = [variable for variable in variables if not variable.is_column]
         _learn_again(expressions, evaluator, learning_rows(complete_rows(gaps), repeats))
         values |= evaluate_all(expressions, evaluator)
-        gaps = add_gaps(gaps, variables, values, table)
+        gaps = add_gaps(gaps, required, values, table)
         missing_counts = checked_losses(gaps)
     return TrainingValues(values, gaps, missing_counts)
 

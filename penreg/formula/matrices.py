@@ -25,7 +25,7 @@ from penreg.data.frame import (
     training_rows,
 )
 from penreg.data.levels import check_levels
-from penreg.data.missing import check_missing
+from penreg.data.missing import check_missing, refuse_indicator
 from penreg.data.needs import Needs, lost_rows, predictable_rows
 from penreg.data.refusal import MAX_NAMED, Refusals, refusing_all
 from penreg.data.table import Table
@@ -159,6 +159,14 @@ def build_arrays(
         As in `build`.
     """
     extras = extras or {}
+    if scipy.sparse.issparse(exog):
+        refuse_indicator(missing, "on a sparse matrix", "Pass a dense array or a table.")
+    elif missing == "indicator" and not _is_table(exog):
+        # Only a table's columns can grow into terms of two.
+        matrix = as_matrix(exog, vector_is_row=False)
+        index = shared_index({"exog": exog, "endog": endog, **extras})
+        is_aligned = index is not None and len(index) == len(matrix)
+        exog = pd.DataFrame(matrix, index if is_aligned else None, list(Numbered(matrix.shape[1])))
     if _is_table(exog):
         options = TrainingOptions(missing, polynomial, logical_factors=False, frequency=frequency)
         return _build_table(endog, Table(as_frame(exog)), bool(intercept), extras, options, counts)

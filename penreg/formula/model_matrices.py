@@ -24,7 +24,7 @@ from penreg.data.frame import (
     read_extras,
     unseen_error,
 )
-from penreg.data.missing import check_missing
+from penreg.data.missing import refuse_indicator
 from penreg.data.needs import Needs, lost_rows, predictable_rows
 from penreg.data.table import Table
 from penreg.data.values import Block, Factor, Value, as_numbers, check_finite, plain_level, take
@@ -206,7 +206,7 @@ def build_matrices(
     polynomial, counts, frequency
         Taken as by `build`, and of no effect, since formulaic has done the coding.
     """
-    check_missing(missing)
+    refuse_indicator(missing, "on matrices that formulaic has built", "Pass the formula and the data to Model.")
     extras = extras or {}
     left, right = _read_sides(matrices, scope or {})
     n_rows = right.values.shape[0]

@@ -65,6 +65,12 @@ class ParsedFormula(NamedTuple):
         return [*self.variables, *self.offsets, *present(self.response, self.strata)]
 
     @property
+    def required_variables(self) -> list[Variable]:
+        """The variables whose gaps no indicator can stand in for: all but those of the terms and the strata."""
+        kept = {*self.variables, self.strata}
+        return [variable for variable in self.all_variables if variable not in kept]
+
+    @property
     def predictors(self) -> dict[str, tuple[str, ...]]:
         """The columns that each variable of the right side reads, under its label."""
         right_side = (*self.variables, *self.offsets, *present(self.strata))

@@ -99,7 +99,8 @@ def conform_new(
     wanted : mapping
         The variables, under their positions in `uses`.
     values, gaps : mapping
-        Their values, and the missing rows of those that have some, under their texts.
+        Their values, and the missing rows of those that have some, under their texts. A factor's missing
+        rows that are not listed stand for the mean of its levels.
     uses : ndarray of shape (fits, variables)
     incomplete : ndarray of shape (rows,)
         The rows that are lost to every fit, for want of an offset or the like.
@@ -112,6 +113,7 @@ def conform_new(
     lost |= incomplete
     conformed: dict[str, Value] = {}
     unseen_rows: dict[int, Array] = {}
+    averaged = []
     for v, coded in wanted.items():
         text = coded.variable.text
         if coded.coding.levels is None:
@@ -120,18 +122,26 @@ def conform_new(
             continue
         # A level does not matter in a row that gives NaN anyway.
         matters = ~np.all(lost[uses[:, v]], axis=0)
-        conformed[text], is_unseen = _recode(as_factor(values[text]), coded, matters, unseen)
+        factor = as_factor(values[text])
+        recoded, is_unseen = _recode(factor, coded, matters, unseen)
         if is_unseen.any():
             unseen_rows[v] = is_unseen
+        is_averaged = is_unseen & (unseen == "average")
+        if text not in gaps:
+            is_averaged |= missing_rows(factor)
+        if is_averaged.any():
+            recoded.codes[is_averaged] = len(recoded.levels)
+            averaged.append(v)
+        conformed[text] = recoded
     if unseen == "nan":
         lost |= lost_rows(uses, unseen_rows, n_rows)
-    return Conformed(conformed, lost, averaged=list(unseen_rows) if unseen == "average" else [])
+    return Conformed(conformed, lost, averaged)
 
 
 def _recode(factor: Factor, coded: CodedVariable, matters: Array, unseen: str) -> tuple[Factor, Array]:
     """Return a factor with a valid code in every row, and the rows that matter and have a new level.
 
-    Missing and new levels become the reference, except that those to average get the code after the last level.
+    Missing and new levels become the reference.
     """
     recoded = factor.recode(coded.coding.levels or ())
     is_unseen = matters & (recoded.codes < 0) & (factor.codes >= 0)
@@ -139,8 +149,6 @@ def _recode(factor: Factor, coded: CodedVariable, matters: Array, unseen: str) -
     if advice and is_unseen.any():
         raise unseen_error(take(factor, is_unseen).used_levels(), recoded.levels, coded.variable.label, advice)
     codes = np.where(recoded.codes < 0, coded.coding.reference, recoded.codes)
-    if unseen == "average":
-        codes[is_unseen] = len(recoded.levels)
     return replace(recoded, codes=codes), is_unseen
 
 

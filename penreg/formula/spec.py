@@ -13,6 +13,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.data.columns import as_frame
 from penreg.data.frame import ApplyOptions, DesignSpec, ModelFrame, on_training_levels, read_endog, read_extras
+from penreg.data.missing import MISSING_LEVEL
 from penreg.data.needs import Needs, predictable_rows
 from penreg.data.refusal import Refusals
 from penreg.data.table import Table
@@ -25,6 +26,7 @@ from penreg.formula.averaging import assemble_averaged
 from penreg.formula.coding import Coding, conform
 from penreg.formula.column_map import ColumnMap
 from penreg.formula.evaluate import Evaluator
+from penreg.formula.indicators import GapFiller
 from penreg.formula.prediction import (
     CodedVariable,
     check_columns_present,
@@ -54,6 +56,8 @@ class FormulaSpec(DesignSpec):
         The caller's values and functions that the formula uses.
     state : dict
         What each call of a stateful transform learnt, under its text.
+    medians : dict or None
+        Under ``missing="indicator"``, what fills the gaps of each numeric input. None if a gap costs its row.
     """
 
     variables: list[Variable]
@@ -64,6 +68,7 @@ class FormulaSpec(DesignSpec):
     offsets: list[Variable]
     constants: dict[str, Any]
     state: dict[str, State]
+    medians: dict[str, float] | None = None
 
     @cached_property
     def column_map(self) -> ColumnMap:
@@ -102,7 +107,14 @@ class FormulaSpec(DesignSpec):
         offsets = [values[offset.text] for offset in self.offsets]
         incomplete = incomplete_rows([*offsets, *extras.values(), response], table.n_rows)
 
-        gaps = gaps_in(variables, values, table)
+        if self.medians is None:
+            gaps = gaps_in(variables, values, table)
+        else:
+            fill = GapFiller(self._evaluator(table), self.medians, self.inputs)
+            for variable, coding, _ in wanted.values():
+                values[variable.text] = fill(variable, coding, values[variable.text])
+            # Strata have no mean, so a gap in them still costs its row unless training had some too.
+            gaps = gaps_in([coded.variable for coded in wanted.values() if coded.is_stratum], values, table)
         conformed = conform_new(wanted, values, gaps=gaps, uses=uses, incomplete=incomplete, unseen=options.unseen)
         values |= conformed.values
         for variable, coding in zip(self.variables, self.codings, strict=True):
@@ -120,6 +132,8 @@ class FormulaSpec(DesignSpec):
         if self.formula is not None or not isinstance(new, np.ndarray | list):
             return as_frame(new)
         matrix = np.atleast_2d(new)
+        if np.ndim(new) == 1 and len(self.variables) == 1:
+            matrix = matrix.T  # a vector is one row, unless the model has only one column
         if matrix.shape[1:] != (len(self.variables),):
             raise DataError(f"The model has {len(self.variables):,} inputs; the new data has shape {matrix.shape}.")
         return pd.DataFrame(matrix, columns=[variable.inputs[0] for variable in self.variables])
@@ -140,7 +154,8 @@ class FormulaSpec(DesignSpec):
         wanted = {v: CodedVariable(self.variables[v], self.codings[v]) for v in positions}
         if self.strata and needs.strata:
             # The strata count as one more factor, which every fit uses.
-            wanted[len(self.variables)] = CodedVariable(self.strata, Coding(levels=self.strata_levels), is_stratum=True)
+            coding = Coding(levels=self.strata_levels, marks_missing=MISSING_LEVEL in (self.strata_levels or ()))
+            wanted[len(self.variables)] = CodedVariable(self.strata, coding, is_stratum=True)
             uses = np.column_stack([uses, np.ones(len(uses), dtype=bool)])
         return wanted, uses
 
@@ -149,8 +164,10 @@ class FormulaSpec(DesignSpec):
         check_columns_present(names, table.positions, self.inputs)
         table.load(names)
         table.conform(self.inputs)
-        evaluator = Evaluator(table.values, table.n_rows, self.constants, self.state, training=False)
-        return evaluate_all(variables, evaluator)
+        return evaluate_all(variables, self._evaluator(table))
+
+    def _evaluator(self, table: Table) -> Evaluator:
+        return Evaluator(table.values, table.n_rows, self.constants, self.state, training=False)
 
     def frame_of_values(
         self,

@@ -8,16 +8,18 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from penreg.arrays import Array
 from penreg.data.advice import as_written
 from penreg.data.backticks import quote, unquote
 from penreg.data.columns import as_frame
 from penreg.data.frame import ModelFrame, complete_rows, extra_columns, find_gaps, read_extras, response_levels
 from penreg.data.levels import check_levels
-from penreg.data.missing import check_missing, warn_of_missing
+from penreg.data.missing import MISSING_LEVEL, check_missing, warn_of_missing
 from penreg.data.refusal import MAX_NAMED, Refusals, UnusableColumns, refusing_all
 from penreg.data.table import Input, Table
-from penreg.data.values import Block, Factor, Level, Value, as_numbers, plain_level, take
+from penreg.data.values import Block, Factor, Level, Value, as_numbers, missing_rows, plain_level, take
 from penreg.errors import DataWarning, FormulaError, warn
 from penreg.formula.adapter import Formula
 from penreg.formula.coding import NUMERIC, Coding, learn_coding
@@ -31,6 +33,14 @@ from penreg.formula.frequencies import (
     recoded_column,
     row_weights,
     shares_of,
+)
+from penreg.formula.indicators import (
+    GapFiller,
+    learn_medians,
+    warn_of_gaps,
+    with_indicator,
+    with_known_ranges,
+    with_missing_level,
 )
 from penreg.formula.parsing import ParsedFormula, parse_formula
 from penreg.formula.scope import Binder
@@ -86,7 +96,7 @@ def build(
     extras : mapping, optional
         For each role, a column name, a full-length array or None. "weights" and "offset" are numeric and
         any other role is labels. Columns so named are left out of ``.``.
-    missing : {"drop", "auto", "raise"}
+    missing : {"drop", "auto", "raise", "indicator"}
     levels : mapping, optional
         The levels of factors, by label or by raw column, in place of those found in `data`.
     polynomial : bool
@@ -160,15 +170,25 @@ def train(
     warn_of_missing(missing_counts, options.missing)
 
     # Learn the levels and contrasts from the complete rows.
-    if whole:
-        totals = whole.totals
-    else:
-        totals = level_totals(parsed, table.values, values, rows, row_weights(parsed, response, extra_values))
+    keeps_gaps = options.missing == "indicator"
+    if keeps_gaps and parsed.strata:
+        values[parsed.strata.text] = with_missing_level(values[parsed.strata.text])
+    weights = row_weights(parsed, response, extra_values)
+    totals = whole.totals if whole else level_totals(parsed, table.values, values, rows, weights)
     codings = [_coding(variable, values[variable.text], rows, options, totals) for variable in parsed.variables]
+    inputs = _with_levels_and_modes(table.describe(rows, repeats), parsed.variables, codings, totals)
+    medians = None
+    if keeps_gaps:
+        medians = learn_medians(parsed.variables, table.values, rows, repeats)
+        inputs = with_known_ranges(inputs, medians)
+        fill = GapFiller(evaluator, medians, inputs)
+        for v, variable in enumerate(parsed.variables):
+            codings[v] = _coding_with_gaps(variable, codings[v], values[variable.text], table, rows, weights)
+            values[variable.text] = fill(variable, codings[v], values[variable.text])
     spec = FormulaSpec(
         formula=formula,
         intercept=parsed.intercept,
-        inputs=_with_levels_and_modes(table.describe(rows, repeats), parsed.variables, codings, totals),
+        inputs=inputs,
         strata_levels=_strata_levels(parsed.strata, values, rows, options.levels),
         response_name=response_name,
         response_levels=_classes(parsed.response, response, rows, options.levels),
@@ -181,6 +201,7 @@ def train(
         offsets=list(parsed.offsets),
         constants=constants,
         state=evaluator.state,
+        medians=medians,
     )
     return spec.frame_of_values(table, values, rows, response, extra_values)
 
@@ -268,9 +289,27 @@ def _coding(
     if value.is_logical and not options.logical_factors:
         return NUMERIC
     factor = replace(take(value, rows), polynomial=value.polynomial and options.polynomial)
+    if missing_rows(factor).all():
+        return Coding(suffixes=(), levels=(MISSING_LEVEL,), shares=(1.0,), marks_missing=True)
     coding = learn_coding(factor, variable.label, _given_levels(variable, options.levels))
     shares = shares_of(totals.get(variable.text, {}), coding.levels or ())
     return coding._replace(ordered=value.ordered, shares=shares)
+
+
+def _coding_with_gaps(
+    variable: Variable, coding: Coding, value: Value, table: Table, rows: Array | None, weights: Array | None
+) -> Coding:
+    """Return a coding with an indicator if, among the training rows, the variable has both gaps and values."""
+    is_missing = missing_rows(take(value, rows))
+    if not is_missing.any():
+        return coding
+    warn_of_gaps(variable, is_missing, table.values, rows)
+    if is_missing.all():
+        return coding
+    kept_weights = None if weights is None else take(weights, rows)
+    if kept_weights is not None and not kept_weights.sum() > 0:
+        kept_weights = None  # The family will refuse such weights, and say why.
+    return with_indicator(coding, float(np.average(is_missing, weights=kept_weights)))
 
 
 def _with_levels_and_modes(
@@ -278,7 +317,7 @@ def _with_levels_and_modes(
 ) -> dict[str, Input]:
     """Give levels to the numeric columns that serve as factors, and a most frequent level to all that have levels."""
     for variable, coding in zip(variables, codings, strict=True):
-        name = recoded_column(variable) if coding.levels else None
+        name = recoded_column(variable) if coding.levels and not coding.marks_missing else None
         if name and inputs[name].levels is None:
             levels = tuple(sorted(totals[quote(name)])) if is_relabelled(variable) else coding.levels
             inputs[name] = inputs[name]._replace(levels=levels or None)

@@ -18,12 +18,13 @@ from penreg.data.values import Factor, Value
 from penreg.errors import FileFormatError, FormulaError
 from penreg.formula.coding import Coding, conform
 from penreg.formula.evaluate import Evaluator
+from penreg.formula.indicators import GapFiller
 from penreg.formula.matrices import MatrixSpec
 from penreg.formula.scope import names_in, resolve
 from penreg.formula.spec import FormulaSpec
 from penreg.formula.syntax import parse
 from penreg.formula.training_column import LEARNT
-from penreg.formula.variables import Variable, present
+from penreg.formula.variables import Variable, inputs_of, present
 
 #: The only attributes that a file's expressions may use. Others could reach files or Python's internals.
 HARMLESS_METHODS = {
@@ -117,6 +118,7 @@ _is_coding = _record(
     ordered=_is_flag,
     shares=_optional(_tuple_of(_is_number)),
     all_levels=_is_flag,
+    marks_missing=_is_flag,
 )
 _FIELD_TESTS: dict[str, TypeTest] = {
     # Of every specification.
@@ -138,6 +140,7 @@ _FIELD_TESTS: dict[str, TypeTest] = {
     "offsets": _list_of(_is_variable),
     "constants": _exactly(dict),
     "state": _dict_of(_is_state),
+    "medians": _optional(_dict_of(_is_number)),
 }
 
 
@@ -192,9 +195,20 @@ def check_structure(spec: FormulaSpec) -> None:
         raise ValueError("contrasts and shares must match their levels")
     if (spec.strata is None) != (spec.strata_levels is None):
         raise ValueError("strata must have levels")
+    _check_medians(spec)
     for name, column in spec.inputs.items():
         if not _has_range_or_levels(column):
             raise ValueError(f"the column {name!r} must have levels or a range")
+
+
+def _check_medians(spec: FormulaSpec) -> None:
+    if spec.medians is None:
+        if any(coding.marks_missing for coding in spec.codings):
+            raise ValueError("indicators of missing values must come with medians")
+        return
+    for name in inputs_of(spec.variables):
+        if spec.inputs[name].min is not None and not np.isfinite(spec.medians.get(name, np.nan)):
+            raise ValueError(f"the column {name!r} must have a median to fill its gaps")
 
 
 def _has_range_or_levels(column: Input) -> bool:
@@ -236,6 +250,8 @@ def check_typical_row(spec: FormulaSpec, supplied: Collection[str]) -> None:
         value = evaluate(variable.text)
         # Numbers must give as many columns as in training. A factor may give a level that no training row had.
         if variable in codings and codings[variable].levels is None:
+            if spec.medians is not None:
+                value = GapFiller(evaluate, spec.medians, spec.inputs)(variable, codings[variable], value)
             conform(value, codings[variable], variable.label)
 
 

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from penreg.arrays import Array
 from penreg.data.columns import as_frame
 from penreg.data.table import Table
-from penreg.errors import ArgumentError, DataError, check_flag
+from penreg.errors import ArgumentError, DataError, check_choice, check_flag
 from penreg.families import Family
 from penreg.model import Model
 from penreg.penalties import Penalty, as_penalty
@@ -54,6 +54,8 @@ SHARED_SECTIONS = """
         As in `penreg.Model`.
     unseen : {{"raise", "average", "reference"}}, default "raise"
         What prediction does with a level that the training rows lacked.
+    missing : {{"raise", "indicator"}}, default "raise"
+        Whether NaN in X is refused, or gets a level or an indicator as in `penreg.Model`.
     {own}
 
     Attributes
@@ -87,10 +89,12 @@ class PenalizedEstimator(BaseEstimator):
     groups: Any = None
     bounds: Any = None
     unseen: str = "raise"
+    missing: str = "raise"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.formula is None
+        tags.input_tags.sparse = self.formula is None and not self._allows_nan
+        tags.input_tags.allow_nan = self._allows_nan
         return tags
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -158,6 +162,10 @@ class PenalizedEstimator(BaseEstimator):
         return np.array(list(importances.values()))
 
     @property
+    def _allows_nan(self) -> bool:
+        return self.missing == "indicator"
+
+    @property
     def _design_is_x(self) -> bool:
         """Whether the design's columns are those of X, with no factor, transform or interaction."""
         return list(self.coef_names_) == self._input_names()
@@ -175,7 +183,9 @@ class PenalizedEstimator(BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
             X = frame
         else:
-            X = validate_data(self, X, reset=reset, accept_sparse=["csc", "csr"], dtype=np.float64)
+            finite = "allow-nan" if self._allows_nan else True
+            formats = False if self._allows_nan else ["csc", "csr"]
+            X = validate_data(self, X, reset=reset, accept_sparse=formats, dtype=np.float64, ensure_all_finite=finite)
         if reset:
             self._columns = list(X.columns) if isinstance(X, pd.DataFrame) else None
         if self.formula is None and self._columns is None:
@@ -216,7 +226,7 @@ class PenalizedEstimator(BaseEstimator):
             "groups": self.groups,
             "bounds": self.bounds,
             "standardize": self.standardize,
-            "missing": "raise",
+            "missing": check_choice("missing", self.missing, ("raise", "indicator")),
         }
         intercept = check_flag("fit_intercept", self.fit_intercept)
         if self.formula is None:
