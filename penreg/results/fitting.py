@@ -28,6 +28,7 @@ from penreg.results.solved_path import DEFAULT_N_LAM, SolvedPath, solve_path
 from penreg.selection import Auto, Rule
 from penreg.selection.criteria import Criterion
 from penreg.selection.early_stop import path_for_default_rule
+from penreg.selection.plugin import Plugin, has_loadings, plugin_path
 from penreg.selection.regression import RegressionCandidates
 from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge
 from penreg.selection.rule import SelectionResult
@@ -74,6 +75,16 @@ def fit_at(path: SolvedPath, lam: float, relax: bool | None) -> SolvedFit:
 
 def select_fit(path: SolvedPath, rule: Rule, relax: bool | None) -> SolvedFit:
     """Return the exact fit at the lam that a rule chooses. The path must already hold the rule's labels."""
+    if isinstance(rule, Plugin):
+        return _plugin_fit(path.regression, rule, relax)
+    if has_loadings(path.solution):
+        path = solve_path(path.regression)
+    return _chosen_fit(_tune_path(path, rule, relax))
+
+
+def _plugin_fit(regression: Regression, rule: Plugin, relax: bool | None) -> SolvedFit:
+    """Return the fit of the plug-in rule, which needs a path of its own, as its loadings change the penalty."""
+    path = SolvedPath(regression, plugin_path(regression.problem, rule))
     return _chosen_fit(_tune_path(path, rule, relax))
 
 
@@ -82,6 +93,10 @@ def _fit_once(regression: Regression, request: FitRequest) -> SolvedFit:
     if not request.leaves_a_choice:
         lam = float(read_lams(request.lam)[0])
         return _given_fit(regression, regression.problem.exact(lam), request.relax, path=None)
+    if isinstance(request.rule, Plugin):
+        if request.lam is not None or request.grid is not None:
+            raise ArgumentError("The plug-in rule computes lam, and compares no fits. Leave out lam= and grid=.")
+        return _plugin_fit(regression, request.rule, request.relax)
     if request.grid is not None:
         return _fit_grid(regression, request, grid_settings(request.grid))
     if request.lam is None and request.rule == Auto():

@@ -9,6 +9,7 @@ from penreg.errors import ArgumentError, check_choice
 from penreg.selection.criteria import AIC, BIC, EBIC, GCV, GIC, HBIC, MBIC, AICc, Cp
 from penreg.selection.cross_validation import CV
 from penreg.selection.perturbation import AdaptiveSelection
+from penreg.selection.plugin import Plugin
 from penreg.selection.rule import Auto, Rule
 from penreg.selection.validation import Validation
 
@@ -25,6 +26,7 @@ __all__ = [
     "AdaptiveSelection",
     "Auto",
     "Cp",
+    "Plugin",
     "Rule",
     "Validation",
 ]
@@ -41,6 +43,7 @@ BY_NAME: dict[str, Rule] = {
     "cp": Cp(),
     "gcv": GCV(),
     "adaptive": AdaptiveSelection(),
+    "plugin": Plugin(),
     "cv": CV(),
     "cv1se": CV(rule="1se"),
 }

@@ -62,14 +62,14 @@ def test_cox_is_refused_and_left_out_of_the_comparison():
     for call in (path.generalized_df, lambda: path.select("adaptive")):
         with pytest.raises(penreg.ArgumentError, match="Cox"):
             call()
-    assert set(BY_NAME) - set(path.compare().index) == {"adaptive"}
+    assert set(BY_NAME) - set(path.compare().index) == {"adaptive", "plugin"}
 
 
 @pytest.mark.parametrize("penalty", ["auto", "ridge"])
 def test_comparison_shows_what_each_rule_selects(penalty):
     path = penreg.Model("y ~ a*b + c + d + g", DATA, penalty=penalty).path(n_lam=20)
     found = path.compare()
-    assert list(found.index) == list(BY_NAME)
+    assert list(found.index) == [name for name in BY_NAME if name != "plugin"]
     for name, row in found.iterrows():
         fit = path.select(name)
         assert (row["lam"], row["df"], row["selected"]) == (fit.lam, fit.df_model, fit.selected)
