@@ -32,27 +32,29 @@ def canonical_columns(sample: InMemorySolverData, structure: PenaltyStructure) -
     """
     sample = well_conditioned(sample, structure, StrongHeredity().block_spec()).in_memory()
     mixing, kept = _orthonormal_mixing(sample, structure)
-    _rotate_to_principal_axes(mixing, kept, sample, structure)
-    means = mixing @ sample.mean
-    design = Dense((sample.design.dot(mixing) - means[:, None]).T)
-    return sample.changed(design, np.zeros(sample.p), Unmix(scipy.sparse.csr_array(mixing), means))
+    values = mixing @ sample.design.toarray().T - (mixing @ sample.mean)[:, None]
+    rotation = _principal_axes(values, kept, sample, structure)
+    mixing = scipy.sparse.csr_array(rotation @ mixing)
+    return sample.changed(Dense((rotation @ values).T), np.zeros(sample.p), Unmix(mixing, mixing @ sample.mean))
 
 
-def _orthonormal_mixing(sample: InMemorySolverData, structure: PenaltyStructure) -> tuple[Array, Array]:
+def _orthonormal_mixing(
+    sample: InMemorySolverData, structure: PenaltyStructure
+) -> tuple[scipy.sparse.csr_array, Array]:
     """Return each new column as a row that combines the old ones, and whether it is kept, rather than redundant."""
     # Strong heredity whitens each term after its ancestors, which is just what is needed here.
     whitening = whitening_of(structure, sample, "overlapping_group")
     slots = np.flatnonzero(owned_slots(structure, whitening.blocks))
     in_column_order = slots[np.argsort(whitening.blocks.values[slots])]
-    return whitening.rows[in_column_order].toarray(), whitening.kept[in_column_order]
+    return whitening.rows[in_column_order], whitening.kept[in_column_order]
 
 
-def _rotate_to_principal_axes(
-    mixing: Array, kept: Array, sample: InMemorySolverData, structure: PenaltyStructure
-) -> None:
-    """Rotate the rows of `mixing` within each term, in place."""
-    values = sample.design.dot(mixing) - (mixing @ sample.mean)[:, None]
+def _principal_axes(
+    values: Array, kept: Array, sample: InMemorySolverData, structure: PenaltyStructure
+) -> scipy.sparse.csr_array:
+    """Return the matrix that rotates each term's orthonormal `values`, which have the shape (p, n)."""
     weighted = values * sample.weights
+    rotation = scipy.sparse.eye_array(sample.p, format="lil")
     columns_of_term = structure.groups.columns
     for term in np.flatnonzero(columns_of_term.sizes > 1).tolist():
         columns = columns_of_term.at(term)
@@ -60,4 +62,5 @@ def _rotate_to_principal_axes(
         correlations = weighted[columns] @ values.T
         # This product is the same under any rotation of the other terms.
         _, axes = np.linalg.eigh(correlations @ correlations.T)
-        mixing[columns] = axes.T @ mixing[columns]
+        rotation[np.ix_(columns, columns)] = axes.T
+    return rotation.tocsr()

@@ -20,13 +20,15 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.data.model_data import InMemoryModelData
 from penreg.data.options import automatic_penalty
-from penreg.errors import DataError, DataWarning, SizeError, warn
+from penreg.errors import DataError, SizeError
 from penreg.inference.canonical import canonical_columns, has_coding
 from penreg.inference.halves import with_lasso
-from penreg.inference.nodewise import nodewise_inverse
-from penreg.inference.slopes import SlopeTests, infer_unpenalized, slope_tests
+from penreg.inference.nodewise import nodewise_inverse, nodewise_lam
+from penreg.inference.screening import nodewise_columns
+from penreg.inference.slopes import SlopeTests, infer_unpenalized, slope_tests, warn_if_too_flat
 from penreg.inference.unpenalized import effective_rows, fit_unpenalized
 from penreg.inference.wald import CovarianceType, check_model_covariance, wald_estimates
+from penreg.penalties.structure import PenaltyStructure
 from penreg.selection.criteria import EBIC, default_gamma
 from penreg.selection.dispersion import counts_events
 from penreg.selection.regression import InMemoryCandidates
@@ -50,7 +52,7 @@ class Debiased(NamedTuple):
     Attributes
     ----------
     columns : ndarray
-        Those that were tested: all but the excluded ones.
+        Those that the tests line up with. They include all that were tested.
     tests : SlopeTests
     pilot : ndarray or None
         The columns of the sparse pilot fit; None if the unpenalized fit of all columns was tested.
@@ -61,38 +63,44 @@ class Debiased(NamedTuple):
     pilot: Array | None
 
 
-def debias(problem: Problem, dataset: InMemoryModelData, robust: bool, n_jobs: int | None) -> Debiased:
-    """Test the unpenalized fit of all terms if the rows can support it, and otherwise debias a sparse fit."""
+def debias(
+    problem: Problem, dataset: InMemoryModelData, is_target: Array | None, robust: bool, n_jobs: int | None
+) -> Debiased:
+    """Test the unpenalized fit of all terms if the rows can support it, and otherwise debias a sparse fit.
+
+    Only the groups in the mask `is_target` are tested; by default, all.
+    """
     sample = problem.sample.in_memory()
+    structure = problem.structure
     if not robust:
         check_model_covariance(sample.family)
-    columns = np.flatnonzero(np.isfinite(problem.structure.column_factors))
-    n_coefficients = len(columns) * sample.free_outputs
-    if n_coefficients > MAX_COEFFICIENTS:
-        raise SizeError(
-            f"Debiased inference allows {MAX_COEFFICIENTS:,} coefficients, and this model has "
-            f'{n_coefficients:,}. Use method="split", which has no such limit.'
-        )
+    columns = np.flatnonzero(np.isfinite(structure.column_factors))
+    tested = columns if is_target is None else np.flatnonzero(is_target[structure.groups.of_column])
+    _check_size(sample, tested)
 
     covariance_type = CovarianceType.SANDWICH if robust else CovarianceType.MODEL
-    if _supports_unpenalized_fit(sample, len(columns)):
-        debiased = _test_all_terms(problem, columns, covariance_type)
+    if len(columns) * sample.free_outputs <= MAX_COEFFICIENTS and _supports_unpenalized_fit(sample, len(columns)):
+        debiased = _test_unpenalized_fit(problem, columns, tested, covariance_type)
     else:
-        debiased = _debias_pilot(problem, dataset, columns, covariance_type, n_jobs)
-    if debiased.tests.too_flat:
-        warn(
-            f"The {sample.family.name} loss is curved at too few rows of this fit, so the standard errors may be far "
-            "too small. If the loss has a threshold, set it near the size of the residuals, or rescale the response.",
-            DataWarning,
-        )
+        debiased = _debias_pilot(problem, dataset, columns, tested, covariance_type, n_jobs)
+    warn_if_too_flat(debiased.tests, sample)
     return debiased
 
 
-def _test_all_terms(problem: Problem, columns: Array, covariance_type: CovarianceType) -> Debiased:
-    """Test the unpenalized fit of all the columns that are not excluded."""
+def _check_size(sample: InMemorySolverData, columns: Array) -> None:
+    n_coefficients = len(columns) * sample.free_outputs
+    if n_coefficients > MAX_COEFFICIENTS:
+        raise SizeError(
+            f"Debiased inference allows {MAX_COEFFICIENTS:,} coefficients, and this needs {n_coefficients:,}. "
+            'Name a few terms with of=, or use method="split", which has no such limit.'
+        )
+
+
+def _test_unpenalized_fit(problem: Problem, columns: Array, tested: Array, covariance_type: CovarianceType) -> Debiased:
+    """Test some slopes of the unpenalized fit of all the columns that are not excluded."""
     sample = problem.sample.in_memory()
-    tests = infer_unpenalized(sample, columns, problem.structure.groups, covariance_type)
-    if sample.separable and np.isnan(tests.slopes.errors).all() and sample.variance[columns].any():
+    tests = infer_unpenalized(sample, columns, problem.structure.groups, covariance_type, tested)
+    if sample.separable and np.isnan(tests.slopes.errors).all() and sample.variance[tested].any():
         raise DataError(
             "The predictors order the outcomes almost perfectly, so no slope has a standard error. "
             "Check whether one of them was computed from the response."
@@ -116,7 +124,12 @@ def _supports_unpenalized_fit(sample: InMemorySolverData, n_columns: int) -> boo
 
 
 def _debias_pilot(
-    problem: Problem, dataset: InMemoryModelData, columns: Array, covariance_type: CovarianceType, n_jobs: int | None
+    problem: Problem,
+    dataset: InMemoryModelData,
+    columns: Array,
+    tested: Array,
+    covariance_type: CovarianceType,
+    n_jobs: int | None,
 ) -> Debiased:
     """Correct a sparse pilot fit by one Newton step, with the nodewise lasso's inverse of the information.
 
@@ -132,11 +145,25 @@ def _debias_pilot(
 
     pilot = np.intersect1d(_pilot_columns(problem, dataset), columns)
     fit = fit_unpenalized(sample, pilot)
+    lam = nodewise_lam(sample.tally.nobs, np.count_nonzero(sample.variance[columns]) * sample.free_outputs)
+    if len(tested) < len(columns):
+        columns = np.intersect1d(_with_whole_terms(nodewise_columns(fit, columns, tested, lam), structure), columns)
+        _check_size(sample, columns)
     expansion = fit.expanded_along(columns)
     in_pilot = np.tile(np.isin(columns, pilot), sample.free_outputs)
-    inverse = nodewise_inverse(expansion.information, expansion.nodewise_gram(), in_pilot, sample.tally.nobs, n_jobs)
+    is_tested = np.tile(np.isin(columns, tested), sample.free_outputs)
+    inverse = nodewise_inverse(
+        expansion.information, expansion.nodewise_gram(), unpenalized=in_pilot, wanted=is_tested, lam=lam, n_jobs=n_jobs
+    )
     estimates = wald_estimates(fit, expansion, inverse, covariance_type)
     return Debiased(columns, slope_tests(fit, estimates, structure.groups, covariance_type), pilot)
+
+
+def _with_whole_terms(columns: Array, structure: PenaltyStructure) -> Array:
+    """Return the columns of some columns' terms and their ancestors, which a change of coding mixes with them."""
+    groups = structure.groups
+    is_used = np.isin(np.arange(len(groups)), groups.of_column[columns])
+    return np.flatnonzero(is_used[groups.of_column] | structure.ancestor_columns(is_used))
 
 
 def _pilot_columns(problem: Problem, dataset: InMemoryModelData) -> Array:

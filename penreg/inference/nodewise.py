@@ -38,27 +38,35 @@ _COLUMNS_PER_TASK = 128
 _COLUMNS_FOR_THREADS = 500
 
 
-def nodewise_inverse(information: Array, gram: Array, unpenalized: Array, n: int, n_jobs: int | None) -> Array:
-    """Return an approximate inverse of the information, from a scaled lasso of each column of `gram`.
+def nodewise_lam(n: int, p: int) -> float:
+    """Return the lam of a regression among p columns of n rows, for a residual SD of one."""
+    return _NODEWISE_LEVEL * float(np.sqrt(np.log(max(p, 2)) / n))
+
+
+def nodewise_inverse(
+    information: Array, gram: Array, *, unpenalized: Array, wanted: Array, lam: float, n_jobs: int | None
+) -> Array:
+    """Return rows of an approximate inverse of the information, each from a scaled lasso of a column of `gram`.
 
     Parameters
     ----------
     information, gram : ndarray of shape (p, p)
-    unpenalized : ndarray of bool, of shape (p,)
-        The columns that no regression penalizes.
-    n : int
-        The number of rows behind the matrices.
+    unpenalized, wanted : ndarray of bool, of shape (p,)
+        The columns that no regression penalizes, and those whose rows are computed.
+    lam : float
+        The `nodewise_lam`.
     n_jobs : int or None
 
     Returns
     -------
     ndarray of shape (p, p)
-        A row is zero if its column has no information, or if the unpenalized columns explain it completely.
+        A row is zero if it is not wanted, if its column has no information, or if the unpenalized columns explain
+        that completely.
     """
     inverse = np.zeros_like(information)
     informative = np.flatnonzero(information.diagonal())
-    p = len(informative)
-    if p == 0:
+    nodes = np.flatnonzero(wanted[informative])
+    if not len(nodes):
         return inverse
 
     # Work on the informative columns, scaled to unit variance.
@@ -68,16 +76,17 @@ def nodewise_inverse(information: Array, gram: Array, unpenalized: Array, n: int
     information = information[cells] / scales / scales[:, None]
     free = _without_redundant(information, np.flatnonzero(unpenalized[informative]))
 
-    lams = np.full(p, _NODEWISE_LEVEL * np.sqrt(np.log(max(p, 2)) / n))
+    lams = np.full(len(informative), lam)
     lams[free] = 0.0
-    batches = np.split(np.arange(p), range(_COLUMNS_PER_TASK, p, _COLUMNS_PER_TASK))
-    task = partial(_lasso_residuals, gram, lams)
-    rows = np.vstack(run_tasks(task, batches, n_jobs, "columns", heavy=p > _COLUMNS_FOR_THREADS))
+    batches = np.split(nodes, range(_COLUMNS_PER_TASK, len(nodes), _COLUMNS_PER_TASK))
+    task = partial(lasso_residuals, gram, lams)
+    by_batch = run_tasks(task, batches, n_jobs, "columns", heavy=len(nodes) > _COLUMNS_FOR_THREADS)
+    rows = np.vstack([residuals for residuals, _ in by_batch])
 
-    _orthogonalize(rows, information, free)
-    pivots = np.einsum("ij,ij->i", rows, information)
-    rows /= np.where(pivots > _MIN_PIVOT * information.diagonal(), pivots, np.inf)[:, None]
-    inverse[cells] = rows / scales / scales[:, None]
+    _orthogonalize(rows, nodes, information, free)
+    pivots = np.einsum("ij,ij->i", rows, information[nodes])
+    rows /= np.where(pivots > _MIN_PIVOT * information.diagonal()[nodes], pivots, np.inf)[:, None]
+    inverse[np.ix_(informative[nodes], informative)] = rows / scales / scales[nodes, None]
     return inverse
 
 
@@ -87,8 +96,11 @@ def _without_redundant(information: Array, columns: Array) -> Array:
     return columns[inverse.diagonal() > 0]
 
 
-def _lasso_residuals(gram: Array, lams: Array, nodes: Array) -> Array:
-    """Regress each of the columns `nodes` on all others. Return the residuals as combinations, (nodes, p)."""
+def lasso_residuals(gram: Array, lams: Array, nodes: Array) -> tuple[Array, Array]:
+    """Regress each of the columns `nodes` on all others.
+
+    Returns the residuals as combinations, with shape (nodes, p), and the SD by which each one's lams were scaled.
+    """
     own_column = (np.arange(len(nodes)), nodes)
     targets = gram[nodes]
     node_lams = np.tile(lams, (len(nodes), 1))
@@ -97,17 +109,20 @@ def _lasso_residuals(gram: Array, lams: Array, nodes: Array) -> Array:
     # A first fit gives each residual's SD, which scales its lam.
     slopes = gram_lasso(gram, targets, node_lams, tol=_FIRST_TOL)
     variances = 1 + np.einsum("ij,ij->i", scipy.sparse.csr_array(slopes) @ gram - 2 * targets, slopes)
-    node_lams *= np.sqrt(variances.clip(_MIN_RESIDUAL_VARIANCE))[:, None]
+    sds = np.sqrt(variances.clip(_MIN_RESIDUAL_VARIANCE))
+    node_lams *= sds[:, None]
 
     residuals = -gram_lasso(gram, targets, node_lams, slopes, tol=_SECOND_TOL)
     residuals[own_column] = 1.0
-    return residuals
+    return residuals, sds
 
 
-def _orthogonalize(rows: Array, information: Array, free: Array) -> None:
-    """Make each row, in place, exactly orthogonal in the information to the `free` columns other than its own."""
+def _orthogonalize(rows: Array, nodes: Array, information: Array, free: Array) -> None:
+    """Make each node's row, in place, exactly orthogonal in the information to the `free` columns but its own."""
     free_inverse = exact_inverse(information[np.ix_(free, free)])
     rows[:, free] -= rows @ information[:, free] @ free_inverse
     # That also took a free column out of its own row. Restore its weight of one, orthogonally to the others.
-    missing_weight = 1 - rows[free, free]
-    rows[np.ix_(free, free)] += (missing_weight / free_inverse.diagonal())[:, None] * free_inverse
+    own, among_nodes, among_free = np.intersect1d(nodes, free, return_indices=True)
+    missing_weight = 1 - rows[among_nodes, own]
+    steps = free_inverse[among_free] / free_inverse.diagonal()[among_free, None]
+    rows[np.ix_(among_nodes, free)] += missing_weight[:, None] * steps

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from penreg.arrays import Array, Ragged
 from penreg.design import Terms
+from penreg.errors import DataWarning, warn
 from penreg.inference.combinations import Combinations, WaldCombinations, user_slopes
 from penreg.inference.unpenalized import ExpandedFit, fit_unpenalized
 from penreg.inference.wald import CovarianceType, WaldEstimates, WaldTests, wald_estimates
@@ -46,25 +47,38 @@ class SlopeTests(NamedTuple):
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # hazards too far apart give NaN, which callers report
 def infer_unpenalized(
-    sample: InMemorySolverData, columns: Array, terms: Terms, covariance_type: CovarianceType
+    sample: InMemorySolverData,
+    columns: Array,
+    terms: Terms,
+    covariance_type: CovarianceType,
+    tested: Array | None = None,
 ) -> SlopeTests:
-    """Test the slopes and the terms of the unpenalized fit of some columns, which must be in order."""
+    """Test the unpenalized fit of some columns, which must be in order: all of them, or only those in `tested`."""
     sample = orthogonalized(sample, columns).in_memory()
     fit = fit_unpenalized(sample, columns)
     estimates = wald_estimates(fit, fit.expansion, fit.expansion.inverse, covariance_type)
-    return slope_tests(fit, estimates, terms, covariance_type)
+    return slope_tests(fit, estimates, terms, covariance_type, tested)
 
 
 def slope_tests(
-    fit: ExpandedFit, estimates: WaldEstimates, terms: Terms, covariance_type: CovarianceType
+    fit: ExpandedFit,
+    estimates: WaldEstimates,
+    terms: Terms,
+    covariance_type: CovarianceType,
+    tested: Array | None = None,
 ) -> SlopeTests:
-    """Test the user's slopes of the estimates' columns, and the terms that they belong to."""
+    """Test the user's slopes of the estimates' columns, and their terms. Any that are not in `tested` get NaN."""
     expansion = estimates.expansion
     n_outputs = len(expansion.outputs)
     one_output = user_slopes(expansion.sample, expansion.columns)
     contrasts = scipy.sparse.block_diag([one_output] * n_outputs, format="csr")
 
-    values, errors, df = (np.where(estimates.estimable, part, np.nan) for part in estimates.tests(contrasts))
+    is_tested = estimates.estimable
+    if tested is not None:
+        is_tested = is_tested & np.tile(np.isin(expansion.columns, tested), n_outputs)
+    values, errors, df = np.full((3, len(is_tested)), np.nan)
+    if is_tested.any():
+        values[is_tested], errors[is_tested], df[is_tested] = estimates.tests(contrasts[np.flatnonzero(is_tested)])
     values[np.abs(values) < _ROUNDING * errors] = 0.0
     slopes = WaldTests(values, errors, df)
 
@@ -72,6 +86,16 @@ def slope_tests(
     term_pvalues = _term_pvalues(estimates, contrasts, slopes, term_of_slope, terms)
     combinations = WaldCombinations(fit, estimates, covariance_type)
     return SlopeTests(slopes, term_pvalues, fit.bias_reduced, _is_too_flat(estimates), combinations)
+
+
+def warn_if_too_flat(tests: SlopeTests, sample: InMemorySolverData) -> None:
+    """Warn if the errors rest on the curvature of too few rows."""
+    if tests.too_flat:
+        warn(
+            f"The {sample.family.name} loss is curved at too few rows of this fit, so the standard errors may be far "
+            "too small. If the loss has a threshold, set it near the size of the residuals, or rescale the response.",
+            DataWarning,
+        )
 
 
 def _is_too_flat(estimates: WaldEstimates) -> bool:

@@ -12,6 +12,7 @@ Statistical Association 104, 1671-1681.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from penreg.inference.halves import (
     with_lasso,
 )
 from penreg.inference.slopes import infer_unpenalized
+from penreg.inference.targets import ancestors_of
 from penreg.inference.unpenalized import effective_rows
 from penreg.inference.wald import CovarianceType, WaldTests, check_model_covariance, critical_values
 from penreg.selection.parallel import run_tasks
@@ -144,9 +146,20 @@ def combine_pvalues(pvalues: Array) -> Array:
 
 
 def split_repeatedly(
-    problem: Problem, n_splits: int, max_columns: int | None, robust: bool, seed: int, n_jobs: int | None
+    problem: Problem,
+    n_splits: int,
+    max_columns: int | None,
+    robust: bool,
+    seed: int,
+    n_jobs: int | None,
+    is_target: Array | None = None,
 ) -> Splits:
-    """Select among the fits with at most `max_columns` columns on one half, and test those on the other."""
+    """Select among the fits with at most `max_columns` columns on one half, and test those on the other.
+
+    If some groups are targets, every half keeps those, and only they are tested.
+    """
+    if is_target is not None:
+        problem = _keeping(problem, is_target)
     sample = problem.sample.in_memory()
     check_count("n_splits", n_splits, 1, _MAX_SPLITS)
     check_count("seed", seed, 0)
@@ -165,7 +178,23 @@ def split_repeatedly(
     covariance_type = CovarianceType.PLAIN_SANDWICH if robust else CovarianceType.MODEL
     task = partial(_split_once, problem, max_columns, covariance_type, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", heavy=gains_from_threads(sample))
+    if is_target is not None:
+        splits = [_only_targets(split, is_target) for split in splits]
     return _combine(splits, problem, max_columns)
+
+
+def _keeping(problem: Problem, is_target: Array) -> Problem:
+    """Return the same problem with no penalty on some groups, nor on their ancestors."""
+    structure = problem.structure
+    is_kept = (is_target | ancestors_of(structure.groups, is_target)) & np.isfinite(structure.factors)
+    factors = np.where(is_kept, 0.0, structure.factors)
+    return Problem(problem.sample, replace(structure, factors=factors), problem.penalty)
+
+
+def _only_targets(split: _Split, is_target: Array) -> _Split:
+    """Drop the tests of all other groups, so that no adjustment pays for them."""
+    tested = is_target[split.groups]
+    return split._replace(groups=split.groups[tested], pvalues=split.pvalues[tested])
 
 
 def _default_max_columns(problem: Problem) -> int:

@@ -17,6 +17,7 @@ import pandas as pd
 from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.inference.stability import select_stably
+from penreg.inference.targets import TermLabels
 from penreg.penalties import Penalty
 from penreg.results import tables
 from penreg.results.canvas import Axes
@@ -367,18 +368,23 @@ class BaseResults(ABC):
         self,
         method: str = "debiased",
         *,
+        of: TermLabels | None = None,
         cov_type: str = "robust",
         n_splits: int = 50,
         max_columns: int | None = None,
         seed: int = 0,
         n_jobs: int | None = None,
     ) -> Inference:
-        """Find valid intervals and p-values for all slopes, selected or not. They do not depend on `lam`.
+        """Find valid intervals and p-values for slopes, selected or not. They do not depend on `lam`.
 
         Parameters
         ----------
-        method : {"debiased", "split"}, default "debiased"
-            The debiased lasso, or repeated sample splitting, which tests each term and adjusts for all.
+        method : {"debiased", "double", "split"}, default "debiased"
+            The debiased lasso; double selection, which treats all terms but those in `of` as possible controls; or
+            repeated sample splitting, which tests each term and adjusts for all.
+        of : str or list of str, optional
+            The terms of interest, to which their interactions are added. Only these are estimated and tested.
+            "double" needs it, and the other methods take all terms by default.
         cov_type : {"robust", "nonrobust"}, default "robust"
             Sandwich errors with a small-sample correction, or the model's own, which trust the family's variance.
         n_splits : int, default 50
@@ -401,12 +407,16 @@ class BaseResults(ABC):
         van de Geer, Bühlmann, Ritov and Dezeure (2014), On asymptotically optimal confidence regions and tests for
         high-dimensional models.
 
+        Belloni, Chernozhukov and Hansen (2014), Inference on treatment effects after selection among
+        high-dimensional controls.
+
         Meinshausen, Meier and Bühlmann (2009), P-values for high-dimensional regression.
         """
         regression = self._with_rows("inference").regression
         findings = infer(
             regression,
             method,
+            of=of,
             cov_type=cov_type,
             n_splits=n_splits,
             max_columns=max_columns,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +13,11 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, warn
 from penreg.inference.combinations import Combinations
 from penreg.inference.debiased import debias
+from penreg.inference.double import DoubleSelection, select_twice
 from penreg.inference.expansion import compared_outputs
+from penreg.inference.slopes import SlopeTests
 from penreg.inference.splitting import split_repeatedly
+from penreg.inference.targets import TermLabels, read_targets
 from penreg.inference.wald import COV_TYPES, critical_values
 from penreg.results.ratios import has_ratio
 from penreg.results.regression import Regression
@@ -97,7 +100,7 @@ class SlopeLabels:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LabelledFindings:
-    """What either method found, in one form.
+    """What any method found, in one form.
 
     Attributes
     ----------
@@ -108,6 +111,10 @@ class LabelledFindings:
         Estimates of any linear combination of the coefficients; None if the method has no covariance for them.
     facts, notes : list
         What opens and what closes the report.
+    is_target : ndarray of shape (groups,), or None
+        The terms that `of` asked for, if it was given. The values of all others mean nothing, and are not shown.
+    controls : DataFrame or None
+        Why double selection adjusted for each control that it did.
     """
 
     labels: SlopeLabels
@@ -119,12 +126,15 @@ class LabelledFindings:
     combinations: Combinations | None
     facts: list[Fact]
     notes: list[str]
+    is_target: Array | None = None
+    controls: pd.DataFrame | None = None
 
 
 def infer(
     regression: Regression,
     method: str,
     *,
+    of: TermLabels | None,
     cov_type: str,
     n_splits: int,
     max_columns: int | None,
@@ -132,14 +142,21 @@ def infer(
     n_jobs: int | None,
 ) -> LabelledFindings:
     """Run one of the methods on a model's rows. The options are those of `Results.inference`."""
-    check_choice("method", method, ("debiased", "split"))
+    check_choice("method", method, ("debiased", "double", "split"))
     robust = check_choice("cov_type", cov_type, COV_TYPES) == "robust"
     regression.check_weight_type()
     if not np.isfinite(regression.structure.column_factors).any():
         raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
+    is_target = None if of is None else read_targets(of, regression.dataset.frame.spec, regression.structure)
     if method == "debiased":
-        return _by_debiasing(regression, robust, n_jobs)
-    return _by_splitting(regression, robust, n_splits=n_splits, max_columns=max_columns, seed=seed, n_jobs=n_jobs)
+        return _by_debiasing(regression, is_target, robust, n_jobs)
+    if method == "double":
+        if is_target is None:
+            raise ArgumentError('Double selection needs the terms of interest, as in inference("double", of="dose").')
+        return _by_double_selection(regression, is_target, robust, n_jobs)
+    return _by_splitting(
+        regression, is_target, robust, n_splits=n_splits, max_columns=max_columns, seed=seed, n_jobs=n_jobs
+    )
 
 
 def model_facts(regression: Regression) -> list[Fact]:
@@ -164,39 +181,83 @@ def _errors_fact(robust: bool) -> Fact:
     return "Errors", "the model's own; rows are independent, with the family's variance"
 
 
-def _by_debiasing(regression: Regression, robust: bool, n_jobs: int | None) -> LabelledFindings:
-    labels = SlopeLabels.of(regression)
-    groups = regression.structure.groups
-    columns, findings, pilot = debias(regression.problem, regression.dataset.in_memory(), robust, n_jobs)
-    estimates, errors, df = (labels.on_all_columns(values, columns) for values in findings.slopes)
-    terms = {
-        "columns": groups.columns.sizes,
-        "p_value": findings.term_pvalues,
-        "p_adjusted": _holm(findings.term_pvalues),
-    }
-
-    notes = ["p_adjusted is Holm's, over all terms. The coefficients' p-values and intervals are not adjusted."]
-    if len(groups.ancestors.values):
-        notes.append("A term is tested after all others except the interactions that contain it.")
+def _by_debiasing(
+    regression: Regression, is_target: Array | None, robust: bool, n_jobs: int | None
+) -> LabelledFindings:
+    columns, tests, pilot = debias(regression.problem, regression.dataset.in_memory(), is_target, robust, n_jobs)
     if pilot is not None:
         origin = f"one step from a refit of {len(pilot):,} columns, by the nodewise lasso"
-        notes.append("The method assumes that few of the coefficients are large.")
-    elif findings.bias_reduced:
+    elif tests.bias_reduced:
         origin = "the unpenalized fit of all terms, with Firth's bias reduction for few events"
     else:
         origin = "the unpenalized fit of all terms, as there are enough rows"
+    findings = _wald_findings(regression, is_target, columns, tests, origin, robust)
+    if pilot is not None:
+        findings.notes.append("The method assumes that few of the coefficients are large.")
+    return findings
+
+
+def _by_double_selection(
+    regression: Regression, is_target: Array, robust: bool, n_jobs: int | None
+) -> LabelledFindings:
+    selection = select_twice(regression.problem, is_target, robust, n_jobs)
+    controls = _controls_table(regression, selection)
+    n_controls = np.count_nonzero(np.isfinite(regression.structure.factors) & ~is_target)
+    origin = f"the unpenalized fit with {len(controls):,} of {n_controls:,} controls, chosen by the plug-in rule"
+    if selection.tests.bias_reduced:
+        origin += ", with Firth's bias reduction for few events"
+    findings = _wald_findings(regression, is_target, selection.columns, selection.tests, origin, robust)
+    findings.notes.append(
+        "The method assumes that a few controls suffice to predict the response, and a few the terms of interest. "
+        "The effects are causal only if the controls include every confounder."
+    )
+    return replace(findings, controls=controls)
+
+
+def _controls_table(regression: Regression, selection: DoubleSelection) -> pd.DataFrame:
+    """Return a row for each control of the final fit, which tells the steps that chose it."""
+    terms = group_index(regression)
+    reasons = {"always kept": selection.kept} if selection.kept.any() else {}
+    reasons["for the response"] = selection.for_response
+    reasons |= {f"for {terms[target]}": selected for target, selected in selection.for_targets.items()}
+    table = pd.DataFrame(reasons, terms)
+    return table[table.any(axis=1)]
+
+
+def _wald_findings(
+    regression: Regression, is_target: Array | None, columns: Array, tests: SlopeTests, origin: str, robust: bool
+) -> LabelledFindings:
+    """Label the tests of some columns. `origin` says where the estimates come from."""
+    labels = SlopeLabels.of(regression)
+    groups = regression.structure.groups
+    estimates, errors, df = (labels.on_all_columns(values, columns) for values in tests.slopes)
+    terms = {"columns": groups.columns.sizes, "p_value": tests.term_pvalues, "p_adjusted": _holm(tests.term_pvalues)}
+
+    is_shown = np.ones(len(groups), bool) if is_target is None else is_target
+    n_coefficients = int(groups.columns.sizes[is_shown].sum()) * labels.n_outputs
+    notes = [
+        f"p_adjusted is Holm's, over {_tested_terms(is_target)}. "
+        "The coefficients' p-values and intervals are not adjusted."
+    ]
+    if groups.ancestors.sizes[is_shown].any():
+        notes.append("A term is tested after all others except the interactions that contain it.")
 
     return LabelledFindings(
         labels=labels,
         terms=pd.DataFrame(terms, group_index(regression)),
         estimates=estimates,
         errors=errors,
-        pvalues=labels.on_all_columns(findings.slopes.pvalues, columns),
+        pvalues=labels.on_all_columns(tests.slopes.pvalues, columns),
         limits=partial(_wald_limits, estimates, errors, df),
-        combinations=findings.combinations,
-        facts=[*model_facts(regression), ("Coefficients", estimates.size), ("Estimates", origin), _errors_fact(robust)],
+        combinations=tests.combinations,
+        facts=[*model_facts(regression), ("Coefficients", n_coefficients), ("Estimates", origin), _errors_fact(robust)],
         notes=notes,
+        is_target=is_target,
     )
+
+
+def _tested_terms(is_target: Array | None) -> str:
+    return "all terms" if is_target is None else "the terms of interest"
 
 
 def _holm(pvalues: Array) -> Array:
@@ -216,19 +277,26 @@ def _wald_limits(estimates: Array, errors: Array, df: Array, alpha: float) -> tu
 
 
 def _by_splitting(
-    regression: Regression, robust: bool, *, n_splits: int, max_columns: int | None, seed: int, n_jobs: int | None
+    regression: Regression,
+    is_target: Array | None,
+    robust: bool,
+    *,
+    n_splits: int,
+    max_columns: int | None,
+    seed: int,
+    n_jobs: int | None,
 ) -> LabelledFindings:
     labels = SlopeLabels.of(regression)
     groups = regression.structure.groups
-    splits = split_repeatedly(regression.problem, n_splits, max_columns, robust, seed, n_jobs)
+    splits = split_repeatedly(regression.problem, n_splits, max_columns, robust, seed, n_jobs, is_target)
     if not splits.converged:
         warn("Some of the fits on halves of the data did not converge.", ConvergenceWarning)
     estimates = labels.on_all_columns(_median_of_splits(splits.values), splits.columns)
     terms = {"columns": groups.columns.sizes, "frequency": splits.frequencies, "p_adjusted": splits.pvalues}
     selection = f"{splits.penalty}, by AIC, at most {splits.max_columns:,} columns"
     note = (
-        "P-values are by term. They and the intervals are adjusted for all terms, and assume that a half of "
-        "the rows selects every term that matters. frequency: the share of splits that selected the term; "
+        f"P-values are by term. They and the intervals are adjusted for {_tested_terms(is_target)}, and assume that "
+        "a half of the rows selects every term that matters. frequency: the share of splits that selected the term; "
         "one that is rarely selected has no finite interval."
     )
     return LabelledFindings(
@@ -241,6 +309,7 @@ def _by_splitting(
         combinations=None,
         facts=[*model_facts(regression), ("Splits", n_splits), ("Selection", selection), _errors_fact(robust)],
         notes=[note],
+        is_target=is_target,
     )
 
 

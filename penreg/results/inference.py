@@ -14,7 +14,11 @@ from penreg.results.regression import Regression
 from penreg.results.report import ReportTable, Summary, check_max_rows, exceeds
 from penreg.results.shortlist import shortlist
 
-_TITLES = {"debiased": "Debiased Inference", "split": "Inference by Repeated Sample Splitting"}
+_TITLES = {
+    "debiased": "Debiased Inference",
+    "double": "Inference by Double Selection",
+    "split": "Inference by Repeated Sample Splitting",
+}
 #: The conventional level, at which the repr counts significant terms.
 _REPR_ALPHA = 0.05
 
@@ -23,15 +27,18 @@ class Inference:
     """Estimates, intervals and p-values for the slopes of the full model, valid despite selection.
 
     `Results.inference` returns it. With several classes or responses, `params` and `bse` have a column for each;
-    classes are compared with the first. NaN marks a slope that cannot be estimated.
+    classes are compared with the first. NaN marks a slope that cannot be estimated. If `of` was given, only
+    the terms of interest are listed.
 
     Attributes
     ----------
-    method : {"debiased", "split"}
+    method : {"debiased", "double", "split"}
         The method that was used.
     terms : DataFrame
         A test of each term, or of each group of joined terms. ``p_adjusted`` controls the chance of any false
         rejection among them.
+    controls : DataFrame or None
+        For "double", a row for each control that was adjusted for, which tells the steps that chose it.
 
     Examples
     --------
@@ -48,26 +55,29 @@ class Inference:
     def __init__(self, method: str, findings: LabelledFindings, regression: Regression) -> None:
         self._regression = regression
         self.method = method
-        self.terms = findings.terms
+        self.controls = findings.controls
+        is_target = np.ones(len(findings.terms), bool) if findings.is_target is None else findings.is_target
+        self.terms = findings.terms[is_target]
+        self._is_shown = is_target[findings.labels.groups]
         self._findings = findings
         self._labels = findings.labels
 
     @property
     def params(self) -> pd.Series | pd.DataFrame:
         """The estimates on the original scale; for "split", the median of the halves that tested each."""
-        return self._labels.labelled(self._findings.estimates)
+        return self._labels.labelled(self._findings.estimates)[self._is_shown]
 
     @property
     def bse(self) -> pd.Series | pd.DataFrame:
         """The standard errors; for "split", the median of the halves', which errs on the large side."""
-        return self._labels.labelled(self._findings.errors)
+        return self._labels.labelled(self._findings.errors)[self._is_shown]
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
-        """By coefficient and unadjusted for "debiased"; by term and adjusted for "split"."""
+        """By coefficient and unadjusted, except for "split", where they are by term and adjusted."""
         if self.method == "split":
             return self.terms["p_adjusted"].rename(None)
-        return self._labels.labelled(self._findings.pvalues)
+        return self._labels.labelled(self._findings.pvalues)[self._is_shown]
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Compute confidence intervals for the slopes.
@@ -83,7 +93,8 @@ class Inference:
             The lower and upper limits, in columns 0 and 1 as in statsmodels.
         """
         lower, upper = self._findings.limits(check_number("alpha", alpha, 0, 1, ends="()"))
-        return pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._labels.index)
+        table = pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._labels.index)
+        return table[self._labels.for_each_output(self._is_shown)]
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """List the slopes with their errors, p-values and intervals.
@@ -101,10 +112,10 @@ class Inference:
         """
         findings = self._findings
         labels = self._labels
-        lower, upper = self.conf_int(alpha).to_numpy().T
+        lower, upper = map(np.ravel, findings.limits(check_number("alpha", alpha, 0, 1, ends="()")))
         table = pd.DataFrame(
             {
-                "term": labels.for_each_output(self.terms.index[labels.groups]),
+                "term": labels.for_each_output(findings.terms.index[labels.groups]),
                 "name": labels.for_each_output(labels.names),
                 "estimate": findings.estimates.ravel(),
                 "std_error": findings.errors.ravel(),
@@ -121,7 +132,7 @@ class Inference:
             table[f"{key}_high"] = ratios(upper, has_ratio)
         if labels.outputs is not None:
             table.insert(0, "response", labels.outputs.repeat(len(labels.names)))
-        return table
+        return table[labels.for_each_output(self._is_shown)].reset_index(drop=True)
 
     def summary(self, alpha: float = 0.05, max_rows: int | None = 40) -> Summary:
         """Report the tests of the terms, and the slopes with their intervals.
@@ -145,12 +156,16 @@ class Inference:
             "Coefficients": self._ranked_slopes(alpha, max_rows)[list(headers)].rename(columns=headers),
         }
         order = "smallest p-value first"
-        if self._labels.unpenalized.any():
+        if self._labels.unpenalized[self._is_shown].any():
             order = f"unpenalized terms and then {order}"
         tables = []
         for name, frame in frames.items():
             caption = f"{name}, {order}" if exceeds(len(frame), max_rows) else name
             tables.append(ReportTable(caption, frame, max_rows))
+        if self.controls is not None and len(self.controls):
+            # Blanks in place of "no" let the eye find each step's choices.
+            marks = self.controls.astype(object).where(self.controls, None)
+            tables.append(ReportTable("Controls, and the steps that chose them", marks, max_rows))
         return Summary(_TITLES[self.method], self._findings.facts, tables, self._findings.notes)
 
     def plot(
@@ -202,7 +217,7 @@ class Inference:
             terms = self.terms.sort_values(["p_adjusted", "frequency"], ascending=[True, False])
         else:
             terms = self.terms.sort_values(["p_adjusted", "p_value"])
-        unpenalized = self.terms.index[self._labels.groups[self._labels.unpenalized]]
+        unpenalized = self._findings.terms.index[self._labels.groups[self._labels.unpenalized]]
         return terms.iloc[np.argsort(~terms.index.isin(unpenalized), kind="stable")]
 
     def _ranked_slopes(self, alpha: float, max_rows: int | None) -> pd.DataFrame:
@@ -211,21 +226,23 @@ class Inference:
         It also has the SD of each slope's column, and the adjusted p-value of its term.
         """
         labels = self._labels
-        groups = labels.for_each_output(labels.groups)
+        terms = self._findings.terms
+        is_shown = labels.for_each_output(self._is_shown)
+        groups = labels.for_each_output(labels.groups)[is_shown]
         table = self.tidy(alpha)
-        table["sd"] = labels.for_each_output(labels.sd)
-        table["p_adjusted"] = self.terms["p_adjusted"].to_numpy()[groups]
+        table["sd"] = labels.for_each_output(labels.sd)[is_shown]
+        table["p_adjusted"] = terms["p_adjusted"].to_numpy()[groups]
         if labels.outputs is None:
-            table.index = labels.names
+            table.index = labels.names[is_shown]
         else:
-            table.index = [f"{output}: {name}" for output, name in labels.index]
+            table.index = [f"{output}: {name}" for output, name in labels.index[is_shown]]
         if max_rows is None or len(table) <= max_rows:
             return table
         if self.method == "split":
-            order = np.lexsort((-self.terms["frequency"].to_numpy()[groups], table["p_value"]))
+            order = np.lexsort((-terms["frequency"].to_numpy()[groups], table["p_value"]))
         else:
             order = np.argsort(table["p_value"].to_numpy(), kind="stable")
-        return table.iloc[shortlist(order, groups, labels.for_each_output(labels.unpenalized), max_rows)]
+        return table.iloc[shortlist(order, groups, labels.for_each_output(labels.unpenalized)[is_shown], max_rows)]
 
     def __repr__(self) -> str:
         n_significant = int((self.terms["p_adjusted"] <= _REPR_ALPHA).sum())

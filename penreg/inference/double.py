@@ -1,0 +1,204 @@
+"""Double selection: the effects of a few terms, adjusted for the controls that predict either them or the response.
+
+A control that one selection misses has a small effect on the response or on the targets. One that both miss has
+two small effects, and the bias that it leaves is their product.
+
+References
+----------
+Belloni, A., Chernozhukov, V. and Hansen, C. (2014). Inference on treatment effects after selection among
+high-dimensional controls. Review of Economic Studies 81, 608-650.
+
+Belloni, A., Chernozhukov, V. and Wei, Y. (2016). Post-selection inference for generalized linear models with many
+controls. Journal of Business and Economic Statistics 34, 606-619.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.data.options import automatic_penalty
+from penreg.design import Dense
+from penreg.errors import DataError, DataWarning, SizeError, warn
+from penreg.families import Gaussian, Outcome
+from penreg.inference.debiased import MAX_COEFFICIENTS
+from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
+from penreg.inference.targets import ancestors_of
+from penreg.inference.unpenalized import fit_unpenalized
+from penreg.inference.wald import CovarianceType, check_model_covariance
+from penreg.penalties.structure import PenaltyStructure
+from penreg.selection.loadings import indicators
+from penreg.selection.parallel import run_tasks
+from penreg.selection.plugin import Plugin, plugin_fit
+from penreg.solvers.linalg import whitener
+from penreg.solvers.problem import Problem
+from penreg.solvers.solver_data import InMemorySolverData
+
+# A row keeps this share of the mean weight even if the fit is certain of its outcome, as weights must be positive.
+_MIN_RELATIVE_WEIGHT = 1e-8
+
+
+class DoubleSelection(NamedTuple):
+    """The result of double selection.
+
+    Attributes
+    ----------
+    columns : ndarray
+        Those of the final fit.
+    tests : SlopeTests
+        Of those columns; NaN for the controls.
+    kept, for_response : ndarray of bool, of shape (groups,)
+        The controls that were not subject to selection, and those that were selected to predict the response.
+    for_targets : dict
+        For each target's position, the same mask of those that were selected to predict it.
+    """
+
+    columns: Array
+    tests: SlopeTests
+    kept: Array
+    for_response: Array
+    for_targets: dict[int, Array]
+
+
+def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int | None) -> DoubleSelection:
+    """Select controls for the response and for each column of the targets, and test the targets after them all."""
+    sample = problem.sample.in_memory()
+    if not robust:
+        check_model_covariance(sample.family)
+    groups = problem.structure.groups
+    is_included = np.isfinite(problem.structure.factors)
+    is_unpenalized = (problem.structure.factors == 0) | is_target
+    kept = (is_unpenalized | ancestors_of(groups, is_unpenalized)) & is_included & ~is_target
+    _check_size(sample, _columns_of(problem.structure, is_target | kept))
+
+    # Whatever the model's own penalty is, all candidates compete alike.
+    factors = np.where(is_included & ~is_target, 1.0, np.inf)
+    factors[kept] = 0.0
+    controls = replace(problem.structure, factors=factors, bounds=None, standardize=True)
+    for_response, row_weights = _select_for_response(sample, controls, is_target)
+    for_targets = _select_for_targets(sample, controls, is_target, row_weights, n_jobs)
+
+    is_control = np.any([kept, for_response, *for_targets.values()], axis=0)
+    control_columns = _columns_of(controls, is_control)
+    _check_size(sample, _columns_of(controls, is_control | is_target))
+    target_columns = _identified_columns(sample, controls, is_target, control_columns)
+    columns = np.union1d(control_columns, target_columns)
+    covariance_type = CovarianceType.SANDWICH if robust else CovarianceType.MODEL
+    tests = infer_unpenalized(sample, columns, groups, covariance_type, tested=target_columns)
+    warn_if_too_flat(tests, sample)
+    return DoubleSelection(columns, tests, kept, for_response, for_targets)
+
+
+def _columns_of(structure: PenaltyStructure, is_chosen: Array) -> Array:
+    return np.flatnonzero(is_chosen[structure.groups.of_column])
+
+
+def _check_size(sample: InMemorySolverData, columns: Array) -> None:
+    """Raise unless some columns can be fitted with no penalty."""
+    n_coefficients = len(columns) * sample.free_outputs
+    if n_coefficients > MAX_COEFFICIENTS:
+        raise SizeError(
+            f"Double selection allows {MAX_COEFFICIENTS:,} coefficients for the terms in of= and the controls that "
+            f"it keeps, and these have {n_coefficients:,}."
+        )
+    if len(columns) + sample.intercept >= sample.tally.nobs:
+        raise DataError(
+            f"The terms in of= and the controls that double selection keeps have {len(columns):,} columns, which is "
+            f"too many for {sample.tally.nobs:,} rows. Name fewer terms, or penalize more of the controls."
+        )
+
+
+def _select(sample: InMemorySolverData, controls: PenaltyStructure, fitted: Array) -> Array:
+    """Tell which candidates the plug-in rule selects, with their ancestors. Groups in `fitted` are unpenalized."""
+    is_candidate = controls.factors == 1
+    if not is_candidate.any():
+        return is_candidate
+    structure = replace(controls, factors=np.where(fitted, 0.0, controls.factors))
+    solution = plugin_fit(Problem(sample, structure, automatic_penalty(structure)), Plugin()).solution
+    groups = structure.groups
+    is_used = np.isin(np.arange(len(groups)), groups.of_column[solution.coefs.take([0]).columns])
+    return (is_used | ancestors_of(groups, is_used)) & is_candidate
+
+
+def _select_for_response(
+    sample: InMemorySolverData, controls: PenaltyStructure, is_target: Array
+) -> tuple[Array, Array]:
+    """Return the controls that predict the response, and one or more sets of weights for the next step, (sets, n)."""
+    if sample.family.quadratic:
+        return _select(sample, controls, fitted=np.zeros_like(is_target)), sample.outcome.weights[None]
+    # Without the targets, the model would no longer be of the same family.
+    selected = _select(sample, controls, fitted=is_target)
+    columns = _columns_of(controls, selected | is_target | (controls.factors == 0))
+    expansion = fit_unpenalized(sample, columns).expansion
+    # A control biases a target as far as the two are correlated in the information.
+    weights = expansion.gradient_variances[expansion.outputs]
+    return selected, np.maximum(weights / weights.mean(axis=1, keepdims=True), _MIN_RELATIVE_WEIGHT)
+
+
+def _select_for_targets(
+    sample: InMemorySolverData, controls: PenaltyStructure, is_target: Array, row_weights: Array, n_jobs: int | None
+) -> dict[int, Array]:
+    """Return, for each target, the controls that predict any of its columns under any set of weights."""
+    columns = _columns_of(controls, is_target)
+    columns = columns[sample.variance[columns] > 0]
+    task = partial(_select_for_column, sample, controls, row_weights)
+    by_column = run_tasks(task, columns.tolist(), n_jobs, "columns", heavy=False)
+    for_targets = {target: np.zeros_like(is_target) for target in np.flatnonzero(is_target).tolist()}
+    for column, selected in zip(columns, by_column, strict=True):
+        for_targets[controls.groups.of_column[column]] |= selected
+    return for_targets
+
+
+def _select_for_column(
+    sample: InMemorySolverData, controls: PenaltyStructure, row_weights: Array, column: int
+) -> Array:
+    groups = controls.groups
+    # An interaction is regressed on its parents too, so that their origins do not matter.
+    ancestors = ancestors_of(groups, np.arange(len(groups)) == groups.of_column[column])
+    selections = [_select(_regression_of(sample, column, weights), controls, ancestors) for weights in row_weights]
+    return np.any(selections, axis=0)
+
+
+def _regression_of(sample: InMemorySolverData, column: int, weights: Array) -> InMemorySolverData:
+    """Return the weighted least squares problem that has one of the columns as its response."""
+    design = sample.design
+    outcome = sample.outcome
+    if outcome.strata is not None:
+        # Only differences within a stratum bear on a hazard ratio.
+        _, strata = np.unique(outcome.strata, return_inverse=True)
+        members = indicators(strata)
+        values = design.toarray()
+        means = (members * weights) @ values / (members @ weights)[:, None]
+        design = Dense(values - means[strata])
+    response = design.select(np.array([column])).toarray().T
+    regressed = Outcome(y=response, weights=weights, counts=outcome.counts, clusters=outcome.clusters)
+    return InMemorySolverData(design, regressed, Gaussian(), intercept=sample.centred)
+
+
+def _identified_columns(
+    sample: InMemorySolverData, structure: PenaltyStructure, is_target: Array, control_columns: Array
+) -> Array:
+    """Return the targets' columns, without those that the controls determine.
+
+    A fit drops the later of two collinear columns, so a target could otherwise get the effect of a control.
+    """
+    columns = _columns_of(structure, is_target)
+    gram = sample.covariance(np.concatenate([control_columns, columns]))
+    if not sample.centred:
+        means = sample.mean[np.concatenate([control_columns, columns])]
+        gram = gram + np.outer(means, means)
+    own = slice(len(control_columns), None)
+    varies_alone = whitener(gram[own, own])[0].diagonal() > 0
+    varies_after_controls = whitener(gram)[0].diagonal()[own] > 0
+    is_determined = varies_alone & ~varies_after_controls
+    if is_determined.any():
+        name = structure.names[columns[is_determined][0]]
+        problem = f"The controls determine {name!r} exactly, so its effect cannot be told from theirs."
+        if not varies_after_controls.any():
+            raise DataError(f"{problem} Leave out the controls that it is computed from, or constant within.")
+        warn(f"{problem} It has no estimate.", DataWarning)
+    return columns[~is_determined]
