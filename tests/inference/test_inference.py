@@ -15,7 +15,7 @@ from statsmodels.stats.multitest import multipletests
 import penreg
 from penreg.inference.expansion import expand_loss
 from penreg.inference.halves import halves
-from penreg.inference.nodewise import nodewise_inverse
+from penreg.inference.nodewise import nodewise_inverse, nodewise_lam
 from penreg.inference.splitting import combine_pvalues
 from penreg.inference.stability import error_bound
 from tests.cases import FAMILIES, PENALTIES, table
@@ -80,12 +80,14 @@ def test_the_cox_sandwich_sums_the_score_residuals():
 def test_nodewise_rows_meet_the_lasso_conditions():
     x = wide(0)[1]
     gram, free = np.corrcoef(x.T), np.arange(100) < 3
-    inverse = nodewise_inverse(gram, gram, free, 80, None)
+    options = {"wanted": np.ones(100, bool), "lam": nodewise_lam(80, 100), "n_jobs": None}
+    inverse = nodewise_inverse(gram, gram, unpenalized=free, **options)
     products = inverse @ gram
     np.testing.assert_allclose(products.diagonal(), 1)
     np.testing.assert_allclose(products[:, :3], np.eye(100)[:, :3], atol=1e-10)
     # With no free column, a residual's largest product with the others is lam times a first fit's SD.
-    rows, z = (nodewise_inverse(gram, gram, np.zeros(100, bool), 80, None), (x - x.mean(axis=0)) / x.std(axis=0))
+    rows = nodewise_inverse(gram, gram, unpenalized=np.zeros(100, bool), **options)
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
     level = 0.5 * np.sqrt(np.log(100) / 80)
     for j in range(0, 100, 20):
         others = np.delete(z, j, axis=1)
