@@ -72,6 +72,11 @@ class ModelData(ABC):
     def n_zero_weight(self) -> int:
         """How many complete rows have a weight of zero."""
 
+    @property
+    def clustered(self) -> bool:
+        """Whether the rows come in clusters."""
+        return False
+
     @abstractmethod
     def with_family(self, family: Family) -> ModelData:
         """Return the same rows under another family."""
@@ -157,6 +162,10 @@ class InMemoryModelData(ModelData):
     @property
     def n_zero_weight(self) -> int:
         return len(self.whole.weights) - len(self.outcome.weights)
+
+    @property
+    def clustered(self) -> bool:
+        return self.outcome.clusters is not None
 
     def with_family(self, family: Family) -> Self:
         return type(self)(self.frame, family, frequency=self.frequency)

@@ -230,6 +230,11 @@ class Expansion(ABC):
             changes = self.design.take(rows).dot(by_output)
             yield rows, changes.reshape(*intercepts.shape, changes.shape[1]) + intercepts[:, :, None]
 
+    def row_scores(self, directions: Array, intercepts: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        """Yield runs of rows, and each row's part of the score along each direction, as `influences` takes them."""
+        for rows, changes in self.influences(directions, intercepts):
+            yield rows, -np.einsum("dki,ki->di", changes, self.gradients[:, rows])
+
     def whitened_steps(self, factor: Array) -> tuple[Array, Array]:
         """Return steps of the slopes and of the intercepts, a row for each, in which the information is the identity.
 
@@ -392,16 +397,25 @@ class CoxExpansion(FisherExpansion):
         # The information weighs each row by how long it was at risk, which is its outcome.
         return self.sample.covariance(self.columns)
 
-    def observed_covariance(self, inflation: Array) -> Array:
-        """Return Lin and Wei's (1989) covariance of the score, with each row's part times its `inflation`."""
+    @cached_property
+    def _score_residuals(self) -> Array:
+        """Each row's part of the score before its weight, with shape (columns, n)."""
         sets = self._sets
-        outcome = self.sample.outcome
         means_by_time = sets.by_time(sets.mass * self._risk_set_means(self._x)) / sets.deaths
         # The padding serves the rows that leave before any event.
         means_at_exit = np.pad(means_by_time, ((0, 0), (0, 1)))[:, sets.index.exit]
-        score_residuals = outcome.y * (self._x - means_at_exit) - self._expected_events * self._deviations
+        return self.sample.outcome.y * (self._x - means_at_exit) - self._expected_events * self._deviations
+
+    def observed_covariance(self, inflation: Array) -> Array:
+        """Return Lin and Wei's (1989) covariance of the score, with each row's part times its `inflation`."""
+        outcome = self.sample.outcome
         squared_weights = outcome.weights * outcome.row_weights / self.weight_unit**2
-        return (score_residuals * squared_weights * inflation) @ score_residuals.T
+        return (self._score_residuals * squared_weights * inflation) @ self._score_residuals.T
+
+    def row_scores(self, directions: Array, intercepts: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        weights = self.sample.outcome.weights / self.weight_unit
+        for rows in row_chunks(self.sample.n, max(directions.shape)):
+            yield rows, directions @ self._score_residuals[:, rows] * weights[rows]
 
     def influences(self, directions: Array, intercepts: Array | None = None) -> Iterator[tuple[slice, Array]]:
         for rows in row_chunks(self.sample.n, max(directions.shape)):

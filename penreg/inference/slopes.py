@@ -129,6 +129,10 @@ def _term_pvalues(
         if len(rows):
             hypotheses[term] = rows
     pvalues[list(hypotheses)] = estimates.joint_pvalues(list(hypotheses.values()))
+
+    # Where clusters leave most of a term's slopes without an error, a test of the others would pass for its own.
+    has_no_error = np.isfinite(slopes.values) & np.isnan(slopes.errors)
+    pvalues[np.bincount(term_of_slope, has_no_error, len(terms)) > slopes_of_term.sizes] = np.nan
     return pvalues
 
 

@@ -34,6 +34,7 @@ from penreg.inference.slopes import infer_unpenalized
 from penreg.inference.targets import ancestors_of
 from penreg.inference.unpenalized import effective_rows
 from penreg.inference.wald import CovarianceType, WaldTests, check_model_covariance, critical_values
+from penreg.selection.clustered_rule import with_cluster_loadings
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.coordinates import SLOPES
@@ -248,7 +249,7 @@ def _split_once(problem: Problem, max_columns: int, covariance_type: CovarianceT
     """Select columns on the first half of one random split, and test them on the second."""
     sample = problem.sample.in_memory()
     first, second = halves(sample, seed, draw)
-    selected, converged = _select(problem.without(second), max_columns)
+    selected, converged = _select(with_cluster_loadings(problem.without(second)), max_columns)
     columns = selected.columns
     groups = np.unique(problem.structure.groups.of_column[columns])
     if not len(columns):

@@ -3,7 +3,7 @@
 The sandwich is HC2: each row's squared score is divided by one less its leverage. Alone it is erratic wherever few
 rows or events decide a coefficient, as for a rare level. So each sandwich variance gets Satterthwaite's df, which
 count the rows that decide it. Where it is below the model's variance, it is pooled with that as with a few more df.
-With many rows it is the plain sandwich.
+With many rows it is the plain sandwich. For clustered rows it is CR2, with df that count the clusters.
 
 References
 ----------
@@ -27,6 +27,7 @@ from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 from penreg.arrays import Array, starts_of
 from penreg.errors import ArgumentError
 from penreg.families import Family
+from penreg.inference.clusters import ClusterLeverages
 from penreg.inference.expansion import Expansion
 from penreg.inference.unpenalized import ExpandedFit
 from penreg.inference.working_variance import WorkingVariance
@@ -169,7 +170,10 @@ class SandwichEstimates(WaldEstimates):
         self._working = WorkingVariance(expansion, leverages, rank)
         self._uses_model_df = plain and self._working.well_behaved
         super().__init__(expansion, inverse, rank)
-        self.sandwich = inverse @ expansion.observed_covariance(self._working.inflation) @ inverse.T
+        self.sandwich = self._sandwich()
+
+    def _sandwich(self) -> Array:
+        return self.inverse @ self.expansion.observed_covariance(self._working.inflation) @ self.inverse.T
 
     def _score_covariance(self) -> Array:
         return self._working.score_covariance()
@@ -204,10 +208,15 @@ class SandwichEstimates(WaldEstimates):
         if self._uses_model_df:
             return float(wald_pvalues(statistic, rank, self.df))
         # Hotelling's correction, for a sandwich that is as variable as a Wishart matrix with these df.
-        wishart_df = (sandwich_df + self._working.df) * (rank + 1) / 2
+        wishart_df = self._wishart_df(rows, sandwich_df)
         denominator_df = wishart_df - rank + 1
+        if not denominator_df > 0:
+            return np.nan
         corrected = statistic * denominator_df / wishart_df
         return float(wald_pvalues(corrected, rank, min(denominator_df, self.df)))
+
+    def _wishart_df(self, rows: Array, sandwich_df: float) -> float:
+        return (sandwich_df + self._working.df) * (len(rows) + 1) / 2
 
     def _satterthwaite_df(self, directions: Array, ranks: Array) -> Array:
         """Return the df of the sandwich along one axis of each hypothesis.
@@ -232,12 +241,39 @@ class SandwichEstimates(WaldEstimates):
         return np.divide(2 * means**2, ranks * variances, out=np.zeros(len(ranks)), where=variances > 0)
 
 
+class ClusteredEstimates(SandwichEstimates):
+    """The same estimates, with errors that allow any correlation within clusters.
+
+    Here `sandwich` is CR2's. It still leans on the working model where few rows or events decide a variance, but few
+    clusters only lower the df, as that model knows nothing of them. An estimate that rests on one cluster alone, as
+    a cluster's fixed effect does, has NaN for its error.
+    """
+
+    def __init__(self, expansion: Expansion, inverse: Array, fit: ExpandedFit) -> None:
+        self._clusters = ClusterLeverages(fit.expansion)
+        super().__init__(expansion, inverse, fit.rank, fit.expansion.leverages(), plain=False)
+
+    def _sandwich(self) -> Array:
+        return self._clusters.sandwich(self.expansion, self.inverse)
+
+    def tests(self, contrasts: scipy.sparse.csr_array) -> WaldTests:
+        values, errors, df_of_rows = super().tests(contrasts)
+        df = self._clusters.df(self.expansion, (contrasts @ self.inverse)[:, None], self._working.gradient_variances)
+        return WaldTests(values, np.where(np.isnan(df), np.nan, errors), np.minimum(df, df_of_rows))
+
+    def _wishart_df(self, rows: Array, sandwich_df: float) -> float:
+        df = self._clusters.df(self.expansion, (rows @ self.inverse)[None], self._working.gradient_variances)
+        return float(np.minimum(df[0], super()._wishart_df(rows, sandwich_df)))
+
+
 def wald_estimates(
     fit: ExpandedFit, expansion: Expansion, inverse: Array, covariance_type: CovarianceType
 ) -> WaldEstimates:
     """Take one Newton step from a fit, along the slopes of an expansion around it."""
     if covariance_type is CovarianceType.MODEL:
         return WaldEstimates(expansion, inverse, fit.rank)
+    if expansion.sample.outcome.clusters is not None:
+        return ClusteredEstimates(expansion, inverse, fit)
     # The residuals are those of the fit, so the leverages are too, even if the expansion has more columns.
     leverages = fit.expansion.leverages()
     plain = covariance_type is CovarianceType.PLAIN_SANDWICH

@@ -26,6 +26,7 @@ from penreg.results.selection import Selection, record_selection
 from penreg.results.solved_fit import SolvedFit, record_fit
 from penreg.results.solved_path import DEFAULT_N_LAM, SolvedPath, solve_path
 from penreg.selection import Auto, Rule
+from penreg.selection.clustered_rule import with_cluster_loadings
 from penreg.selection.criteria import Criterion
 from penreg.selection.early_stop import path_for_default_rule
 from penreg.selection.plugin import Plugin, has_loadings, plugin_path
@@ -48,6 +49,11 @@ class FitRequest:
     rule: Rule
     grid: Mapping[str, Any] | None
     relax: bool | None
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the default rule is to choose lam from the default grid."""
+        return self.lam is None and self.rule == Auto()
 
     @property
     def leaves_a_choice(self) -> bool:
@@ -77,9 +83,18 @@ def select_fit(path: SolvedPath, rule: Rule, relax: bool | None) -> SolvedFit:
     """Return the exact fit at the lam that a rule chooses. The path must already hold the rule's labels."""
     if isinstance(rule, Plugin):
         return _plugin_fit(path.regression, rule, relax)
-    if has_loadings(path.solution):
+    has_default_grid = path.solution.open_tol is not None
+    if rule == Auto() and path.regression.dataset.clustered and has_default_grid:
+        path = path if path.for_clusters else _path_for_clusters(path.regression)
+    elif has_loadings(path.solution) or path.for_clusters:
         path = solve_path(path.regression)
     return _chosen_fit(_tune_path(path, rule, relax))
+
+
+def _path_for_clusters(regression: Regression) -> SolvedPath:
+    """Return the path that the default rule chooses from if rows are clustered."""
+    solution = with_cluster_loadings(regression.problem).path(count=DEFAULT_N_LAM)
+    return SolvedPath(regression, solution, for_clusters=True)
 
 
 def _plugin_fit(regression: Regression, rule: Plugin, relax: bool | None) -> SolvedFit:
@@ -99,7 +114,9 @@ def _fit_once(regression: Regression, request: FitRequest) -> SolvedFit:
         return _plugin_fit(regression, request.rule, request.relax)
     if request.grid is not None:
         return _fit_grid(regression, request, grid_settings(request.grid))
-    if request.lam is None and request.rule == Auto():
+    if request.is_default and regression.dataset.clustered:
+        path = _path_for_clusters(regression)
+    elif request.is_default:
         path = SolvedPath(regression, path_for_default_rule(regression.problem, DEFAULT_N_LAM))
     else:
         path = solve_path(regression, request.lam)
@@ -157,7 +174,7 @@ def _tune_path(path: SolvedPath, rule: Rule, relax: bool | None) -> _TunedPath:
     candidates, result = tune(regression.candidates(path.solution, blend), rule)
     was_extended = candidates.solution is not path.solution
     if was_extended:
-        path = SolvedPath(regression, candidates.solution)
+        path = SolvedPath(regression, candidates.solution, path.for_clusters)
     return _TunedPath(path, candidates, result, relax)
 
 
@@ -212,7 +229,9 @@ def _fit_grid(regression: Regression, request: FitRequest, settings: list[dict[s
         if is_ridge_among_others and isinstance(rule, Criterion):
             rule = dataclasses.replace(rule, refit=False)
         relax = None if is_ridge_among_others else request.relax
-        tuned = _tune_path(solve_path(variants[i], request.lam), rule, relax)
+        for_clusters = request.is_default and regression.dataset.clustered
+        path = _path_for_clusters(variants[i]) if for_clusters else solve_path(variants[i], request.lam)
+        tuned = _tune_path(path, rule, relax)
         result = tuned.result
         rule = result.settled or rule
         rows[i] = settings[i] | {"lam": tuned.path.lams[result.best], "score": result.scores[result.best]}

@@ -39,12 +39,15 @@ class SolvedPath:
         With a fit for each lam.
     converged : bool
         Whether every fit reached its accuracy.
+    for_clusters : bool
+        Whether its penalty has the loadings of the default rule for clustered rows, so that it suits no other rule.
     """
 
-    def __init__(self, regression: Regression, solution: SolutionPath) -> None:
+    def __init__(self, regression: Regression, solution: SolutionPath, for_clusters: bool = False) -> None:
         fits = solution.fits
         self.regression = regression
         self.solution = solution
+        self.for_clusters = for_clusters
         self.lams = fits.lams.copy()
         self.predictor = regression.predictor(solution.coefs, solution.lams)
         self.converged = bool(fits.converged.all())
@@ -67,7 +70,7 @@ class SolvedPath:
             return self
         same_rows = regression.dataset.frame.n_dropped == self.regression.dataset.frame.n_dropped
         if same_rows and regression.exog_names == self.regression.exog_names:
-            return SolvedPath(regression, self.solution)
+            return SolvedPath(regression, self.solution, self.for_clusters)
         solution = regression.problem.path(self.lams)
         # A default grid may still be extended by a rule.
         solution.open_tol = self.solution.open_tol

@@ -142,7 +142,7 @@ class AICc(Criterion):
     label = "AICc"
 
     def score(self, statistics: FitStatistics) -> Array:
-        k = statistics.n_params
+        k = statistics.n_charged
         left = statistics.n_values - k - 1
         correction = np.divide(2 * k * (k + 1), left, out=np.full(len(k), np.inf), where=left > 0)
         return statistics.information(2.0) + correction
@@ -444,7 +444,7 @@ class Cp(Criterion):
             check_number("scale", self.scale, 0, ends="()")
 
     def score(self, statistics: FitStatistics) -> Array:
-        return statistics.deviance / self.scale + 2 * statistics.n_params - statistics.n_values
+        return statistics.deviance / self.scale + 2 * statistics.n_charged - statistics.n_values
 
     def choose(self, candidates: Tunable) -> SelectionResult:
         if self.scale is not None:

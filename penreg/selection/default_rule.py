@@ -12,8 +12,8 @@ from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trust
 from penreg.selection.refits import RefitSearch
 from penreg.solvers.fit_statistics import FitStatistics
 
-# The share of the null deviance that the first guess at a dispersion takes to be left in any fit.
-_FIRST_GUESS_FLOOR = 0.05
+#: The share of the null deviance that the first guess at a dispersion takes to be left in any fit.
+FIRST_GUESS_FLOOR = 0.05
 
 
 def default_criterion(refits: RefitSearch) -> EBIC:
@@ -30,7 +30,7 @@ def _self_consistent_dispersion(refits: RefitSearch) -> float:
     solution = refits.solution
     sample = refits.sample
     null_deviance = float(solution.solver.null.fits.deviances[0])
-    floor = max(_FIRST_GUESS_FLOOR * null_deviance, solution.rounding)
+    floor = max(FIRST_GUESS_FLOOR * null_deviance, solution.rounding)
 
     def first_guess(statistics: FitStatistics) -> Array:
         # Least squares' criterion needs no dispersion. The floor keeps a fit that separates from winning it.

@@ -56,6 +56,13 @@ def support_size(support: Support, sample: SolverData) -> int:
     return len(sample.layout.without_intercepts(support))
 
 
+def mean_over_selected(solution: SolutionPath, by_column: Array) -> Array:
+    """Return, for each fit, the mean of some values over the columns that it uses."""
+    coefs = solution.prepared
+    is_used = coefs.slopes.any(axis=1)
+    return is_used @ by_column[coefs.columns] / is_used.sum(axis=1).clip(1)
+
+
 def _halves(run: slice) -> tuple[slice, slice]:
     middle = (run.start + run.stop) // 2
     return slice(run.start, middle), slice(middle, run.stop)
@@ -90,6 +97,7 @@ class RefitSearch:
         self.max_df = solution.max_df
         #: The scores whose `winner` has been asked for.
         self.contests: list[Score] = []
+        self._design_effects: Array | None = None
         self._refits: dict[bytes, Refit] = solution.memo.setdefault("refits", {})
         self._made_ahead: dict[bytes, Refit] = solution.memo.setdefault("refits made ahead", {})
         self._llfs: dict[bytes, float] | None = solution.memo.setdefault("llfs", {})
@@ -119,6 +127,12 @@ class RefitSearch:
         """Return the same search with NaN for the log-likelihoods, each of which can take a pass over the rows."""
         other = copy.copy(self)
         other._llfs = None
+        return other
+
+    def charging(self, by_column: Array) -> RefitSearch:
+        """Return the same search, in which each df of a model counts for the mean of its columns' values."""
+        other = copy.copy(self)
+        other._design_effects = mean_over_selected(self.solution, by_column)[self.positions]
         return other
 
     def winner(self, score: Score) -> tuple[bytes, Refit]:
@@ -282,6 +296,8 @@ class RefitSearch:
     def _statistics(self, key: bytes, df: Array | int, run: slice) -> FitStatistics:
         """Return the statistics of a run of models, were each to fit as well as one refit."""
         statistics = FitStatistics.of(self.sample, self.solution.p, self._llf(key), self._refits[key].deviance, df)
+        if self._design_effects is not None:
+            statistics = statistics._replace(design_effects=self._design_effects[run])
         if self.terms is None:
             return statistics
         return statistics._replace(terms=TermCounts(len(self.terms), self.term_counts[run]))

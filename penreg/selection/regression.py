@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +15,14 @@ from penreg.caching import cached_property
 from penreg.data.model_data import InMemoryModelData, ModelData
 from penreg.errors import ArgumentError
 from penreg.selection.blending import GAMMAS, blended_path, eligible_blends
+from penreg.selection.clustered_rule import ClusteredEBIC, clustered_criterion, null_design_effects
 from penreg.selection.criteria import GCV
+from penreg.selection.cross_validation import CV
 from penreg.selection.default_rule import default_criterion
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.metrics import METRICS, Metric, find_metric
 from penreg.selection.parallel import run_tasks
-from penreg.selection.refits import RefitSearch, support_key
+from penreg.selection.refits import RefitSearch, mean_over_selected, support_key
 from penreg.selection.ridge_search import statistics_near_least_gcv
 from penreg.selection.rule import Auto, FoldScore, HeldOut, HeldOutScores, Rule, SelectionResult, Tunable
 from penreg.solvers.coefs import Coefs
@@ -121,12 +124,31 @@ class RegressionCandidates(Tunable):
         return self.solution.search(choose, last_wins)[1]
 
     def statistics(self) -> FitStatistics:
-        return self.solution.fit_statistics()
+        statistics = self.solution.fit_statistics()
+        if not self.dataset.clustered:
+            return statistics
+        return statistics._replace(design_effects=mean_over_selected(self.solution, self._column_charges))
+
+    def charging(self, by_column: Array) -> Self:
+        other = copy.copy(self)
+        other._column_charges = by_column
+        return other
+
+    @cached_property
+    def _column_charges(self) -> Array:
+        """What each column's df count for if rows are clustered: its design effect around the default fit."""
+        if self.selects:
+            return self._clustered_criterion.effects.values
+        return null_design_effects(self.solution, self.problem.structure.groups).values
+
+    @cached_property
+    def _clustered_criterion(self) -> ClusteredEBIC:
+        return clustered_criterion(self._refits, self.problem.structure.groups)
 
     def refits(self) -> RefitSearch:
         if not self.selects:
             raise ArgumentError("refit=True scores selected sets, and ridge selects nothing. Use GCV or CV.")
-        return self._refits
+        return self._refits.charging(self._column_charges) if self.dataset.clustered else self._refits
 
     @cached_property
     def _refits(self) -> RefitSearch:
@@ -142,6 +164,8 @@ class RegressionCandidates(Tunable):
         return positions[-1]
 
     def default_rule(self) -> Rule:
+        if self.dataset.clustered:
+            return self._clustered_criterion if self.selects else CV()
         if self.selects:
             return default_criterion(self._refits)
         has_costly_df = self.is_large and not self.problem.sample.family.quadratic

@@ -127,6 +127,10 @@ class Tunable(ABC):
         """Return the last of some lams whose fits select one model: it shrinks that model least."""
         return positions[-1]
 
+    def charging(self, by_column: Array) -> Self:
+        """Return the same fits, where a criterion counts each df as its column's value. Only clusters need it."""
+        raise NotImplementedError
+
     def search(self, rule: Rule) -> tuple[Self, SelectionResult]:
         """Choose by a rule. A grid with an open end grows as far as the rule needs, and is returned too."""
         return self, rule.choose(self)
@@ -239,7 +243,8 @@ class Auto(Rule):
     For a regression or a graph it is `EBIC` of unpenalized refits. Where the data can vary more or less than the
     family says, as counts, proportions, amounts and weighted rows can, or the family has no likelihood, the deviance
     is divided by the design effect of the model that wins. Ridge selects nothing, and gets `GCV`. A signal gets `BIC`,
-    or `CV` if its family has no likelihood.
+    or `CV` if its family has no likelihood. With clusters each term has its own design effect, whose root also
+    multiplies its penalty, and ridge gets `CV`.
 
     Examples
     --------

@@ -38,6 +38,8 @@ class FitStatistics(NamedTuple):
         The slopes to select from.
     terms : TermCounts or None
         Given if the penalty selects whole terms.
+    design_effects : float or ndarray of shape (fits,)
+        What each df of a fit counts for in a criterion. It differs from one only for clustered rows.
     """
 
     llf: Array
@@ -48,6 +50,7 @@ class FitStatistics(NamedTuple):
     n_values: float
     p: int
     terms: TermCounts | None = None
+    design_effects: Array | float = 1.0
 
     @classmethod
     def of(cls, sample: SolverData, p: int, llf: ArrayLike, deviance: ArrayLike, df: ArrayLike) -> FitStatistics:
@@ -69,17 +72,22 @@ class FitStatistics(NamedTuple):
         return self.df + self.n_unpenalized
 
     @property
+    def n_charged(self) -> Array:
+        """The parameters that a criterion charges for."""
+        return self.df * self.design_effects + self.n_unpenalized
+
+    @property
     def competing(self) -> Array:
         """Which fits a criterion may choose. Beyond half the values, its score drifts toward the saturated fit."""
         return self.df <= self.n_values / 2
 
     def information(self, weight: float) -> Array:
         """Return the criterion that charges `weight` for each parameter."""
-        return -2 * self.llf + weight * self.n_params
+        return -2 * self.llf + weight * self.n_charged
 
     def gcv(self) -> Array:
         """Return generalized cross-validation; infinite for a fit that leaves no residual df."""
-        share_left = 1 - self.n_params / self.n_values
+        share_left = 1 - self.n_charged / self.n_values
         scores = np.full(len(share_left), np.inf)
         return np.divide(self.deviance / self.n_values, share_left**2, out=scores, where=share_left > 0)
 
