@@ -20,7 +20,7 @@ MODULES = {
 
 #: The classes that users get back but never import. They are looked up by name, in whichever file defines them.
 RETURNED = {
-    "Results of a regression": ["SavedResults", "Selection", "Inference", "Stability", "Summary"],
+    "Results of a regression": ["SavedResults", "Selection", "Inference", "PooledRefit", "Stability", "Summary"],
     "Results for signals": ["TrendResults", "FusedSignalResults", "SignalPath"],
     "Results of unsupervised methods": [
         "GraphicalLassoResults",

@@ -51,7 +51,7 @@ class Model:
         As in R or statsmodels, such as ``"y ~ C(region) + x1*x2"``.
     data : DataFrame
         pandas, polars, Arrow, Dask, or a dict of columns. It is not modified, and editing it later does not
-        change the model.
+        change the model. A list of imputed tables gives one model for all of them, and pooled inference.
     family : str or family, default "gaussian"
         "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
         a statsmodels family with any link.

@@ -40,6 +40,10 @@ class DaskFrame:
     example: ModelFrame | None = None
 
     @property
+    def n_imputations(self) -> int:
+        return 1
+
+    @property
     def extras(self) -> dict[str, str | None]:
         """The column that holds the weights, the offset or other labels, by role."""
         return self.spec.extras

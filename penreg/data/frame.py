@@ -10,7 +10,7 @@ from __future__ import annotations
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +19,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.data.columns import align, clean_column, convert
+from penreg.data.imputations import Stack, is_imputed
 from penreg.data.missing import count_missing, refuse_missing, warn_of_missing
 from penreg.data.needs import Needs
 from penreg.data.table import Input, Table
@@ -72,6 +73,8 @@ class Frame(Protocol):
     @property
     def n_dropped(self) -> int: ...
     @property
+    def n_imputations(self) -> int: ...
+    @property
     def extras(self) -> Mapping[str, object]: ...
 
     def map(self, function: Callable[[ModelFrame], Any]) -> Any:
@@ -101,6 +104,8 @@ class ModelFrame:
         The caller's index, if the data had one.
     unknown : ndarray of shape (fits, rows) or None
         In prediction by several fits, the kept rows that lack an input which only some of the fits use.
+    n_imputations : int
+        The number of imputed tables whose rows these are, one table after another. Each has the same subjects.
     """
 
     design: Design
@@ -113,6 +118,48 @@ class ModelFrame:
     spec: DesignSpec
     source_index: pd.Index | None
     unknown: Array | None = None
+    n_imputations: int = 1
+
+    def as_stack(self, n_tables: int) -> ModelFrame:
+        """Return the frame of a `Stack`, having checked that its tables agree on what imputing cannot change."""
+        is_kept = np.zeros(len(self.full_index), dtype=bool)
+        is_kept[self.rows] = True
+        if not _is_repeated(is_kept, n_tables):
+            raise DataError(
+                "The imputed tables still have missing values, and not in the same rows. Impute them in every table."
+            )
+        for role, values in self.extras.items():
+            if role != "offset" and not _is_repeated(values, n_tables):
+                name = self.spec.extras.get(role)
+                raise DataError(f"The column {name!r}, given as {role}, must be the same in every imputed table.")
+        return replace(self, n_imputations=n_tables)
+
+    def tables(self) -> list[ModelFrame]:
+        """Return the frame of each imputed table."""
+        if self.n_imputations == 1:
+            return [self]
+        return [self._table(rows) for rows in np.split(np.arange(len(self.rows)), self.n_imputations)]
+
+    def _table(self, rows: Array) -> ModelFrame:
+        return replace(
+            self,
+            design=self.design.take(rows),
+            response=self.response and replace(self.response, values=self.response.values[rows]),
+            offset=None if self.offset is None else self.offset[rows],
+            strata=None if self.strata is None else self.strata[rows],
+            extras={role: values[rows] for role, values in self.extras.items()},
+            rows=self.rows[: len(rows)],
+            n_dropped=self.n_dropped // self.n_imputations,
+            source_index=self.full_index[: len(self.full_index) // self.n_imputations],
+            unknown=None if self.unknown is None else self.unknown[:, rows],
+            n_imputations=1,
+        )
+
+    def average(self, function: Callable[[ModelFrame], Any]) -> Any:
+        """Return the mean over the imputed tables of the numbers that a function makes of each one's rows."""
+        if self.n_imputations == 1:
+            return function(self)
+        return sum(map(function, self.tables())) / self.n_imputations
 
     def map(self, function: Callable[[ModelFrame], Any]) -> Any:
         """Return the Series or DataFrame that a function makes of these rows, as partitions do lazily."""
@@ -127,6 +174,11 @@ class ModelFrame:
     def index(self) -> pd.Index:
         """The caller's index on the kept rows."""
         return self.full_index[self.rows] if self.n_dropped else self.full_index
+
+
+def _is_repeated(values: Array, n_tables: int) -> bool:
+    by_table = values.reshape(n_tables, len(values) // n_tables)
+    return bool((by_table == by_table[0]).all())
 
 
 class ApplyOptions(NamedTuple):
@@ -208,7 +260,7 @@ class DesignSpec(ABC):
 
         Parameters
         ----------
-        new : table or array
+        new : table, array or list of imputed tables
         needs : Needs, optional
             The columns to code, by default all. The data may lack the inputs of the others.
         unseen : {"raise", "average", "reference", "nan"}
@@ -230,7 +282,11 @@ class DesignSpec(ABC):
             if self.response_name is None or (self.formula is None and endog is None):
                 raise ArgumentError("The model has no formula with a left side, so new data gives no response.")
             extras["weights"] = self.extras.get("weights")
-        return self._apply(new, ApplyOptions(needs, unseen, extras, response, endog))
+        if not is_imputed(new):
+            return self._apply(new, ApplyOptions(needs, unseen, extras, response, endog))
+        stack = Stack(new)
+        options = ApplyOptions(needs, unseen, stack.repeat_all(extras), response, stack.repeat(endog, "endog"))
+        return self._apply(stack.table, options).as_stack(stack.n_tables)
 
     def make_frame(
         self,

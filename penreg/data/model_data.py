@@ -161,7 +161,7 @@ class InMemoryModelData(ModelData):
 
     @property
     def n_zero_weight(self) -> int:
-        return len(self.whole.weights) - len(self.outcome.weights)
+        return (len(self.whole.weights) - len(self.outcome.weights)) // self.frame.n_imputations
 
     @property
     def clustered(self) -> bool:

@@ -51,6 +51,13 @@ def read_outcome(
     if frequency and given_weights is not None:
         require(weights == np.round(weights), weights, "A frequency weight", "counts rows, and must be a whole number")
         outcome = dataclasses.replace(outcome, counts=weights)
+    n_tables = frame.n_imputations
+    if n_tables > 1:
+        # A subject's rows share its weight, so that every sum is the mean of the tables' sums.
+        imputation = np.arange(n_tables).repeat(len(weights) // n_tables)
+        outcome = dataclasses.replace(
+            outcome, weights=outcome.weights / n_tables, imputation=imputation, n_imputations=n_tables
+        )
     return outcome
 
 

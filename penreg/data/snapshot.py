@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.data.columns import is_dask
+from penreg.data.imputations import is_imputed
 
 #: From this version on, pandas always copies shared data before it writes to it.
 _COPY_ON_WRITE_VERSION = 3
@@ -24,6 +25,8 @@ def snapshot(value: Any) -> Any:
         return copy.copy(value)
     if type(value).__module__.startswith("polars") and hasattr(value, "clone"):
         return value.clone()  # shares the data, which polars never changes in place
+    if is_imputed(value):
+        return [snapshot(table) for table in value]
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | list | set | pd.api.extensions.ExtensionArray):

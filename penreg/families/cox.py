@@ -211,7 +211,9 @@ class Cox(Family):
         float
             The log-likelihood. That of any other fit is half its deviance less.
         """
-        return -self.risk_sets(outcome).saturated_loss
+        sets = self.risk_sets(outcome)
+        # Dividing the weights among imputed tables has shifted every logarithm.
+        return -sets.saturated_loss - float(sets.deaths.sum() * np.log(outcome.n_imputations))
 
     def residuals(self, outcome: Outcome, eta: Array, kind: str) -> Array:
         check_choice("kind", kind, ("default", "martingale", "deviance"))
@@ -242,7 +244,13 @@ class Cox(Family):
         sets = self.risk_sets(outcome)
         denominators = sets.denominators(np.exp(_less_maximum(eta)))[0]
         jumps = sets.by_time(sets.mass / denominators)
-        return sets.strata, sets.times, np.log(jumps) - eta.max()
+        if outcome.imputation is None:
+            return sets.strata, sets.times, np.log(jumps) - eta.max()
+        # Imputed tables have a hazard each, and the model's is their mean.
+        by_table = np.column_stack([sets.strata // outcome.n_imputations, sets.times])
+        distinct, positions = np.unique(by_table, axis=0, return_inverse=True)
+        mean_jumps = np.bincount(positions.ravel(), jumps) / outcome.n_imputations
+        return distinct[:, 0].astype(np.int64), distinct[:, 1], np.log(mean_jumps) - eta.max()
 
     def concordance(self, outcome: Outcome, eta: Array) -> Array:
         """Compute Harrell's concordance, within strata.

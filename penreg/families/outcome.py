@@ -67,6 +67,10 @@ class Outcome:
         For survival, the share of each row that only continues an earlier one's follow-up.
     clusters : ndarray of shape (n,), optional
         The integer code of each row's cluster. All copies of a row are in it. A part of the rows keeps their codes.
+    imputation : ndarray of shape (n,), optional
+        The imputed table that each row is from. The tables follow one another, with the same subjects in each.
+    n_imputations : int, default 1
+        The number of those tables, by which `weights` are divided.
 
     Examples
     --------
@@ -91,16 +95,20 @@ class Outcome:
     counts: Array | None = None
     continued: Array | None = None
     clusters: Array | None = None
+    imputation: Array | None = None
+    n_imputations: int = 1
 
     @property
     def repeats(self) -> Array:
-        """How many rows each stands for: the frequency weights, or else ones."""
-        return np.ones(len(self.weights)) if self.counts is None else self.counts
+        """How many rows each stands for: the frequency weights or else ones, shared among any imputed tables."""
+        counts = np.ones(len(self.weights)) if self.counts is None else self.counts
+        return counts if self.imputation is None else counts / self.n_imputations
 
     @property
     def row_weights(self) -> Array:
         """The weight of one copy of each row."""
-        return self.weights if self.counts is None else self.weights / np.maximum(self.counts, 1)
+        weights = self.weights if self.imputation is None else self.weights * self.n_imputations
+        return weights if self.counts is None else weights / np.maximum(self.counts, 1)
 
     @cached_property
     def unweighted(self) -> bool:
@@ -169,6 +177,28 @@ class Outcome:
             fields[name] = value[..., rows] if isinstance(value, np.ndarray) else value
         return type(self)(**fields)
 
+    def table(self, number: int) -> tuple[Array, Self]:
+        """Select the rows of one imputed table.
+
+        Parameters
+        ----------
+        number : int
+            The table, from zero. Rows that were not imputed are all in the first.
+
+        Returns
+        -------
+        rows : ndarray
+            Their positions.
+        outcome : Outcome
+            Their outcome, with the weights that the table has alone.
+        """
+        if self.imputation is None:
+            return np.arange(len(self.weights)), self
+        rows = np.flatnonzero(self.imputation == number)
+        table = self.take(rows)
+        weights = table.weights * self.n_imputations
+        return rows, dataclasses.replace(table, weights=weights, imputation=None, n_imputations=1)
+
     def copies(self) -> Array:
         """List the copies of the rows, so that resampling can separate them.
 
@@ -230,8 +260,14 @@ class Outcome:
     def _with_counts(self, counts: Array) -> tuple[Array, Self]:
         """Return the rows whose new frequency weight is not zero, and their outcome."""
         rows = np.flatnonzero(counts)
-        recounted = dataclasses.replace(self, weights=self.row_weights * counts, counts=counts.astype(float))
+        weights = self.row_weights * counts / self.n_imputations
+        recounted = dataclasses.replace(self, weights=weights, counts=counts.astype(float))
         return rows, recounted.take(rows)
+
+
+def in_every_table(rows: Array, n_subjects: int, n_imputations: int) -> Array:
+    """Return some rows of the first imputed table, and then the same subjects' rows in each of the others."""
+    return (n_subjects * np.arange(n_imputations)[:, None] + rows).ravel()
 
 
 def repeat_rows(rows: Array, counts: Array, limited_by: str, way_out: str) -> Array:

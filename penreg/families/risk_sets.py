@@ -52,7 +52,11 @@ class _TimeKeys(NamedTuple):
         all_times = outcome.stop if outcome.start is None else np.concatenate([outcome.stop, outcome.start])
         times, ranks = np.unique(all_times, return_inverse=True)
         stride = len(times) + 1
-        origins = np.zeros(n, np.int64) if outcome.strata is None else outcome.strata.astype(np.int64) * stride
+        strata = np.zeros(n, np.int64) if outcome.strata is None else outcome.strata.astype(np.int64)
+        if outcome.imputation is not None:
+            # Each imputed table has risk sets of its own, or a subject would be tied with its other versions.
+            strata = strata * outcome.n_imputations + outcome.imputation
+        origins = strata * stride
         start = origins if outcome.start is None else origins + ranks[n:] + 1
         stop = origins + ranks[:n] + 1
         return cls(start, stop, times, stride)
@@ -85,6 +89,7 @@ class RiskSets:
 
     def __init__(self, outcome: Outcome, efron: bool, frequency_weights: bool) -> None:
         self.weights = kernel_ready(outcome.weights)
+        self._n_imputations = outcome.n_imputations
         event = np.where(self.weights > 0, outcome.y[0], 0.0)
         self.event_weights = self.weights * event
 
@@ -125,7 +130,7 @@ class RiskSets:
         """Return the number of terms at each event time. With `repeated`, a weight counts as that many events."""
         if not efron:
             return np.ones(len(self.times), np.int64)
-        tied_events = self.deaths if repeated else self._sum_by_exit(self.index.event)
+        tied_events = np.round(self.deaths * self._n_imputations) if repeated else self._sum_by_exit(self.index.event)
         n_terms = tied_events.astype(np.int64)
         if n_terms.sum() > max(MAX_TERMS, len(self.weights)):
             raise SizeError(

@@ -64,18 +64,19 @@ class Tally(NamedTuple):
         has_classes = bool(outcome.labels)
         may_be_proportions = has_classes and outcome.trials is None and outcome.counts is None
         may_be_rates = not has_classes and not family.free_scale and outcome.counts is None
+        table_weights = outcome.weights * outcome.n_imputations
         return cls(
-            nobs=int(repeats.sum()),
-            size=int(np.sum(repeats * counted)),
-            nonzero=int(repeats @ outcome.y.any(axis=0)),
+            nobs=round(repeats.sum()),
+            size=round(np.sum(repeats * counted)),
+            nonzero=round(repeats @ outcome.y.any(axis=0)),
             weight=float(np.sum(outcome.weights * counted)),
             trials=float(np.sum(repeats * counted * trials)),
             total=float(outcome.weights.sum()),
             squares=float(outcome.weights @ outcome.row_weights),
             bare_proportions=fractional_responses if may_be_proportions else 0,
-            fractional_weights=0 if outcome.unweighted else _count_fractions(outcome.weights / trials),
+            fractional_weights=0 if outcome.unweighted else _count_fractions(table_weights / trials),
             fractional_responses=fractional_responses,
-            fractional_events=_count_fractions(outcome.y * outcome.weights) if may_be_rates else len(repeats),
+            fractional_events=_count_fractions(outcome.y * table_weights) if may_be_rates else len(repeats),
         )
 
     def join(self, other: Tally) -> Tally:

@@ -24,6 +24,7 @@ from penreg.data.frame import (
     response_levels,
     training_rows,
 )
+from penreg.data.imputations import Stack, is_imputed
 from penreg.data.levels import check_levels
 from penreg.data.missing import check_missing, refuse_indicator
 from penreg.data.needs import Needs, lost_rows, predictable_rows
@@ -159,6 +160,13 @@ def build_arrays(
         As in `build`.
     """
     extras = extras or {}
+    n_imputations = 1
+    if is_imputed(exog):
+        stack = Stack(exog)
+        n_imputations = stack.n_tables
+        exog = stack.table
+        endog = stack.repeat(endog, "endog")
+        extras = stack.repeat_all(extras)
     if scipy.sparse.issparse(exog):
         refuse_indicator(missing, "on a sparse matrix", "Pass a dense array or a table.")
     elif missing == "indicator" and not _is_table(exog):
@@ -168,7 +176,9 @@ def build_arrays(
         is_aligned = index is not None and len(index) == len(matrix)
         exog = pd.DataFrame(matrix, index if is_aligned else None, list(Numbered(matrix.shape[1])))
     if _is_table(exog):
-        options = TrainingOptions(missing, polynomial, logical_factors=False, frequency=frequency)
+        options = TrainingOptions(
+            missing, polynomial, logical_factors=False, frequency=frequency, n_imputations=n_imputations
+        )
         return _build_table(endog, Table(as_frame(exog)), bool(intercept), extras, options, counts)
     check_missing(missing)
     index = shared_index({"exog": exog, "endog": endog, **extras})

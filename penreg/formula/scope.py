@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from penreg.data.backticks import unquote
+from penreg.data.imputations import is_imputed
 from penreg.data.snapshot import snapshot
 from penreg.data.table import Table
 from penreg.data.values import listing
@@ -60,6 +61,8 @@ def pin_variables(formula: str | Formula, data: Any, scope: Mapping[str, Any]) -
 
 
 def _column_names(data: Any) -> set[str]:
+    if is_imputed(data):
+        data = data[0]
     if isinstance(data, Mapping):
         names = list(data)
     elif hasattr(data, "column_names"):  # Arrow, whose `columns` are the values

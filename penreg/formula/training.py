@@ -15,6 +15,7 @@ from penreg.data.advice import as_written
 from penreg.data.backticks import quote, unquote
 from penreg.data.columns import as_frame
 from penreg.data.frame import ModelFrame, complete_rows, extra_columns, find_gaps, read_extras, response_levels
+from penreg.data.imputations import Stack, is_imputed
 from penreg.data.levels import check_levels
 from penreg.data.missing import MISSING_LEVEL, check_missing, warn_of_missing
 from penreg.data.refusal import MAX_NAMED, Refusals, UnusableColumns, refusing_all
@@ -62,6 +63,7 @@ class TrainingOptions(NamedTuple):
     levels: GivenLevels = MappingProxyType({})
     logical_factors: bool = True
     frequency: bool = False
+    n_imputations: int = 1
 
 
 class WholeTable(NamedTuple):
@@ -90,7 +92,7 @@ def build(
     formula : str or formulaic.Formula
         With or without a left side.
     data : table
-        Anything that `as_frame` takes.
+        Anything that `as_frame` takes, or a list of such tables that are imputations of one.
     scope : mapping
         The caller's variables and functions; see `caller_scope`.
     extras : mapping, optional
@@ -107,18 +109,25 @@ def build(
         Whether the weights count rows, so that knots, means and medians are those of the repeated rows.
     """
     text = formula_text(formula)
-    table = Table(as_frame(data))
-    extras = extras or {}
+    table, extras, n_imputations = read_table(data, extras or {})
     binder = Binder(table, scope)
     reserved = [name for name in extra_columns(extras).values() if name is not None]
     parsed = parse_formula(text, binder, reserved, counts)
     extras = parsed.with_cluster(extras)
-    options = TrainingOptions(missing, polynomial, levels or {}, frequency=frequency)
+    options = TrainingOptions(missing, polynomial, levels or {}, frequency=frequency, n_imputations=n_imputations)
 
     def attempt(left_out: Collection[str]) -> ModelFrame:
         return train(parsed.without(left_out), table, extras, options, formula=text, constants=binder.constants)
 
     return refusing_all(attempt, partial(advise_on_dot, text, parsed))
+
+
+def read_table(data: Any, extras: Mapping[str, Any]) -> tuple[Table, Mapping[str, Any], int]:
+    """Return the data as one table, the extras for its rows, and how many imputed tables it stacks."""
+    if not is_imputed(data):
+        return Table(as_frame(data)), extras, 1
+    stack = Stack(data)
+    return Table(stack.table), stack.repeat_all(extras), stack.n_tables
 
 
 def advise_on_dot(formula: str, parsed: ParsedFormula, unusable: Sequence[str]) -> str:
@@ -165,7 +174,7 @@ def train(
     response_name, response = endog or (None, None)
 
     # Errors come first, so that nothing is said about the rows of a model that is refused.
-    _check_text_factors(parsed, values, endog, rows, options.levels)
+    _check_text_factors(parsed, values, endog, _in_first_table(rows, table, options.n_imputations), options.levels)
     warn_of_undefined(count_undefined(parsed.all_variables, gaps, table, other_gaps))
     warn_of_missing(missing_counts, options.missing)
 
@@ -203,7 +212,16 @@ def train(
         state=evaluator.state,
         medians=medians,
     )
-    return spec.frame_of_values(table, values, rows, response, extra_values)
+    frame = spec.frame_of_values(table, values, rows, response, extra_values)
+    return frame if options.n_imputations == 1 else frame.as_stack(options.n_imputations)
+
+
+def _in_first_table(rows: Array | None, table: Table, n_imputations: int) -> Array | None:
+    """Return those of some rows that are in the first imputed table. In the whole stack, identifiers repeat."""
+    if n_imputations == 1:
+        return rows
+    n_subjects = table.n_rows // n_imputations
+    return np.arange(n_subjects) if rows is None else rows[rows < n_subjects]
 
 
 def _read_columns(parsed: ParsedFormula, table: Table, extras: Mapping[str, Any]) -> dict[str, Value]:

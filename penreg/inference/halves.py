@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError
+from penreg.families.outcome import in_every_table
 from penreg.inference.unpenalized import effective_rows
 from penreg.penalties import Lasso
 from penreg.penalties.sums import PenaltySum
@@ -42,18 +43,22 @@ def check_divisible(sample: InMemorySolverData) -> None:
 def halves(sample: InMemorySolverData, seed: int, draw: int) -> tuple[Array, Array]:
     """Return the rows of two halves, as `Outcome.copies`, that share the classes or events evenly.
 
-    Clusters stay whole.
+    Clusters stay whole, and so do the subjects of imputed tables.
     """
     # Each draw has a seed of its own, so that the result does not depend on which worker runs it.
     draw_seed = int(np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)[0])
-    copies = sample.outcome.copies()
-    classes = sample.family.classes(sample.outcome)
+    subjects, outcome = sample.outcome.table(0)
+    copies = outcome.copies()
+    classes = sample.family.classes(outcome)
     strata = None if classes is None else classes[copies]
-    if sample.outcome.clusters is None:
+    if outcome.clusters is None:
         folds = assign_folds(len(copies), 2, draw_seed, strata)
     else:
-        folds = assign_group_folds(sample.outcome.clusters[copies], 2, draw_seed, strata)
-    return copies[folds == 0], copies[folds == 1]
+        folds = assign_group_folds(outcome.clusters[copies], 2, draw_seed, strata)
+    first, second = (
+        in_every_table(copies[folds == half], len(subjects), sample.outcome.n_imputations) for half in (0, 1)
+    )
+    return first, second
 
 
 def gains_from_threads(sample: InMemorySolverData) -> bool:

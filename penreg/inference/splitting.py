@@ -30,7 +30,7 @@ from penreg.inference.halves import (
     uses_column,
     with_lasso,
 )
-from penreg.inference.slopes import infer_unpenalized
+from penreg.inference.pooling import unpenalized_tests
 from penreg.inference.targets import ancestors_of
 from penreg.inference.unpenalized import effective_rows
 from penreg.inference.wald import CovarianceType, WaldTests, check_model_covariance, critical_values
@@ -260,12 +260,12 @@ def _split_once(problem: Problem, max_columns: int, covariance_type: CovarianceT
     spare_rows = second_half.tally.nobs - len(columns)
     max_correlates = min((max_columns + 1) // 2, spare_rows // _ROWS_PER_COLUMN_OF_LEAST_SQUARES)
     fitted = np.union1d(columns, _close_correlates(problem, selected)[: max(max_correlates, 0)])
-    tests = infer_unpenalized(second_half, fitted, problem.structure.groups, covariance_type)
+    tests, term_pvalues = unpenalized_tests(second_half, fitted, problem.structure.groups, covariance_type)
 
     # The correlates are only adjusted for, and their own tests are dropped.
     positions = np.searchsorted(fitted, columns)
-    slopes = WaldTests._make(part.reshape(sample.free_outputs, -1)[:, positions] for part in tests.slopes)
-    return _Split(columns, slopes, groups, tests.term_pvalues[groups], converged)
+    slopes = WaldTests._make(part.reshape(sample.free_outputs, -1)[:, positions] for part in tests)
+    return _Split(columns, slopes, groups, term_pvalues[groups], converged)
 
 
 def _criterion(family: Family) -> str:

@@ -206,12 +206,14 @@ def _store_statistics(statistics: Statistics) -> JsonObject:
     for name, value in dataclasses.asdict(statistics).items():
         key = _ZERO_WEIGHT_KEY if name == "n_zero_weight" else name
         stored[key] = value
+    if statistics.n_imputations == 1:
+        del stored["n_imputations"]
     return stored
 
 
 def _read_statistics(stored: JsonObject) -> Statistics:
     n_zero_weight = stored[_ZERO_WEIGHT_KEY]
-    return read_record(Statistics, stored | {"n_zero_weight": n_zero_weight})
+    return read_record(Statistics, {"n_imputations": 1} | stored | {"n_zero_weight": n_zero_weight})
 
 
 def _store_groups(terms: Terms) -> JsonObject:

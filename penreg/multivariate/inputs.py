@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array, kernel_ready
+from penreg.data.imputations import is_imputed
 from penreg.data.missing import refuse_indicator
 from penreg.errors import (
     ArgumentError,
@@ -67,6 +68,8 @@ def read_sample(
 
 
 def _model_frame(data: Rows | None, formula: str | Formula | None, missing: str) -> ModelFrame:
+    if is_imputed(data):
+        raise DataError("Only a regression takes a list of imputed tables. Pass one table.")
     refuse_indicator(missing, "outside a regression", "Fill the gaps, or pass missing='drop'.")
     if formula is None:
         return build_arrays(None, data, missing=missing)

@@ -22,13 +22,13 @@ from penreg.penalties import Penalty
 from penreg.results import tables
 from penreg.results.canvas import Axes
 from penreg.results.effects import find_effect
-from penreg.results.findings import infer
 from penreg.results.inference import Inference
 from penreg.results.plots.heredity import plot_heredity
 from penreg.results.plots.rows import plot_survival
 from penreg.results.plots.terms import plot_coefficients, plot_effect
+from penreg.results.pooled import infer_pooled
+from penreg.results.pooled_refit import refit_pooled
 from penreg.results.record import FitRecord
-from penreg.results.refit import refit_selected
 from penreg.results.report import Summary
 from penreg.results.selection import Selection
 from penreg.results.solved_fit import SolvedFit
@@ -203,7 +203,8 @@ class BaseResults(ABC):
         Parameters
         ----------
         new : DataFrame or array_like, optional
-            By default, the complete training rows. A Dask DataFrame gives a lazy result.
+            By default, the complete training rows. A Dask DataFrame gives a lazy result. A list of imputed tables
+            gives the mean of their predictions.
         which : {"mean", "linear", "class"}, default "mean"
             "linear" includes the offset. For Cox it is not centred, and "mean" is the hazard relative to the
             training data's mean row.
@@ -347,7 +348,8 @@ class BaseResults(ABC):
         Returns
         -------
         statsmodels results
-            Of OLS, WLS, GLM, MNLogit or PHReg. Several responses give a dict of them.
+            Of OLS, WLS, GLM, MNLogit or PHReg. Several responses give a dict of them. A list of imputed tables
+            gives a `PooledRefit` of each table's.
 
         Raises
         ------
@@ -362,7 +364,7 @@ class BaseResults(ABC):
         >>> res.refit().params.round(2).to_dict()
         {'Intercept': -50.36, 'AIRFLOW': 0.67, 'WATERTEMP': 1.3}
         """
-        return refit_selected(self._with_rows("refit"), whole_terms, options)
+        return refit_pooled(self._with_rows("refit"), whole_terms, options)
 
     def inference(
         self,
@@ -413,7 +415,7 @@ class BaseResults(ABC):
         Meinshausen, Meier and Bühlmann (2009), P-values for high-dimensional regression.
         """
         regression = self._with_rows("inference").regression
-        findings = infer(
+        findings = infer_pooled(
             regression,
             method,
             of=of,

@@ -106,7 +106,9 @@ class LabelledFindings:
     ----------
     terms : DataFrame
         The test of each term.
-    estimates, errors, pvalues : ndarray of shape (outputs, p)
+    estimates, errors, df, pvalues : ndarray of shape (outputs, p)
+    missing_information : ndarray of shape (outputs, p) or None
+        The fraction of it, if the findings are pooled over imputed tables.
     combinations : Combinations or None
         Estimates of any linear combination of the coefficients; None if the method has no covariance for them.
     facts, notes : list
@@ -121,7 +123,9 @@ class LabelledFindings:
     terms: pd.DataFrame
     estimates: Array
     errors: Array
+    df: Array
     pvalues: Array
+    missing_information: Array | None = None
     limits: Limits
     combinations: Combinations | None
     facts: list[Fact]
@@ -231,7 +235,7 @@ def _wald_findings(
     labels = SlopeLabels.of(regression)
     groups = regression.structure.groups
     estimates, errors, df = (labels.on_all_columns(values, columns) for values in tests.slopes)
-    terms = {"columns": groups.columns.sizes, "p_value": tests.term_pvalues, "p_adjusted": _holm(tests.term_pvalues)}
+    terms = {"columns": groups.columns.sizes, "p_value": tests.term_pvalues, "p_adjusted": holm(tests.term_pvalues)}
 
     is_shown = np.ones(len(groups), bool) if is_target is None else is_target
     n_coefficients = int(groups.columns.sizes[is_shown].sum()) * labels.n_outputs
@@ -248,7 +252,8 @@ def _wald_findings(
         estimates=estimates,
         errors=errors,
         pvalues=labels.on_all_columns(tests.slopes.pvalues, columns),
-        limits=partial(_wald_limits, estimates, errors, df),
+        df=df,
+        limits=partial(wald_limits, estimates, errors, df),
         combinations=tests.combinations,
         facts=[*model_facts(regression), ("Coefficients", n_coefficients), ("Estimates", origin), _errors_fact(robust)],
         notes=notes,
@@ -260,7 +265,7 @@ def _tested_terms(is_target: Array | None) -> str:
     return "all terms" if is_target is None else "the terms of interest"
 
 
-def _holm(pvalues: Array) -> Array:
+def holm(pvalues: Array) -> Array:
     """Adjust p-values by Holm's step-down method. NaN is no test, and does not count."""
     n_tests = np.count_nonzero(~np.isnan(pvalues))
     # NaN sorts last.
@@ -271,7 +276,7 @@ def _holm(pvalues: Array) -> Array:
     return adjusted
 
 
-def _wald_limits(estimates: Array, errors: Array, df: Array, alpha: float) -> tuple[Array, Array]:
+def wald_limits(estimates: Array, errors: Array, df: Array, alpha: float) -> tuple[Array, Array]:
     half_width = critical_values(alpha, df) * errors
     return estimates - half_width, estimates + half_width
 
@@ -304,6 +309,7 @@ def _by_splitting(
         terms=pd.DataFrame(terms, group_index(regression)),
         estimates=estimates,
         errors=labels.on_all_columns(_median_of_splits(splits.errors), splits.columns),
+        df=labels.on_all_columns(_median_of_splits(splits.df), splits.columns),
         pvalues=np.broadcast_to(splits.pvalues[groups.of_column], estimates.shape),
         limits=partial(_split_limits, labels, splits.columns, splits.limits),
         combinations=None,

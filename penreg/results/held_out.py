@@ -43,4 +43,5 @@ class HeldOutPredictor:
             totals[:, places] += eta if which == "linear" else dataset.family.mean(eta)
             counts[places] += 1
         means = totals / np.where(counts > 0, counts, np.nan)
-        return self.predictor.labelled(pd.DataFrame(means.T, index=dataset.frame.index))
+        by_subject = means.reshape(len(means), dataset.frame.n_imputations, -1).mean(axis=1)
+        return self.predictor.labelled(pd.DataFrame(by_subject.T, index=dataset.frame.index[: by_subject.shape[1]]))

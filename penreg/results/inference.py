@@ -108,7 +108,8 @@ class Inference:
         -------
         DataFrame
             A row for each slope; for "split", its p-value is that of its term. Odds, rate and hazard ratios come
-            with their own limits, as in ``odds_ratio_low`` and ``odds_ratio_high``.
+            with their own limits, as in ``odds_ratio_low`` and ``odds_ratio_high``. Slopes that are pooled over
+            imputed tables have their `df`, and `fmi`, the fraction of missing information.
         """
         findings = self._findings
         labels = self._labels
@@ -124,6 +125,9 @@ class Inference:
                 "conf_high": upper,
             }
         )
+        if findings.missing_information is not None:
+            table["df"] = findings.df.ravel()
+            table["fmi"] = findings.missing_information.ravel()
         if labels.ratio_name:
             key = ratio_key(labels.ratio_name)
             has_ratio = labels.for_each_output(labels.has_ratio)
@@ -202,6 +206,8 @@ class Inference:
             "conf_low": f"[{alpha / 2:g}",
             "conf_high": f"{1 - alpha / 2:g}]",
         }
+        if self._findings.missing_information is not None:
+            headers["fmi"] = "fmi"
         ratio_name = self._labels.ratio_name
         if ratio_name and self._labels.has_ratio.any():
             key = ratio_key(ratio_name)

@@ -112,9 +112,23 @@ class Predictor:
             raise ArgumentError(f'which="class" needs a binomial or multinomial model, not {self.family.title}.')
         return classifier.predict(self.linear(frame))[:, None]
 
+    def _mean_values(self, tables: list[ModelFrame], which: str) -> Array:
+        """Return the mean of the `values` of imputed tables; for classes, that of the greatest mean probability."""
+        if which != "class" or self.family.classifier is None:
+            return np.mean([self.values(table, which) for table in tables], axis=0)
+        probabilities = self._mean_values(tables, "mean")
+        if self.n_outputs == 1:
+            probabilities = np.concatenate([1 - probabilities, probabilities], axis=1)
+        return probabilities.argmax(axis=1)[:, None]
+
     def table(self, frame: ModelFrame, which: str, every_row: bool) -> pd.DataFrame:
         """Return a column for each fit and output, with gaps for incomplete rows if `every_row`."""
-        values = self.values(frame, which)
+        if frame.n_imputations == 1:
+            values = self.values(frame, which)
+        else:
+            tables = frame.tables()
+            values = self._mean_values(tables, which)
+            frame = tables[0]
         n_fits, per_fit, _ = values.shape
         by_row = values.reshape(n_fits * per_fit, len(frame.rows)).T
         if which == "class":

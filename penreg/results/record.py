@@ -33,6 +33,8 @@ class Statistics:
         The complete rows whose weight is zero, which `nobs` does not count.
     n_events : int or None
         None unless the response is a survival time.
+    n_imputations : int
+        The number of imputed tables. The other numbers are means over them.
     """
 
     nobs: int
@@ -51,6 +53,7 @@ class Statistics:
     n_events: int | None
     concordance: float | None
     dispersion: float | None
+    n_imputations: int = 1
 
     @property
     def rsquared(self) -> float:

@@ -9,7 +9,7 @@ from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.dask import DaskCandidates, DaskModelData, code_new
 from penreg.data.frame import Frame
-from penreg.data.model_data import ModelData
+from penreg.data.model_data import InMemoryModelData, ModelData
 from penreg.data.needs import Needs
 from penreg.errors import ArgumentError, DataWarning, warn
 from penreg.families import Family
@@ -62,6 +62,12 @@ class Regression:
 
     def with_family(self, family: Family) -> Regression:
         return replace(self, dataset=self.dataset.with_family(family))
+
+    def tables(self) -> list[Regression]:
+        """Return the same regression on each imputed table alone."""
+        dataset = self.dataset.in_memory()
+        alone = (InMemoryModelData(frame, self.family, frequency=dataset.frequency) for frame in dataset.frame.tables())
+        return [replace(self, dataset=table) for table in alone]
 
     def candidates(self, solution: SolutionPath, blend: bool = False) -> RegressionCandidates:
         """Return a solved path as something that a rule can choose from."""

@@ -79,7 +79,7 @@ class SolvedFit(FitRecord):
         null_fit = refit(sample, np.zeros(0, np.int64), tol=_NULL_FIT_TOL)
         return Statistics(
             nobs=sample.tally.nobs,
-            n_dropped=dataset.frame.n_dropped,
+            n_dropped=dataset.frame.n_dropped // dataset.frame.n_imputations,
             n_zero_weight=dataset.n_zero_weight,
             df_model=df,
             df_resid=df_resid,
@@ -94,6 +94,7 @@ class SolvedFit(FitRecord):
             n_events=sample.tally.size if self.family.survival else None,
             concordance=self._concordance(),
             dispersion=self._dispersion(df_resid),
+            n_imputations=dataset.frame.n_imputations,
         )
 
     def _concordance(self) -> float | None:
@@ -148,7 +149,7 @@ class SolvedFit(FitRecord):
                 values = predictor.family.residuals(outcome, predictor.linear(frame)[0], kind)
             return predictor.labelled(pd.DataFrame(values.T / unit, index=frame.index))
 
-        return self.regression.dataset.frame.map(compute)
+        return self.regression.dataset.frame.map(lambda frame: frame.average(compute))
 
     def _residual_unit(self, kind: str) -> float:
         """Return what statsmodels divides a kind of residuals by."""

@@ -58,6 +58,7 @@ def _facts(fit: FitRecord) -> list[Fact]:
         "Estimates": _describe_estimates(fit),
         "Held out": _describe_held_out(fit),
         "Rows used": statistics.nobs,
+        "Imputations": statistics.n_imputations if statistics.n_imputations > 1 else None,
         "Rows dropped (missing)": statistics.n_dropped,
         "Rows of zero weight": statistics.n_zero_weight or None,
         "Events": statistics.n_events,

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
+from penreg.data.frame import ModelFrame
 from penreg.errors import SizeError
 from penreg.penalties.structured import StructuredPenalty
 from penreg.results.ratios import columns_with_ratio, ratio_key, ratios
@@ -121,4 +122,8 @@ def survival_table(fit: FitRecord, new: Any, times: Any, unseen: str, offset: An
     predictor = fit.predictor
     every_row = new is not None
     rows = fit.rows(new, unseen, offset, strata=True)
-    return rows.map(lambda frame: baseline.curves(frame, predictor.linear(frame)[0, 0], times, every_row))
+
+    def curves(frame: ModelFrame) -> pd.DataFrame:
+        return baseline.curves(frame, predictor.linear(frame)[0, 0], times, every_row)
+
+    return rows.map(lambda frame: frame.average(curves))

@@ -15,6 +15,7 @@ from penreg.arrays import Array, Ragged
 from penreg.data.columns import align, convert
 from penreg.data.values import as_factor
 from penreg.errors import ArgumentError, DataError
+from penreg.families.outcome import in_every_table
 
 #: The fold of a row that is never held out.
 ALWAYS_TRAIN = -1
@@ -51,6 +52,8 @@ class SplittableRows(NamedTuple):
         Takes a count, and returns each row's fold or `ALWAYS_TRAIN`. It replaces the draw where rows have neighbours.
     clusters : ndarray of shape (n,), optional
         What drawn folds keep whole, and a splitter gets as groups, unless the plan has groups of its own.
+    n_imputations : int
+        The number of imputed tables. The other fields describe the first, and the rest are split as it is.
     """
 
     copies: Array
@@ -59,6 +62,7 @@ class SplittableRows(NamedTuple):
     classes: Array | None = None
     interleave: Callable[[int], Array] | None = None
     clusters: Array | None = None
+    n_imputations: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +104,13 @@ class FoldPlan:
 
     def splits(self, rows: SplittableRows) -> list[Split]:
         """Return the splits of all repeats, as positions of rows; a row appears once for each of its copies."""
+        splits = self._splits_of_table(rows)
+        if rows.n_imputations == 1:
+            return splits
+        n_subjects = len(rows.target)
+        return [Split._make(in_every_table(part, n_subjects, rows.n_imputations) for part in split) for split in splits]
+
+    def _splits_of_table(self, rows: SplittableRows) -> list[Split]:
         labels = {role: rows.read_labels(role, given) for role, given in self.labels().items()}
         groups = labels.get("groups", rows.clusters)
         if self.splitter is not None:

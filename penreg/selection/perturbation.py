@@ -105,6 +105,8 @@ def _with_rows(dataset: InMemoryModelData, design: Design, outcome: Outcome) -> 
 def _one_row_each(dataset: InMemoryModelData) -> InMemoryModelData:
     """Write out the copies that frequency weights stand for, as each gets noise of its own."""
     outcome = dataset.outcome
+    if outcome.imputation is not None:
+        raise ArgumentError("A perturbed response would need new imputations, so this takes only one table.")
     if outcome.counts is None:
         return dataset
     copies = outcome.copies()

@@ -220,7 +220,7 @@ class RegressionCandidates(Tunable):
         rows = data.in_memory()
         metric = find_metric(metric_name, rows.family)
         scores = metric(rows.family, rows.outcome, rows.design, coefs)
-        return ScoredData(metric, scores, int(rows.outcome.repeats.sum()))
+        return ScoredData(metric, scores, round(rows.outcome.repeats.sum()))
 
 
 class InMemoryCandidates(RegressionCandidates):
@@ -257,14 +257,15 @@ def as_regression(candidates: Tunable, rule: Rule) -> RegressionCandidates:
 
 def splittable_rows(dataset: InMemoryModelData) -> SplittableRows:
     """Describe a regression's rows for a `FoldPlan`. Their labels were read with the rest of the model frame."""
-    outcome = dataset.outcome
+    rows, outcome = dataset.outcome.table(0)
     classes = dataset.family.classes(outcome)
     return SplittableRows(
         copies=outcome.copies(),
         target=outcome.y[0] if classes is None else classes,
-        read_labels=lambda role, _: np.asarray(dataset.extra(role)),
+        read_labels=lambda role, _: np.asarray(dataset.extra(role))[rows],
         classes=classes,
         clusters=outcome.clusters,
+        n_imputations=dataset.outcome.n_imputations,
     )
 
 

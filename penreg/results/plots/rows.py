@@ -73,7 +73,7 @@ def plot_residuals(fit: SolvedFit, ax: Axes | None, kind: str) -> Axes:
 def _by_output(table: pd.Series | pd.DataFrame, used: Array | None) -> Array:
     """Return the values of the rows `used`, or of all, with shape (outputs, rows)."""
     values = table.to_numpy().reshape(len(table), -1).T
-    return values if used is None else values[:, used]
+    return values if used is None else values[:, used[used < len(table)]]  # imputed tables repeat the rows
 
 
 def _thinned(residuals: Array, limit: int) -> Array:
