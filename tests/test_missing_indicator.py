@@ -127,6 +127,33 @@ def test_arrays_and_estimators(gappy):
     assert_allclose(estimator.fit(X, gappy.y).predict(X), expected)
 
 
+@pytest.mark.parametrize(("term", "name"), [("a", "a"), ("flag", "flag"), ("C(k)", "k"), ("ordered(size)", "size")])
+def test_effects_list_the_missing_level(gappy, term, name):
+    res = fit(f"y ~ {term}", gappy, lam=0)
+    assert_allclose(res.effect(name).loc["(missing)", "prediction"], gappy.y[gappy[name].isna()].mean())
+
+
+def test_bounds_leave_the_indicator_free(gappy):
+    data = gappy.assign(y=gappy.y - 5 * gappy.x.isna())
+    free = fit("y ~ x", data, lam=0)
+    assert free.params["x[missing]"] < 0 < free.params["x"]
+    assert_allclose(fit("y ~ x", data, lam=0, penalty="lasso", bounds={"x": (0, None)}).params, free.params, atol=1e-5)
+    assert fit("y ~ x", data, lam=0, penalty="lasso", bounds={"x": ({"x[missing]": 0}, None)}).params["x[missing]"] == 0
+
+
+def test_gaps_of_an_ordered_factor_can_merge_with_any_level(gappy):
+    noise = np.random.default_rng(2).normal(size=len(gappy)) / 10
+    data = gappy.assign(y=3 * gappy["size"].cat.codes.clip(0) + noise)
+    res = fit("y ~ size", data, penalty=penreg.penalties.FusedLevels(), lam=0.3, relax=True)
+    assert abs(res.params["size[T.(missing)]"]) < 0.1
+
+
+def test_dates_work_as_days(gappy):
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta((100 * gappy.x).round(), unit="D")
+    data = gappy.assign(day=(dates - pd.Timestamp("1970-01-01")).dt.days)
+    assert_allclose(fit("y ~ day", data, lam=0).fittedvalues[dates.isna()], gappy.y[dates.isna()].mean())
+
+
 def test_refusals(gappy):
     with pytest.raises(ArgumentError, match="sparse matrix"):
         penreg.Model.from_arrays(gappy.y, scipy.sparse.csc_array(gappy[["z"]].to_numpy()), missing="indicator")

@@ -29,14 +29,17 @@ def read_bounds(bounds: Any, term_groups: TermGroups) -> Array:
     column_names = np.array(list(term_groups.spec.names), dtype=object)
     lower = np.full(len(column_names), -np.inf)
     upper = np.full(len(column_names), np.inf)
+    is_indicator = term_groups.spec.indicator_columns()
     for name, columns, pair in _split_into_pairs(bounds, term_groups):
         try:
             given_lower, given_upper = pair
             # A side that is None keeps what an earlier pair, such as that of the term's group, gave it.
-            if given_lower is not None:
-                lower[columns] = _read_side(given_lower, column_names[columns], default=-np.inf)
-            if given_upper is not None:
-                upper[columns] = _read_side(given_upper, column_names[columns], default=np.inf)
+            for side, given, default in ((lower, given_lower, -np.inf), (upper, given_upper, np.inf)):
+                if given is None:
+                    continue
+                # A bound on a slope says nothing of the rows that lack it, so their indicator is bounded only by name.
+                bounded = columns if is_labelled(given) else columns[~is_indicator[columns]]
+                side[bounded] = _read_side(given, column_names[bounded], default)
         except (TypeError, ValueError):
             raise ArgumentError(
                 f"{name} must be a pair (lower, upper) of numbers or None, each for all columns or one "
@@ -58,14 +61,15 @@ def _split_into_pairs(bounds: Any, term_groups: TermGroups) -> list[_GivenBounds
         return pairs
 
     all_columns = np.arange(len(spec.names))
+    own_columns = all_columns[~spec.indicator_columns()]
     is_list_of_pairs = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
-    if not is_list_of_pairs or len(bounds) != len(all_columns):
+    if not is_list_of_pairs or len(bounds) != len(own_columns):
         return [_GivenBounds("bounds", all_columns, bounds)]
     if len(bounds) == 2:
         raise ArgumentError(
             "With two columns, bounds could be a pair for each, or (lowers, uppers). Map terms to pairs."
         )
-    return [_GivenBounds(f"bounds[{j}]", all_columns[j : j + 1], pair) for j, pair in enumerate(bounds)]
+    return [_GivenBounds(f"bounds[{j}]", own_columns[j : j + 1], pair) for j, pair in enumerate(bounds)]
 
 
 def _read_side(side: Any, column_names: Array, default: float) -> Array:

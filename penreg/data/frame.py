@@ -238,6 +238,10 @@ class DesignSpec(ABC):
     def _apply(self, new: Any, options: ApplyOptions) -> ModelFrame:
         """Do the work of `apply`."""
 
+    def indicator_columns(self) -> Array:
+        """Tell whether each column marks the gaps of a number, as under ``missing="indicator"``."""
+        return np.zeros(len(self.names), dtype=bool)
+
     def find_term(self, label: str | int) -> int:
         """Return a term's position. Spaces and the order of factors do not matter; "a" finds ``C(a)``."""
         term = self._search(str(label))

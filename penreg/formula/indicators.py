@@ -7,10 +7,11 @@ was complete in training has no such level or column: there, a gap in new data i
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from penreg.arrays import Array
 from penreg.data.missing import MISSING_LEVEL
@@ -18,7 +19,9 @@ from penreg.data.table import Input
 from penreg.data.values import Block, Factor, Value, as_factor, as_numbers, missing_rows, take
 from penreg.errors import DataWarning, warn
 from penreg.formula.coding import Coding
+from penreg.formula.column_map import ColumnMap, piece_number
 from penreg.formula.evaluate import Evaluator
+from penreg.formula.frequencies import recoded_column
 from penreg.formula.variables import Variable, evaluate_all, inputs_of
 
 #: What follows a number's label in the name of its indicator.
@@ -93,11 +96,48 @@ def with_indicator(coding: Coding, missing_share: float) -> Coding:
     )
 
 
+def indicator_columns(column_map: ColumnMap) -> Array:
+    """Tell whether each column of a design is, or is a product with, the indicator of a number's gaps."""
+    numbers = [v for v, coding in enumerate(column_map.codings) if coding.marks_missing and coding.levels is None]
+    if not numbers:
+        return np.zeros(column_map.n_columns, dtype=bool)
+    pieces = piece_number(np.array(numbers), all_levels=False)
+    last_columns = column_map.piece_starts[pieces] + column_map.widths[pieces] - 1
+    return np.asarray(np.isin(column_map.piece_columns(np.arange(column_map.n_columns)), last_columns).any(axis=1))
+
+
 def with_missing_level(value: Value) -> Factor:
     """Return a value as a factor whose gaps are a level."""
     factor = as_factor(value)
     levels = factor.levels if MISSING_LEVEL in factor.levels else (*factor.levels, MISSING_LEVEL)
     return replace(factor, codes=np.where(factor.codes < 0, levels.index(MISSING_LEVEL), factor.codes), levels=levels)
+
+
+def columns_with_missing_level(variables: Sequence[Variable], codings: Sequence[Coding]) -> set[str]:
+    """Return the raw columns whose values are the levels of a factor, and whose gaps are one more."""
+    factors = (v for v, coding in zip(variables, codings, strict=True) if coding.marks_missing and coding.levels)
+    return {name for name in map(recoded_column, factors) if name is not None}
+
+
+def listing_missing_level(inputs: Mapping[str, Input], names: Collection[str], listed: bool) -> dict[str, Input]:
+    """Return the inputs with or without the level for gaps among those of some columns, where effects look for it."""
+    changed = dict(inputs)
+    for name in names:
+        column = inputs[name]
+        if column.levels:
+            observed = tuple(level for level in column.levels if level != MISSING_LEVEL)
+            changed[name] = column._replace(levels=(*observed, MISSING_LEVEL) if listed else observed)
+    return changed
+
+
+def unlabel_gaps(frame: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """Return a table in which some columns are missing wherever they name the level for that."""
+    frame = frame.copy(deep=False)
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if str(name) in names and dtype.kind == "O":
+            column = frame.iloc[:, position]
+            frame.isetitem(position, column.mask(column.isin([MISSING_LEVEL])))
+    return frame
 
 
 class GapFiller:

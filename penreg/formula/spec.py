@@ -16,7 +16,7 @@ from penreg.data.frame import ApplyOptions, DesignSpec, ModelFrame, on_training_
 from penreg.data.missing import MISSING_LEVEL
 from penreg.data.needs import Needs, predictable_rows
 from penreg.data.refusal import Refusals
-from penreg.data.table import Table
+from penreg.data.table import Input, Table
 from penreg.data.values import Factor, Value, as_numbers, check_finite, take
 from penreg.design import Design
 from penreg.design.terms import Terms
@@ -26,7 +26,13 @@ from penreg.formula.averaging import assemble_averaged
 from penreg.formula.coding import Coding, conform
 from penreg.formula.column_map import ColumnMap
 from penreg.formula.evaluate import Evaluator
-from penreg.formula.indicators import GapFiller
+from penreg.formula.indicators import (
+    GapFiller,
+    columns_with_missing_level,
+    indicator_columns,
+    listing_missing_level,
+    unlabel_gaps,
+)
 from penreg.formula.prediction import (
     CodedVariable,
     check_columns_present,
@@ -86,6 +92,20 @@ class FormulaSpec(DesignSpec):
     def terms(self) -> Terms:
         return self._term_index.with_columns(self.column_map.of_column)
 
+    @cached_property
+    def _with_missing_level(self) -> set[str]:
+        return columns_with_missing_level(self.variables, self.codings)
+
+    @property
+    def observed_inputs(self) -> dict[str, Input]:
+        """The `inputs` as expressions see them, for which a gap is no level."""
+        if self.medians is None:
+            return self.inputs
+        return listing_missing_level(self.inputs, self._with_missing_level, listed=False)
+
+    def indicator_columns(self) -> Array:
+        return indicator_columns(self.column_map)
+
     def term_inputs(self, term: int) -> list[str]:
         return self._term_index.inputs(term)
 
@@ -94,7 +114,8 @@ class FormulaSpec(DesignSpec):
 
     def _apply(self, new: Any, options: ApplyOptions) -> ModelFrame:
         """Return the rows that some fit can predict. Columns that no fit uses hold arbitrary numbers."""
-        table = Table(self._as_frame(new))
+        given = self._as_frame(new)
+        table = Table(given if self.medians is None else unlabel_gaps(given, self._with_missing_level))
         wanted, uses = self._wanted_variables(self._needs(table, options))
         variables = [coded.variable for coded in wanted.values()]
         left_side = self.response if options.response and options.endog is None else None
@@ -163,7 +184,7 @@ class FormulaSpec(DesignSpec):
         names = inputs_of(variables)
         check_columns_present(names, table.positions, self.inputs)
         table.load(names)
-        table.conform(self.inputs)
+        table.conform(self.observed_inputs)
         return evaluate_all(variables, self._evaluator(table))
 
     def _evaluator(self, table: Table) -> Evaluator:

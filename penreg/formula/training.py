@@ -37,7 +37,9 @@ from penreg.formula.frequencies import (
 )
 from penreg.formula.indicators import (
     GapFiller,
+    columns_with_missing_level,
     learn_medians,
+    listing_missing_level,
     warn_of_gaps,
     with_indicator,
     with_known_ranges,
@@ -194,6 +196,7 @@ def train(
         for v, variable in enumerate(parsed.variables):
             codings[v] = _coding_with_gaps(variable, codings[v], values[variable.text], table, rows, weights)
             values[variable.text] = fill(variable, codings[v], values[variable.text])
+        inputs = listing_missing_level(inputs, columns_with_missing_level(parsed.variables, codings), listed=True)
     spec = FormulaSpec(
         formula=formula,
         intercept=parsed.intercept,

@@ -13,6 +13,7 @@ import numpy as np
 
 from penreg.data.backticks import unquote
 from penreg.data.frame import DesignSpec
+from penreg.data.missing import MISSING_LEVEL
 from penreg.data.table import Input
 from penreg.data.values import Factor, Value
 from penreg.errors import FileFormatError, FormulaError
@@ -241,7 +242,12 @@ def check_typical_row(spec: FormulaSpec, supplied: Collection[str]) -> None:
 
     Those that call one of the `supplied` functions are left alone: loading runs none of the caller's code.
     """
-    row = {name: _typical_value(name, column) for name, column in spec.inputs.items()}
+    # Gaps that the user labelled may be the most frequent level.
+    inputs = {
+        name: spec.inputs[name] if column.mode == MISSING_LEVEL else column
+        for name, column in spec.observed_inputs.items()
+    }
+    row = {name: _typical_value(name, column) for name, column in inputs.items()}
     evaluate = Evaluator(row, 1, spec.constants, spec.state, training=False)
     codings = dict(zip(spec.variables, spec.codings, strict=True))
     for variable in (*spec.variables, *spec.offsets, *present(spec.strata)):

@@ -93,20 +93,27 @@ class _FactorTerm(NamedTuple):
     levels: Sequence[Hashable]
     ordered: bool
     contrasts: Array
+    marks_missing: bool
 
     def pairs(self) -> Array:
         """Return the pairs of levels that may merge, with shape (n_pairs, 2)."""
         n_levels = len(self.levels)
-        if self.ordered:
-            return np.column_stack([np.arange(n_levels - 1), np.arange(1, n_levels)])
-        return np.column_stack(np.triu_indices(n_levels, 1))
+        if not self.ordered:
+            return np.column_stack(np.triu_indices(n_levels, 1))
+        adjacent = np.column_stack([np.arange(n_levels - 1), np.arange(1, n_levels)])
+        if not self.marks_missing:
+            return adjacent
+        # The level for gaps has no place in the order, so it may merge with any other.
+        with_gaps = np.column_stack([np.arange(n_levels - 1), np.full(n_levels - 1, n_levels - 1)])
+        return np.vstack([adjacent[:-1], with_gaps])
 
     def weights(self, pairs: Array, means: Array) -> Array:
         """Return Gertheiss and Tutz's weight for each pair, given the means of the term's columns."""
         pair_shares = self._shares(means)[pairs].sum(axis=1)
         weights = np.sqrt(np.maximum(pair_shares, _MIN_SHARE))
         # With k levels there are k / 2 times as many pairs as adjacent ones.
-        return weights if self.ordered else weights * (2 / len(self.levels))
+        is_adjacent = self.ordered & ~(self.marks_missing & (pairs[:, 1] == len(self.levels) - 1))
+        return np.where(is_adjacent, weights, weights * (2 / len(self.levels)))
 
     def _shares(self, means: Array) -> Array:
         """Return each level's share of the rows, from ``contrasts' shares = means`` and ``sum(shares) = 1``."""
@@ -138,7 +145,8 @@ def _factor_terms(structure: PenaltyStructure) -> Iterator[_FactorTerm]:
                 f"{label!r} has {len(levels):,} levels, and FusedLevels compares all pairs of at most "
                 f"{MAX_NOMINAL_LEVELS:,}. Order the levels, or pool the rare ones."
             )
-        yield _FactorTerm(label, columns, levels, coding.ordered, _contrasts(coding, len(levels), len(columns)))
+        contrasts = _contrasts(coding, len(levels), len(columns))
+        yield _FactorTerm(label, columns, levels, coding.ordered, contrasts, coding.marks_missing)
 
 
 def _contrasts(coding: VariableCoding, n_levels: int, n_columns: int) -> Array:

@@ -37,6 +37,10 @@ class VariableCoding(Protocol):
         """Whether the levels have an order."""
 
     @property
+    def marks_missing(self) -> bool:
+        """Whether a factor's last level stands for its gaps."""
+
+    @property
     def matrix(self) -> Array | None:
         """The contrasts, a row for each level; None for indicators of all levels but the reference."""
 
