@@ -20,7 +20,15 @@ MODULES = {
 
 #: The classes that users get back but never import. They are looked up by name, in whichever file defines them.
 RETURNED = {
-    "Results of a regression": ["SavedResults", "Selection", "Inference", "PooledRefit", "Stability", "Summary"],
+    "Results of a regression": [
+        "SavedResults",
+        "Selection",
+        "Inference",
+        "PooledRefit",
+        "Stability",
+        "ValidationResults",
+        "Summary",
+    ],
     "Results for signals": ["TrendResults", "FusedSignalResults", "SignalPath"],
     "Results of unsupervised methods": [
         "GraphicalLassoResults",

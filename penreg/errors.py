@@ -8,9 +8,13 @@ import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
+
+_SILENCED = ContextVar("silenced", default=False)
 
 
 class PenregError(Exception):
@@ -226,8 +230,20 @@ class DataWarning(PenregWarning):
     """
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this thread's calls of `warn`. Python's own filters belong to all threads at once."""
+    token = _SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
 def warn(message: str, category: type[PenregWarning]) -> None:
     """Issue a warning that points at the user's line, however deep the call."""
+    if _SILENCED.get():
+        return
     package_folder = os.path.dirname(__file__) + os.sep
     frame = sys._getframe()
     stack_level = 1

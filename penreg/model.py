@@ -17,22 +17,26 @@ from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
 from penreg.data.snapshot import snapshot
-from penreg.errors import check_choice, check_number
+from penreg.errors import check_choice, check_count, check_number
 from penreg.families import Family, as_family
 from penreg.penalties import Penalty, as_penalty
 from penreg.results import tables
 from penreg.results.base import BaseResults
 from penreg.results.canvas import Axes
+from penreg.results.conformal import CrossConformal
 from penreg.results.fitting import FitRequest, fit_at, fit_regression, select_fit
 from penreg.results.path import BasePath
 from penreg.results.plots.path import plot_path
 from penreg.results.plots.rows import plot_residuals
+from penreg.results.procedure import Procedure
+from penreg.results.refit_design import new_refit_design, refit_design
 from penreg.results.regression import Regression
 from penreg.results.rule_comparison import Rules, compare_rules
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.solved_path import SolvedPath, solve_path
 from penreg.results.source import FrameReader, ModelSource, array_reader, formula_reader, matrices_reader, read_labels
-from penreg.selection import Rule, as_rule
+from penreg.results.validation import ValidationResults, validate
+from penreg.selection import Auto, Rule, as_rule
 from penreg.selection.perturbation import Draws
 
 WEIGHT_TYPES = ("sampling", "precision", "frequency")
@@ -397,11 +401,11 @@ class Model:
         >>> model.fit(select="bic").selection.description
         'BIC'
         """
-        request = FitRequest(lam=lam, rule=as_rule(select), grid=grid, relax=relax)
+        request = FitRequest(lam=snapshot(lam), rule=as_rule(select), grid=snapshot(grid), relax=relax)
         model = self._with_labels(request.rule.extras())
         fit = fit_regression(model._regression, request)
         # Fitting may have tuned the penalty's other parameters, or estimated the family's.
-        return Results(model._with(model._source, fit.regression), fit)
+        return Results(model._with(model._source, fit.regression), fit, request)
 
     def __repr__(self) -> str:
         regression = self._regression
@@ -483,7 +487,9 @@ class Path(BasePath["Results"]):
         Results
             The fit.
         """
-        return Results(self.model, fit_at(self._solved, check_number("lam", lam, 0), relax), self)
+        lam = check_number("lam", lam, 0)
+        request = FitRequest(lam=lam, rule=Auto(), grid=None, relax=relax)
+        return Results(self.model, fit_at(self._solved, lam, relax), request, self)
 
     def select(self, rule: Rule | str = "auto", *, relax: bool | None = None) -> Results:
         """Fit exactly at the lam that a rule chooses.
@@ -504,7 +510,8 @@ class Path(BasePath["Results"]):
         path = self._for_rule(rule)
         fit = select_fit(path._solved, rule, relax)
         was_extended = fit.path is not path._solved
-        return Results(path.model, fit, None if was_extended else path)
+        request = FitRequest.on_path(path._solved, rule, relax)
+        return Results(path.model, fit, request, None if was_extended else path)
 
     def _for_rule(self, rule: Rule) -> Path:
         """Return this path on a model that holds the rule's labels, such as its folds."""
@@ -633,10 +640,12 @@ class Results(BaseResults):
 
     _record: SolvedFit
 
-    def __init__(self, model: Model, record: SolvedFit, path: Path | None = None) -> None:
+    def __init__(self, model: Model, record: SolvedFit, request: FitRequest, path: Path | None = None) -> None:
         super().__init__(record)
         self.model = model
+        self._request = request
         self._path = path
+        self._conformal: dict[tuple[int, int], CrossConformal] = {}
 
     @property
     def path(self) -> Path:
@@ -655,7 +664,162 @@ class Results(BaseResults):
     def _unrelaxed(self) -> Self:
         solved = self._record.path
         path = self.path if solved is not None and solved.is_whole else self._path
-        return type(self)(self.model, self._record.penalized, path)
+        return type(self)(self.model, self._record.penalized, self._request, path)
+
+    @property
+    def _procedure(self) -> Procedure:
+        """How this fit was made, so that resamples can be fitted in the same way."""
+        return Procedure(self.model._source, self._record.regression, self._request, penalized=not self.relaxed)
+
+    def validate(
+        self,
+        method: str = "cv",
+        *,
+        folds: int = 10,
+        repeats: int | None = None,
+        time: float | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> ValidationResults:
+        """Estimate how well the model predicts new rows, by repeating all of its fitting in resamples.
+
+        Each resample learns its own medians and knots, chooses its own lam, and selects its own terms. Clusters, the
+        groups of a cross-validation and the imputations of one subject stay together.
+
+        Parameters
+        ----------
+        method : {"cv", "bootstrap"}, default "cv"
+            Repeated cross-validation, or Harrell's bootstrap of the optimism. The bootstrap stays too optimistic
+            where a model can nearly fit its rows exactly.
+        folds : int, default 10
+            Of cross-validation. With fewer rows or clusters, each is a fold.
+        repeats : int, optional
+            How often to draw the folds, by default 5 times; or how many bootstrap resamples, by default 200.
+        time : float, optional
+            For survival, the time at which to take the Brier score and to plot calibration.
+        seed : int, default 0
+            Of the resamples.
+        n_jobs : int, optional
+            As in joblib; it does not change the result.
+
+        Returns
+        -------
+        ValidationResults
+            Apparent and validated metrics with standard errors, the terms' frequencies, and a calibration plot.
+
+        References
+        ----------
+        Harrell, Lee and Mark (1996), Multivariable prognostic models: issues in developing models, evaluating
+        assumptions and adequacy, and measuring and reducing errors.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> res = penreg.fit("STACKLOSS ~ .", stackloss.load_pandas().data)
+        >>> mse = res.validate(repeats=1).table().loc["mse"]
+        >>> bool(mse["validated"] > mse["apparent"])
+        True
+        """
+        return validate(
+            self._record, self._procedure, method, folds=folds, repeats=repeats, time=time, seed=seed, n_jobs=n_jobs
+        )
+
+    def predict_interval(
+        self,
+        new: Any,
+        alpha: float = 0.05,
+        *,
+        unseen: str = "raise",
+        offset: Any = None,
+        weights: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> pd.DataFrame:
+        r"""Predict new responses with intervals or, for classes, with sets, by cross-conformal prediction.
+
+        All of the fitting is repeated without each fold. If row :math:`i` has the Pearson residual :math:`r_i` under
+        the fit :math:`\hat\mu_{-i}` that left it out, the limits at :math:`x` are the :math:`\alpha / 2` and
+        :math:`1 - \alpha / 2` quantiles of
+
+        .. math:: \hat\mu_{-i}(x) + r_i \sqrt{V(\hat\mu_{-i}(x))}.
+
+        They cover on average over rows like the training rows, whether or not the model is right. The folds' fits
+        are kept for later calls.
+
+        Parameters
+        ----------
+        new : DataFrame or array_like
+            The rows to predict.
+        alpha : float, default 0.05
+            The share of responses that may be missed. It needs ``1 / alpha - 1`` training rows.
+        unseen, offset
+            As for `predict`.
+        weights : str, float or array_like, optional
+            The new rows' precision weights, or the trials of their proportions. By default the model's column of
+            weights, if `new` has it.
+        folds : int, default 10
+            With fewer rows or clusters, each is a fold.
+        seed : int, default 0
+            Of the folds.
+        n_jobs : int, optional
+            As in joblib; it does not change the result.
+
+        Returns
+        -------
+        DataFrame
+            For each row of `new`: the `prediction`, and its `lower` and `upper` limits; several responses have these
+            each. For classes, the likeliest as `prediction`, and in `set` a tuple of all that are plausible.
+
+        References
+        ----------
+        Vovk (2015), Cross-conformal predictors.
+
+        Barber, Candès, Ramdas and Tibshirani (2021), Predictive inference with the jackknife+.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> res = penreg.fit("STACKLOSS ~ AIRFLOW", stackloss.load_pandas().data)
+        >>> res.predict_interval({"AIRFLOW": [60]}, alpha=0.2).columns.tolist()
+        ['prediction', 'lower', 'upper']
+        """
+        alpha = check_number("alpha", alpha, 0, 1, ends="()")
+        key = (check_count("folds", folds, 2), check_count("seed", seed, 0))
+        if key not in self._conformal:
+            self._conformal[key] = CrossConformal(self._procedure, folds, seed, n_jobs)
+        return self._conformal[key].predict(self._record.predictor, new, alpha, unseen, offset, weights)
+
+    def design(self, new: Any = None, *, whole_terms: bool = True, unseen: str = "raise") -> pd.DataFrame:
+        """Code rows as the columns of `refit`, so that its results can predict them.
+
+        Parameters
+        ----------
+        new : DataFrame or array_like, optional
+            By default, the rows that `refit` fits.
+        whole_terms : bool, default True
+            As it was given to `refit`.
+        unseen : str, default "raise"
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            Any intercept and the selected columns, for each row of `new`; NaN where an input is missing.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> res = penreg.fit("STACKLOSS ~ AIRFLOW", stackloss.load_pandas().data)
+        >>> res.refit().predict(res.design({"AIRFLOW": [50, 80]})).round(1).tolist()
+        [6.9, 37.5]
+        """
+        if new is None:
+            return refit_design(self._record, whole_terms)
+        return new_refit_design(self._record, new, whole_terms, unseen)
 
     @cached_property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:

@@ -142,12 +142,7 @@ class ModelFrame:
 
     def _table(self, rows: Array) -> ModelFrame:
         return replace(
-            self,
-            design=self.design.take(rows),
-            response=self.response and replace(self.response, values=self.response.values[rows]),
-            offset=None if self.offset is None else self.offset[rows],
-            strata=None if self.strata is None else self.strata[rows],
-            extras={role: values[rows] for role, values in self.extras.items()},
+            self.take(rows),
             rows=self.rows[: len(rows)],
             n_dropped=self.n_dropped // self.n_imputations,
             source_index=self.full_index[: len(self.full_index) // self.n_imputations],
@@ -164,6 +159,26 @@ class ModelFrame:
     def map(self, function: Callable[[ModelFrame], Any]) -> Any:
         """Return the Series or DataFrame that a function makes of these rows, as partitions do lazily."""
         return function(self)
+
+    def take(self, positions: Array) -> ModelFrame:
+        """Return some of the kept rows, which may repeat, as a table of their own that has no index."""
+        response = self.response
+        return replace(
+            self,
+            design=self.design.take(positions),
+            response=None if response is None else replace(response, values=response.values[positions]),
+            offset=None if self.offset is None else self.offset[positions],
+            strata=None if self.strata is None else self.strata[positions],
+            extras={role: values[positions] for role, values in self.extras.items()},
+            rows=np.arange(len(positions)),
+            n_dropped=0,
+            source_index=None,
+            unknown=None,
+        )
+
+    def on_all_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table of the kept rows on the caller's whole index, with NaN in the other rows."""
+        return table.set_axis(self.rows).reindex(range(len(self.full_index))).set_axis(self.full_index)
 
     @cached_property
     def full_index(self) -> pd.Index:
@@ -225,6 +240,11 @@ class DesignSpec(ABC):
     @abstractmethod
     def terms(self) -> Terms:
         """The terms, their columns and their ancestors."""
+
+    @property
+    def learns_from_rows(self) -> bool:
+        """Whether a row's columns depend on the other training rows, as through a spline's knots."""
+        return False
 
     @abstractmethod
     def term_inputs(self, term: int) -> list[str]:

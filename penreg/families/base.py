@@ -122,6 +122,11 @@ class Family(ABC):
         return False
 
     @property
+    def support(self) -> tuple[float, float]:
+        """The least and the greatest value that a numeric response can approach."""
+        return (0.0, 1.0) if self.classifier else (-np.inf, np.inf)
+
+    @property
     def depends_on_weight_type(self) -> bool:
         """Whether the loss itself changes if a weight stands for several rows."""
         return False

@@ -28,6 +28,10 @@ class LogLinear(GLM):
     def title(self) -> str:
         return f"{self.name} (log link)"
 
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
     def check(self, y: Array, name: str) -> None:
         require(y >= 0, y, name, f"must be zero or positive for the {self.name} family")
 

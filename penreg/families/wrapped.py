@@ -135,6 +135,11 @@ class Statsmodels(GLM):
     def classifier(self) -> Classifier | None:
         return TwoClasses(self.mean) if self._distribution.binomial else None
 
+    @property
+    def support(self) -> tuple[float, float]:
+        distribution = self._distribution
+        return super().support if distribution.binomial or distribution.allows_negative else (0.0, np.inf)
+
     def read(self, response: ResponseLike, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
         if self._distribution.binomial:
             return Binomial().read(response, weights, labels)

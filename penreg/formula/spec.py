@@ -106,6 +106,10 @@ class FormulaSpec(DesignSpec):
     def indicator_columns(self) -> Array:
         return indicator_columns(self.column_map)
 
+    @property
+    def learns_from_rows(self) -> bool:
+        return bool(self.state or self.medians)
+
     def term_inputs(self, term: int) -> list[str]:
         return self._term_index.inputs(term)
 

@@ -19,6 +19,9 @@ from penreg.results.record import FitRecord
 _NEEDS_ROWS = (
     "model",
     "path",
+    "design",
+    "predict_interval",
+    "validate",
     "fittedvalues",
     "residuals",
     "plot_residuals",

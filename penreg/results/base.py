@@ -30,6 +30,7 @@ from penreg.results.pooled import infer_pooled
 from penreg.results.pooled_refit import refit_pooled
 from penreg.results.record import FitRecord
 from penreg.results.report import Summary
+from penreg.results.scoring import score_new
 from penreg.results.selection import Selection
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.stability import Stability
@@ -229,6 +230,42 @@ class BaseResults(ABC):
         [6.9, 37.5]
         """
         return tables.prediction_table(self._record, new, which, unseen, offset)
+
+    def score(
+        self, new: Any, endog: Any = None, *, time: float | None = None, unseen: str = "raise", offset: Any = None
+    ) -> pd.Series:
+        """Score the predictions for a test set, by each metric of the family.
+
+        Rows that lack the response or an input are left out. Any column of weights is read from `new` too.
+
+        Parameters
+        ----------
+        new : DataFrame or array_like
+            The test set, with the response.
+        endog : array_like, optional
+            The response, for a model that has no formula.
+        time : float, optional
+            For survival, the time at which to take the Brier score.
+        unseen, offset
+            As for `predict`.
+
+        Returns
+        -------
+        Series
+            The mean `deviance`, `rsquared` and `calibration_slope`, with `mse` and `mae` or, for survival,
+            `concordance`. Classes add `misclassification` and `brier`, and two classes `auc`. A metric that has no
+            value on these rows is NaN.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> data = stackloss.load_pandas().data
+        >>> res = penreg.fit("STACKLOSS ~ AIRFLOW", data[::2], lam=0)
+        >>> res.score(data[1::2]).index.tolist()
+        ['deviance', 'mse', 'mae', 'rsquared', 'calibration_slope']
+        """
+        return score_new(self._record, new, endog, unseen, offset, time)
 
     def baseline_hazard(self) -> pd.DataFrame:
         """Tabulate a Cox model's hazard for the training data's mean row.

@@ -55,6 +55,12 @@ class FitRequest:
         """Whether the default rule is to choose lam from the default grid."""
         return self.lam is None and self.rule == Auto()
 
+    @classmethod
+    def on_path(cls, path: SolvedPath, rule: Rule, relax: bool | None) -> FitRequest:
+        """Return the request that `select_fit` answers. A default grid depends on the rows, so it is not kept."""
+        is_default_grid = path.solution.open_tol is not None
+        return cls(lam=None if is_default_grid else path.lams, rule=rule, grid=None, relax=relax)
+
     @property
     def leaves_a_choice(self) -> bool:
         """Whether the rule is to be applied. One that the user named scores even a single lam."""

@@ -49,7 +49,9 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
     # statsmodels takes full Newton steps, which from its own start can overshoot and never return.
     start = _maximum_likelihood(design.columns, dataset.sample, outcome)
     if family.survival:
-        return _newton_fit(design, partial(_cox_model, family.survival, outcome, response), start, options)
+        results = _newton_fit(design, partial(_cox_model, family.survival, outcome, response), start, options)
+        results.predict = partial(_predict_hazards, results)
+        return results
     if family.multiclass:
         return _newton_fit(design, partial(_multinomial_model, outcome, response), start, options)
     endog = pd.Series(outcome.y[0], design.exog.index, name=response)
@@ -185,6 +187,16 @@ def _cox_model(survival: Survival, outcome: Outcome, response: str, exog: pd.Dat
         offset=_offset(outcome),
         ties=survival.ties,
     )
+
+
+def _predict_hazards(results: StatsmodelsResults, *args: Any, **options: Any) -> Any:
+    """Call PHReg's `predict`, but take a lone table as the design, as statsmodels' other models do.
+
+    PHReg would take it for the times, ignore it, and return the predictions of the training rows.
+    """
+    if len(args) == 1 and np.ndim(args[0]) == 2:
+        return type(results).predict(results, exog=np.asarray(args[0]), **options)
+    return type(results).predict(results, *args, **options)
 
 
 def _offset(outcome: Outcome) -> Array | None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from penreg.arrays import Array
-from penreg.design import Dense
+from penreg.data.needs import Needs
+from penreg.design import Dense, Design
 from penreg.errors import DataError, SizeError
 from penreg.results.solved_fit import SolvedFit
 from penreg.solvers.basis import Basis
@@ -38,7 +39,42 @@ class _Directions(NamedTuple):
 
 
 def refit_design(fit: SolvedFit, whole_terms: bool) -> pd.DataFrame:
-    """Return the selected columns on the rows used, without those that the ones before them make redundant."""
+    """Return the refit's columns on the rows used."""
+    dataset = fit.regression.dataset.in_memory()
+    index = dataset.frame.index if dataset.used is None else dataset.frame.index[dataset.used]
+    return _coded(fit, _refit_directions(fit, whole_terms), dataset.design).set_axis(index)
+
+
+def new_refit_design(fit: SolvedFit, new: Any, whole_terms: bool, unseen: str) -> pd.DataFrame:
+    """Return the refit's columns on every row of new data, with NaN in those that lack an input."""
+    directions = _refit_directions(fit, whole_terms)
+    columns = np.unique(directions.weights.indices)
+    needs = Needs(columns, used=np.ones((1, len(columns)), dtype=bool))
+    spec = fit.predictor.spec
+    # An offset is no column of the design, so new data need not have the one that was given as an option.
+    frame = spec.apply(new, needs=needs, unseen=unseen, offset=0.0 if "offset" in spec.extras else None)
+    return frame.on_all_rows(_coded(fit, directions, frame.design))
+
+
+def _coded(fit: SolvedFit, directions: _Directions, design: Design) -> pd.DataFrame:
+    """Return some rows' values in each direction, after any intercept."""
+    table = pd.DataFrame(_values(directions, design), columns=directions.names)
+    if fit.predictor.intercept:
+        table.insert(0, "Intercept", 1.0, allow_duplicates=True)
+    return table
+
+
+def _values(directions: _Directions, design: Design) -> Array:
+    n_rows = design.shape[0]
+    columns = np.unique(directions.weights.indices)
+    check_cells(n_rows * len(columns))
+    if not len(columns):
+        return np.zeros((n_rows, 0))
+    return design.select(columns).toarray() @ directions.weights[:, columns].T
+
+
+def _refit_directions(fit: SolvedFit, whole_terms: bool) -> _Directions:
+    """Return the selected columns, without those that the ones before them make redundant in the training rows."""
     dataset = fit.regression.dataset.in_memory()
     sample = dataset.sample
     weights, names = _free_directions(fit, whole_terms)
@@ -49,21 +85,14 @@ def refit_design(fit: SolvedFit, whole_terms: bool) -> pd.DataFrame:
             f"{sample.tally.nobs:,} rows. Use a larger lam, a penalty that selects, or whole_terms=False."
         )
 
-    columns = np.unique(weights.indices)
-    check_cells(sample.n * len(columns))
-    values = np.zeros((sample.n, 0))
-    if len(columns):
-        values = dataset.design.select(columns).toarray() @ weights[:, columns].T
+    if names:
+        values = _values(_Directions(weights, names), dataset.design)
         kept = independent_columns(InMemorySolverData(Dense(values), dataset.outcome, fit.family, dataset.intercept))
-        values = values[:, kept]
+        weights = weights[kept]
         names = [names[j] for j in kept]
-    if sample.intercept:
-        values = np.column_stack([np.ones(sample.n), values])
-        names = ["Intercept", *names]
-    if not names:
+    if not (names or sample.intercept):
         raise DataError("No term is selected and the model has no intercept, so there is nothing to refit.")
-    index = dataset.frame.index
-    return pd.DataFrame(values, index if dataset.used is None else index[dataset.used], names)
+    return _Directions(weights, names)
 
 
 def check_cells(cells: float) -> None:

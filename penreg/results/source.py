@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from penreg.arrays import Array
 from penreg.dask import DaskFrame, DaskModelData, build_dask_frame
 from penreg.data.columns import is_dask
-from penreg.data.frame import ModelFrame
+from penreg.data.frame import DesignSpec, ModelFrame
 from penreg.data.model_data import InMemoryModelData, ModelData
 from penreg.data.options import automatic_penalty, read_structure
 from penreg.data.snapshot import snapshot
@@ -20,6 +21,7 @@ from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
 from penreg.formula import build, build_arrays, build_matrices, caller_scope, pin_variables, split_matrices
 from penreg.penalties import FusedLevels, Penalty
+from penreg.penalties.structure import PenaltyStructure
 from penreg.results.regression import Regression
 
 
@@ -92,7 +94,7 @@ class ModelSource:
     def regression(self, family: Family, penalty: Penalty | None, warned: set[str]) -> Regression:
         """Read the data. With no `penalty`, it follows from the terms."""
         dataset = self._dataset(family, penalty)
-        structure = read_structure(dataset.frame.spec, self.groups, self.penalty_factor, self.bounds, self.standardize)
+        structure = self.structure(dataset.frame.spec)
         regression = Regression(
             dataset=dataset,
             structure=structure,
@@ -107,17 +109,37 @@ class ModelSource:
             regression.check_weight_type()
         return regression
 
-    def _dataset(self, family: Family, penalty: Penalty | None) -> ModelData:
+    def structure(self, spec: DesignSpec) -> PenaltyStructure:
+        """Return the terms of a design, with what the user asked of each."""
+        return read_structure(spec, self.groups, self.penalty_factor, self.bounds, self.standardize)
+
+    def frame_learnt_from(self, counts: Array, family: Family, penalty: Penalty) -> ModelFrame:
+        """Read all rows again, with knots, medians and the like learnt from `counts` copies of each.
+
+        That is what frequency weights do, so the frame has those counts in place of the model's weights.
+        """
+        # Under a role of its own, a column of weights still stays out of the formula's dot.
+        extras = self.extras | {"weights": counts, "model weights": self.extras.get("weights")}
+        frame = self._frame(family, penalty, extras, frequency=True)
+        assert isinstance(frame, ModelFrame)
+        return frame
+
+    def _frame(
+        self, family: Family, penalty: Penalty | None, extras: dict[str, Any], frequency: bool
+    ) -> ModelFrame | DaskFrame:
         if self.read is None:
             raise ArgumentError("An unpickled model cannot look up folds or groups in its data. Build it again.")
-        frequency = self.weight_type == "frequency"
-        frame = self.read(
-            extras=self.extras,
+        return self.read(
+            extras=extras,
             # Merged levels show as equal coefficients only under indicators.
             polynomial=not isinstance(penalty, FusedLevels),
             counts=family.classifier is not None,
             frequency=frequency,
         )
+
+    def _dataset(self, family: Family, penalty: Penalty | None) -> ModelData:
+        frequency = self.weight_type == "frequency"
+        frame = self._frame(family, penalty, self.extras, frequency)
         if isinstance(frame, DaskFrame):
             return DaskModelData(frame, family, frequency=frequency)
         return InMemoryModelData(frame, family, frequency=frequency)

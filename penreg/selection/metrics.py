@@ -94,7 +94,7 @@ METRICS = {
 }
 
 
-def _metrics_for(family: Family) -> list[str]:
+def metrics_for(family: Family) -> list[str]:
     """Return the names of the metrics that have a meaning for a family."""
     if family.survival:
         return ["deviance", "concordance"]
@@ -109,7 +109,7 @@ def _metrics_for(family: Family) -> list[str]:
 def find_metric(name: str | None, family: Family) -> Metric:
     """Return a metric by name, or the family's default, and refuse one that does not suit the family."""
     name = check_choice("metric", family.default_metric if name is None else name, METRICS)
-    allowed = _metrics_for(family)
+    allowed = metrics_for(family)
     if name not in allowed:
         raise ArgumentError(f"metric={name!r} has no meaning for the {family.title} family; use one of {allowed}.")
     return METRICS[name]

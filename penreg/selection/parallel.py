@@ -35,10 +35,12 @@ def run_tasks(
     n_jobs: int | None = None,
     label: str = "",
     heavy: bool = True,
+    threads_only: bool = False,
 ) -> list[Result]:
     """Return ``[function(item) for item in items]``, computed through joblib.
 
-    Workers are threads, as the solvers release the GIL, unless `joblib.parallel_config` names a backend.
+    Workers are threads, as the solvers release the GIL, unless `joblib.parallel_config` names a backend and the
+    tasks are not for `threads_only`.
     With ``n_jobs=None``, that configuration decides; without one, `heavy` tasks get as many workers as BLAS
     has threads. BLAS itself gets one, so the cores are not oversubscribed and rounding is always the same.
     """
@@ -48,17 +50,20 @@ def run_tasks(
     with single_threaded_blas() as blas_threads:
         if n_jobs is None and not _configured():
             n_jobs = blas_threads if heavy else 1
-        results = map(function, items) if n_jobs == 1 else _through_joblib(function, items, n_jobs)
+        results = map(function, items) if n_jobs == 1 else _through_joblib(function, items, n_jobs, threads_only)
         return list(_with_progress(results, len(items), label))
 
 
-def _through_joblib(function: Callable[[Item], Result], items: list[Item], n_jobs: int | None) -> Iterator[Result]:
+def _through_joblib(
+    function: Callable[[Item], Result], items: list[Item], n_jobs: int | None, threads_only: bool
+) -> Iterator[Result]:
     import joblib
 
+    require = "sharedmem" if threads_only else None
     # A progress bar needs the results as they come, which not every backend can give.
-    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads", require=require)
     return_as = "generator" if backend.supports_return_generator else "list"
-    parallel = joblib.Parallel(n_jobs=n_jobs, prefer="threads", return_as=return_as)
+    parallel = joblib.Parallel(n_jobs=n_jobs, prefer="threads", require=require, return_as=return_as)
     return parallel(joblib.delayed(function)(item) for item in items)
 
 

@@ -1,0 +1,59 @@
+"""Kaplan and Meier's estimate, of survival and of censoring, against which predicted risks are checked."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Array
+from penreg.families.outcome import Outcome
+
+
+class _EventCounts(NamedTuple):
+    """For each distinct stop time, the weight of the rows at risk, and of those that fail or are censored."""
+
+    times: Array
+    at_risk: Array
+    failed: Array
+    censored: Array
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> _EventCounts:
+        assert outcome.stop is not None
+        times, places = np.unique(outcome.stop, return_inverse=True)
+        failed = np.bincount(places, outcome.weights * outcome.y[0])
+        censored = np.bincount(places, outcome.weights * (1 - outcome.y[0]))
+        leaving = failed + censored
+        if outcome.start is not None:
+            # Going back in time, a row leaves the risk set at the last time that is not after its start.
+            n_before = np.searchsorted(times, outcome.start, side="right")
+            leaving = leaving - np.bincount(n_before, outcome.weights, len(times) + 1)[1:]
+        return cls(times, np.cumsum(leaving[::-1])[::-1], failed, censored)
+
+
+def observed_risk(outcome: Outcome, time: float) -> float:
+    """Return the probability of an event by some time; NaN if no row was followed that far, and some survived."""
+    counts = _EventCounts.of(outcome)
+    hazards = (counts.failed / counts.at_risk)[counts.times <= time]
+    survival = float(np.prod(1 - np.minimum(hazards, 1)))
+    if time > counts.times[-1] and counts.censored[-1] > 0:
+        return np.nan
+    return 1 - survival
+
+
+def censoring_weights(outcome: Outcome, time: float) -> Array:
+    """Return, for each row, one over the probability that its status at some time is known; zero if it is not."""
+    assert outcome.stop is not None
+    counts = _EventCounts.of(outcome)
+    # A row that fails at a time can no longer be censored at it.
+    exposed = counts.at_risk - counts.failed
+    hazards = np.divide(counts.censored, exposed, out=np.zeros(len(exposed)), where=counts.censored > 0)
+    uncensored = np.append(1.0, np.cumprod(1 - hazards))
+
+    survives = outcome.stop > time
+    is_known = survives | (outcome.y[0] > 0)
+    n_passed = np.where(
+        survives, np.searchsorted(counts.times, time, side="right"), np.searchsorted(counts.times, outcome.stop)
+    )
+    return np.divide(1, uncensored[n_passed], out=np.zeros(len(survives)), where=is_known)

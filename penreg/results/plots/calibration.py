@@ -1,0 +1,121 @@
+"""The calibration plot: observed against predicted, in groups of held-out rows with like predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Array
+from penreg.errors import check_count
+from penreg.families import Family, Outcome
+from penreg.families.kaplan_meier import observed_risk
+from penreg.results.canvas import DARK, FIGURE_HEIGHT, Axes, axes, colour, legend, literal, remark
+from penreg.results.predictor import Predictor
+from penreg.selection.folds import assign_group_folds
+from penreg.selection.performance import Predictions
+
+#: Deciles are the custom.
+_DEFAULT_BINS = 10
+_MAX_BINS = 100
+#: By default a group has at least this many rows, but there are at least three groups.
+_ROWS_PER_BIN = 20
+_MIN_BINS = 3
+#: More classes or responses than this could not be told apart.
+_MAX_OUTPUTS = 8
+#: The bars come from a jackknife that leaves out this many parts of a group in turn.
+_JACKKNIFE_PARTS = 20
+#: The normal quantile for 95% bars.
+_Z = 1.96
+
+
+class _Point(NamedTuple):
+    """A group's mean prediction, what was observed in it, and the variance of that."""
+
+    group: int
+    predicted: float
+    observed: float
+    variance: float
+
+
+def plot_calibration(
+    predictor: Predictor, rounds: Sequence[Predictions], time: float | None, bins: int | None, ax: Axes | None
+) -> Axes:
+    """Draw a line for each output, averaged over the rounds of held-out predictions."""
+    if bins is None:
+        n_rows = round(rounds[0].outcome.repeats.sum())
+        bins = min(max(n_rows // _ROWS_PER_BIN, _MIN_BINS), _DEFAULT_BINS)
+    bins = check_count("bins", bins, 1, _MAX_BINS)
+    family = predictor.family
+    ax = axes(ax, (FIGURE_HEIGHT + 0.5, FIGURE_HEIGHT + 0.5))
+    low, high = (0.0, 1.0) if family.classifier or family.survival else family.support
+
+    handles = []
+    for output in range(min(predictor.n_outputs, _MAX_OUTPUTS)):
+        points = [point for each in rounds for point in _points(family, each, output, time, bins)]
+        means = pd.DataFrame(points).groupby("group").mean().sort_values("predicted")
+        margins = _Z * np.sqrt(means["variance"])
+        style = {"color": colour(output), "linewidth": 1.2}
+        handles += ax.plot(means["predicted"], means["observed"], marker="o", markersize=4, **style)
+        lower = (means["observed"] - margins).clip(lower=low)
+        upper = (means["observed"] + margins).clip(upper=high)
+        ax.vlines(means["predicted"], lower, upper, alpha=0.5, **style)
+
+    limits = (min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1]))
+    ax.plot(limits, limits, color=DARK, linewidth=0.8, linestyle="--", zorder=1)
+    quantity = _quantity(predictor, time)
+    ax.set(xlim=limits, ylim=limits, xlabel=f"predicted {quantity}", ylabel=f"observed {quantity}")
+    ax.set_title("Calibration on held-out rows, with 95% intervals", fontsize="medium")
+    if predictor.outputs is not None:
+        legend(ax, handles, list(predictor.outputs[:_MAX_OUTPUTS]), loc="upper left")
+    if predictor.n_outputs > _MAX_OUTPUTS:
+        remark(ax, f"the first {_MAX_OUTPUTS} of {predictor.n_outputs:,}", corner=True)
+    return ax
+
+
+def _quantity(predictor: Predictor, time: float | None) -> str:
+    """Say what the axes show."""
+    family = predictor.family
+    response = literal(predictor.spec.response_name)
+    if time is not None:
+        return f"risk of an event by time {time:g}"
+    if family.multiclass:
+        return f"probability of each {response}"
+    if family.classifier:
+        return f"probability of {response} = {literal(predictor.labels[1])}"
+    return response
+
+
+def _points(family: Family, predictions: Predictions, output: int, time: float | None, bins: int) -> list[_Point]:
+    """Divide the rows of one round into groups of equal weight, by their predictions."""
+    outcome = predictions.outcome
+    predicted = family.mean(predictions.eta)[output] if predictions.risks is None else predictions.risks
+    shares = np.arange(1, bins) / bins
+    edges = np.quantile(predicted, shares, weights=outcome.weights, method="inverted_cdf")
+    # Where nothing was selected, predictions differ only by fold, and groups of them would show nothing real.
+    groups = np.searchsorted(edges, predicted) if predictions.relative.any() else np.zeros(len(predicted), np.int64)
+    points = []
+    for group in np.unique(groups).tolist():
+        rows = np.flatnonzero(groups == group)
+        members = outcome.take(rows)
+        mean = float(np.average(predicted[rows], weights=members.weights))
+        points.append(_Point(group, mean, _observed(members, output, time), _variance(members, output, time)))
+    return points
+
+
+def _observed(outcome: Outcome, output: int, time: float | None) -> float:
+    return float(outcome.mean[output]) if time is None else observed_risk(outcome, time)
+
+
+def _variance(outcome: Outcome, output: int, time: float | None) -> float:
+    """Return the jackknife's variance of what was observed in a group, with any clusters kept whole."""
+    copies = outcome.copies()
+    units: Array = np.arange(len(copies)) if outcome.clusters is None else outcome.clusters[copies]
+    n_parts = min(_JACKKNIFE_PARTS, len(np.unique(units)))
+    if n_parts < 2:
+        return np.nan
+    parts = assign_group_folds(units, n_parts, seed=0)
+    estimates = [_observed(outcome.rest(copies[parts == part])[1], output, time) for part in range(n_parts)]
+    return float((n_parts - 1) * np.var(estimates))
