@@ -75,7 +75,12 @@ class ModelData(ABC):
     @property
     def clustered(self) -> bool:
         """Whether the rows come in clusters."""
-        return False
+        return self.n_clusters is not None
+
+    @property
+    def n_clusters(self) -> int | None:
+        """How many clusters the rows used come in, if they do."""
+        return None
 
     @abstractmethod
     def with_family(self, family: Family) -> ModelData:
@@ -164,8 +169,8 @@ class InMemoryModelData(ModelData):
         return (len(self.whole.weights) - len(self.outcome.weights)) // self.frame.n_imputations
 
     @property
-    def clustered(self) -> bool:
-        return self.outcome.clusters is not None
+    def n_clusters(self) -> int | None:
+        return None if self.outcome.clusters is None else self.outcome.n_clusters
 
     def with_family(self, family: Family) -> Self:
         return type(self)(self.frame, family, frequency=self.frequency)

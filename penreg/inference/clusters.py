@@ -27,6 +27,7 @@ import scipy.sparse
 from penreg.arrays import Array, Ragged
 from penreg.design.base import CHUNK_CELLS
 from penreg.errors import SizeError
+from penreg.families import Outcome
 from penreg.inference.expansion import Expansion
 
 #: The leverages take up to two dense arrays of rows by coefficients, of 2 GB each at this size.
@@ -72,7 +73,6 @@ class ClusterLeverages:
 
     def __init__(self, expansion: Expansion) -> None:
         outcome = expansion.sample.outcome
-        self._codes = outcome.cluster_codes
         self.n_clusters = outcome.n_clusters
         slope_steps, intercept_steps = expansion.whitened_steps(expansion.whitener)
         self._width = len(slope_steps)
@@ -82,14 +82,14 @@ class ClusterLeverages:
                 f"{expansion.eta.size * self._width:,}. Use fewer terms, or a sample of the clusters."
             )
         changes = _all_influences(expansion, slope_steps, intercept_steps)
-        scores = self._cluster_sums(expansion.row_scores(slope_steps, intercept_steps), self._width)
+        scores = cluster_sums(outcome, expansion.row_scores(slope_steps, intercept_steps), self._width)
         curvature = expansion.curvature.clip(0).T[:, :, None]
         hidden_above = _HIDDEN_LEVERAGE if expansion.sample.family.survival is None else _HIDDEN_COX_LEVERAGE
 
         self._batches: list[_Batch] = []
         # What CR2 adds to minus the gradients, with shape (n, outputs).
         self._corrections = np.zeros(changes.shape[:2])
-        for clusters, rows in _by_size(self._codes, self.n_clusters, changes[0].size):
+        for clusters, rows in _by_size(outcome.cluster_codes, self.n_clusters, changes[0].size):
             root_curvature = _by_cell(np.sqrt(curvature[rows]))
             design = root_curvature * _by_cell(changes[rows])
             leverages, axes = _spectrum(design)
@@ -105,22 +105,14 @@ class ClusterLeverages:
 
     def sandwich(self, expansion: Expansion, inverse: Array) -> Array:
         """Return CR2's covariance of ``inverse @ expansion.score``."""
+        outcome = expansion.sample.outcome
         corrections = (
             (rows, np.einsum("dki,ik->di", changes, self._corrections[rows]))
             for rows, changes in expansion.influences(inverse)
         )
-        by_cluster = self._cluster_sums(expansion.row_scores(inverse), len(inverse))
-        by_cluster += self._cluster_sums(corrections, len(inverse))
+        by_cluster = cluster_sums(outcome, expansion.row_scores(inverse), len(inverse))
+        by_cluster += cluster_sums(outcome, corrections, len(inverse))
         return by_cluster.T @ by_cluster
-
-    def _cluster_sums(self, runs: Iterator[tuple[slice, Array]], width: int) -> Array:
-        """Add up runs of values of shape (width, rows), to the shape (clusters, width)."""
-        sums = np.zeros((self.n_clusters, width))
-        for rows, values in runs:
-            clusters, codes = np.unique(self._codes[rows], return_inverse=True)
-            members = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-            sums[clusters] += members @ values.T
-        return sums
 
     def df(self, expansion: Expansion, directions: Array, gradient_variances: Array) -> Array:
         """Return the df of the Wishart matrix that varies as each hypothesis's sandwich does; NaN if it is hidden.
@@ -168,6 +160,16 @@ class ClusterLeverages:
         total = np.einsum("ikd,ikd->d", weights, weights).reshape(n_hypotheses, rank).mean(axis=1)
         is_hidden = mean < (1 - _MAX_HIDDEN_SHARE) * total
         return np.where(is_hidden, np.nan, df.clip(1, self.n_clusters - 1))
+
+
+def cluster_sums(outcome: Outcome, runs: Iterator[tuple[slice, Array]], width: int) -> Array:
+    """Add up runs of rows' values, of shape (width, rows), to the shape (clusters, width)."""
+    sums = np.zeros((outcome.n_clusters, width))
+    for rows, values in runs:
+        clusters, codes = np.unique(outcome.cluster_codes[rows], return_inverse=True)
+        members = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+        sums[clusters] += members @ values.T
+    return sums
 
 
 def _variance_from_pairs(shared: Array, rank: int) -> Array:

@@ -29,6 +29,7 @@ from penreg.inference.halves import (
     short_path,
     uses_column,
 )
+from penreg.selection.clustered_rule import with_cluster_loadings
 from penreg.selection.parallel import run_tasks
 from penreg.solvers.problem import Problem
 from penreg.solvers.solution_path import SolutionPath
@@ -110,6 +111,8 @@ def select_stably(
     check_count("seed", seed, 0)
     sample = problem.sample.in_memory()
     check_divisible(sample)
+    # The bound needs all noise to be picked equally often, which clusters would otherwise prevent.
+    problem = with_cluster_loadings(problem)
     optional = optional_groups(problem)
     p = int(optional.sum())
     if p < 2:

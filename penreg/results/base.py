@@ -373,7 +373,8 @@ class BaseResults(ABC):
         """Fit the selected terms in statsmodels, without a penalty or bounds.
 
         The p-values and intervals of this fit ignore the selection; `inference` gives valid ones. Columns that a
-        structured penalty fused share one coefficient.
+        structured penalty fused share one coefficient. If the rows are clustered, so are the errors, unless
+        ``cov_type`` says otherwise.
 
         Parameters
         ----------

@@ -22,9 +22,12 @@ from penreg.inference.wald import COV_TYPES, critical_values
 from penreg.results.ratios import has_ratio
 from penreg.results.regression import Regression
 from penreg.results.report import Fact
+from penreg.results.summary import describe_clusters
 
 #: Takes a level alpha, and returns the lower and the upper limits of the intervals.
 Limits = Callable[[float], tuple[Array, Array]]
+# Below this many clusters, reports say that there are few. Cameron and Miller (2015) put the line at 20 to 50.
+_FEW_CLUSTERS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +174,9 @@ def model_facts(regression: Regression) -> list[Fact]:
     if family.classifier:
         compared = "each class" if family.multiclass else repr(dataset.labels[1])
         response += f" ({compared} against {dataset.labels[0]!r})"
-    return [("Response", response), ("Family", family.title), ("Rows used", dataset.sample.tally.nobs)]
+    facts: list[Fact] = [("Response", response), ("Family", family.title), ("Rows used", dataset.sample.tally.nobs)]
+    clusters = describe_clusters(dataset.frame.spec, dataset.n_clusters)
+    return facts if clusters is None else [*facts, ("Clusters", clusters)]
 
 
 def group_index(regression: Regression) -> pd.Index:
@@ -179,7 +184,24 @@ def group_index(regression: Regression) -> pd.Index:
     return pd.Index(list(regression.structure.groups.labels), name="term", dtype=object)
 
 
-def _errors_fact(robust: bool) -> Fact:
+def _cluster_notes(regression: Regression, robust: bool, estimates: Array, errors: Array) -> list[str]:
+    """Return what a reader must know of clustered errors beyond their name."""
+    n_clusters = regression.dataset.n_clusters
+    if n_clusters is None or not robust:
+        return []
+    notes = []
+    if (np.isfinite(estimates) & np.isnan(errors)).any():
+        notes.append("An estimate that rests on one cluster, as a cluster's fixed effect does, has no standard error.")
+    if n_clusters < _FEW_CLUSTERS:
+        notes.append(f"With only {n_clusters} clusters, the tests have little power and their level is approximate.")
+    return notes
+
+
+def _errors_fact(regression: Regression, robust: bool) -> Fact:
+    if regression.dataset.clustered and robust:
+        return "Errors", "clustered sandwich (CR2), with t tests; clusters are independent, and rows in one need not be"
+    if regression.dataset.clustered:
+        return "Errors", "the model's own, which ignore the clusters; rows are independent, with the family's variance"
     if robust:
         return "Errors", "sandwich (HC2), corrected for small samples; rows are independent"
     return "Errors", "the model's own; rows are independent, with the family's variance"
@@ -245,6 +267,8 @@ def _wald_findings(
     ]
     if groups.ancestors.sizes[is_shown].any():
         notes.append("A term is tested after all others except the interactions that contain it.")
+    shown_columns = is_shown[groups.of_column]
+    notes += _cluster_notes(regression, robust, estimates[:, shown_columns], errors[:, shown_columns])
 
     return LabelledFindings(
         labels=labels,
@@ -255,7 +279,12 @@ def _wald_findings(
         df=df,
         limits=partial(wald_limits, estimates, errors, df),
         combinations=tests.combinations,
-        facts=[*model_facts(regression), ("Coefficients", n_coefficients), ("Estimates", origin), _errors_fact(robust)],
+        facts=[
+            *model_facts(regression),
+            ("Coefficients", n_coefficients),
+            ("Estimates", origin),
+            _errors_fact(regression, robust),
+        ],
         notes=notes,
         is_target=is_target,
     )
@@ -313,7 +342,12 @@ def _by_splitting(
         pvalues=np.broadcast_to(splits.pvalues[groups.of_column], estimates.shape),
         limits=partial(_split_limits, labels, splits.columns, splits.limits),
         combinations=None,
-        facts=[*model_facts(regression), ("Splits", n_splits), ("Selection", selection), _errors_fact(robust)],
+        facts=[
+            *model_facts(regression),
+            ("Splits", n_splits),
+            ("Selection", selection),
+            _errors_fact(regression, robust),
+        ],
         notes=[note],
         is_target=is_target,
     )

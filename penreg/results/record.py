@@ -77,6 +77,8 @@ class Status:
         Whether the penalty was chosen from the terms.
     weighted, frequency : bool
         Whether the rows have weights, and whether those count rows.
+    n_clusters : int or None
+        None unless the rows are clustered.
     """
 
     kkt: float
@@ -85,6 +87,7 @@ class Status:
     automatic_penalty: bool
     weighted: bool
     frequency: bool
+    n_clusters: int | None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from penreg.design import Dense
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.families.capabilities import Survival
+from penreg.results.refit_clusters import cluster_cox_errors, with_clusters
 from penreg.results.refit_design import check_cells, refit_design
 from penreg.results.regression import Regression
 from penreg.results.solved_fit import SolvedFit
@@ -51,11 +53,31 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
     if family.survival:
         results = _newton_fit(design, partial(_cox_model, family.survival, outcome, response), start, options)
         results.predict = partial(_predict_hazards, results)
+        if outcome.clusters is not None and "groups" not in options:
+            cluster_cox_errors(results, design, family, outcome)
         return results
     if family.multiclass:
+        rows, _ = _multinomial_rows(outcome, design.exog.shape[1])
+        options = with_clusters(options, outcome.take(rows))
         return _newton_fit(design, partial(_multinomial_model, outcome, response), start, options)
     endog = pd.Series(outcome.y[0], design.exog.index, name=response)
-    return design.fit(partial(_glm, family, outcome, endog), {"start_params": start}, options)
+    return _glm_fit(design, family, outcome, endog, {"start_params": start}, options)
+
+
+def _glm_fit(
+    design: Preconditioned,
+    family: Family,
+    outcome: Outcome,
+    endog: pd.Series,
+    defaults: dict[str, Any],
+    options: dict[str, Any],
+) -> StatsmodelsResults:
+    options = with_clusters(options, outcome)
+    with warnings.catch_warnings():
+        if options.get("cov_type") == "cluster":
+            # statsmodels doubts every sandwich under weights. The clustered one sums weighted scores, as it should.
+            warnings.filterwarnings("ignore", "cov_type not fully supported")
+        return design.fit(partial(_glm, family, outcome, endog), defaults, options)
 
 
 def _with_unit_weights(regression: Regression) -> Outcome:
@@ -99,8 +121,8 @@ def _least_squares_fits(
     def fit_response(name: str, y: Array) -> StatsmodelsResults:
         endog = pd.Series(y, design.exog.index, name=name)
         if needs_glm:
-            return design.fit(partial(_glm, family, outcome, endog), {"use_t": True}, options)
-        return design.fit(partial(_linear_model, outcome, endog), {}, options)
+            return _glm_fit(design, family, outcome, endog, {"use_t": True}, options)
+        return design.fit(partial(_linear_model, outcome, endog), {}, with_clusters(options, outcome))
 
     if len(outcome.y) == 1:
         return fit_response(response, outcome.y[0])
@@ -152,13 +174,17 @@ def _glm(family: Family, outcome: Outcome, endog: pd.Series, exog: pd.DataFrame)
     )
 
 
+def _multinomial_rows(outcome: Outcome, n_columns: int) -> tuple[Array, ...]:
+    """Return each row once for each count of each of its classes, and those classes."""
+    counts = (outcome.y * outcome.weights).T
+    cells = _repeated_positions(counts.ravel(), n_columns, "MNLogit")
+    return np.unravel_index(cells, counts.shape)
+
+
 def _multinomial_model(outcome: Outcome, response: str, exog: pd.DataFrame) -> StatsmodelsModel:
     import statsmodels.api as sm
 
-    # Each row is repeated once for each count of each of its classes.
-    counts = (outcome.y * outcome.weights).T
-    cells = _repeated_positions(counts.ravel(), exog.shape[1], "MNLogit")
-    rows, classes = np.unravel_index(cells, counts.shape)
+    rows, classes = _multinomial_rows(outcome, exog.shape[1])
     exog = exog.iloc[rows]
     endog = pd.Series(pd.Categorical.from_codes(classes, list(outcome.labels)), exog.index, name=response)
     return sm.MNLogit(endog, exog)

@@ -179,6 +179,7 @@ def record_fit(
         automatic_penalty=regression.automatic_penalty,
         weighted="weights" in regression.dataset.frame.extras,
         frequency=regression.dataset.frequency,
+        n_clusters=regression.dataset.n_clusters,
     )
     lam = float(solution.lams[0])
     _warn_of_failure(final, lam)

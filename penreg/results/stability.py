@@ -58,6 +58,7 @@ class Stability:
         self.selected: list[str] = list(self.frequencies.index[self.frequencies >= self.threshold])
         # Only these terms compete for the q places: a penalty factor keeps the others in or out.
         self._is_candidate = frequencies.optional
+        self._units = "clusters" if regression.dataset.clustered else "rows"
         self._facts: list[Fact] = [
             *model_facts(regression),
             ("Penalty", regression.penalty.title),
@@ -96,7 +97,9 @@ class Stability:
         return Summary("Stability Selection", self._facts, [table], self._notes())
 
     def _notes(self) -> list[str]:
-        notes = ["frequency: the share of halves of the rows in which the term is among the first q to enter."]
+        notes = [
+            f"frequency: the share of halves of the {self._units} in which the term is among the first q to enter."
+        ]
         frequencies = self.frequencies[self._is_candidate]
         # The sum of the frequencies is the mean number of terms that a half selected.
         if np.count_nonzero(frequencies >= self.threshold) >= self.q:

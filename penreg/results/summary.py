@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.data.frame import DesignSpec
 from penreg.formula.spec import FormulaSpec
 from penreg.results.ratios import columns_with_ratio, ratios
 from penreg.results.record import FitRecord
@@ -61,6 +62,7 @@ def _facts(fit: FitRecord) -> list[Fact]:
         "Imputations": statistics.n_imputations if statistics.n_imputations > 1 else None,
         "Rows dropped (missing)": statistics.n_dropped,
         "Rows of zero weight": statistics.n_zero_weight or None,
+        "Clusters": describe_clusters(spec, fit.status.n_clusters),
         "Events": statistics.n_events,
         "Strata": len(spec.strata_levels or ()) or None,
         "Df model": statistics.df_model,
@@ -71,6 +73,14 @@ def _facts(fit: FitRecord) -> list[Fact]:
         "GCV": statistics.gcv if fit.family.quadratic else None,
     }
     return [(label, value) for label, value in facts.items() if value is not None]
+
+
+def describe_clusters(spec: DesignSpec, n_clusters: int | None) -> str | None:
+    """Say how many clusters there are, if any, and which column labels them."""
+    if n_clusters is None:
+        return None
+    column = spec.extras.get("cluster")
+    return f"{n_clusters:,}" if column is None else f"{n_clusters:,}, by {abridge(column, _MAX_RESPONSE_LENGTH)}"
 
 
 def measures(fit: FitRecord) -> dict[str, float]:

@@ -26,7 +26,7 @@ from penreg.model import Model
 from penreg.penalties import Penalty, as_penalty
 from penreg.results.penalty_grid import changed_penalty
 from penreg.selection import CV, Rule, as_rule
-from penreg.sklearn.inputs import RenumberedSplits, with_response
+from penreg.sklearn.inputs import RenumberedSplits, read_groups, with_response
 
 #: The sections of both estimators' docstrings; `own` is the parameter that only one has.
 SHARED_SECTIONS = """
@@ -201,14 +201,18 @@ class PenalizedEstimator(BaseEstimator):
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
 
-    def _fit(self, X: Any, y: Any, weights: Array, family: Family | str, groups: Array | None) -> tuple[Array, Array]:
+    def _fit(
+        self, X: Any, y: Any, weights: Array, family: Family | str, groups: ArrayLike | None, cluster: ArrayLike | None
+    ) -> tuple[Array, Array]:
         """Fit, and return the slopes and the intercepts, each with a row for each output."""
-        model = self._model(X, y, weights, family)
+        clusters = read_groups(cluster, len(weights), "cluster")
+        fold_groups = clusters if groups is None else read_groups(groups, len(weights))
+        model = self._model(X, y, weights, family, clusters)
         is_one_lam = self.lam is not None and not pd.api.types.is_list_like(self.lam)
         if is_one_lam:
             self.results_ = model.fit(self.lam)
         else:
-            rule = self._rule(X, y, weights, groups)
+            rule = self._rule(X, y, weights, fold_groups)
             path = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio)
             self.results_ = path.select(rule)
         predictor = self.results_._record.predictor
@@ -216,12 +220,13 @@ class PenalizedEstimator(BaseEstimator):
         self.coef_names_ = np.array(list(predictor.spec.names), dtype=object)
         return predictor.coefs.full(len(self.coef_names_))[0], predictor.coefs.intercepts[0].copy()
 
-    def _model(self, X: Any, y: Any, weights: Array, family: Family | str) -> Model:
+    def _model(self, X: Any, y: Any, weights: Array, family: Family | str, clusters: Array | None) -> Model:
         options: dict[str, Any] = {
             "family": family,
             "penalty": self.penalty,
             "weights": None if (weights == 1).all() else weights,
             "weight_type": "frequency" if _count_rows(weights) else "sampling",
+            "cluster": clusters,
             "penalty_factor": self.penalty_factor,
             "groups": self.groups,
             "bounds": self.bounds,

@@ -18,7 +18,7 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, DataError, check_choice
 from penreg.families import as_family
 from penreg.sklearn.base import SHARED_SECTIONS, PenalizedEstimator
-from penreg.sklearn.inputs import check_indexes, read_groups, read_weights
+from penreg.sklearn.inputs import check_indexes, read_weights
 
 _FAMILY = """family : str or family, default "gaussian"
         As in `penreg.Model`, but not multinomial or Cox."""
@@ -48,7 +48,12 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         return tags
 
     def fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
     ) -> Self:
         """Fit the model, and choose lam unless it is given.
 
@@ -62,6 +67,8 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
             Whole numbers count rows; others only weigh them against one another.
         groups : array_like, optional
             A label for each row, such as a patient's, for the cross-validation that chooses lam.
+        cluster : array_like, optional
+            A label for each row, as in `penreg.Model`. Folds keep clusters whole, and `results_` allows for them.
 
         Returns
         -------
@@ -71,13 +78,13 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         family = as_family(self.family)
         if family.multiclass or family.survival:
             raise ArgumentError(f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model.")
-        check_indexes(X, y=y, sample_weight=sample_weight, groups=groups)
+        check_indexes(X, y=y, sample_weight=sample_weight, groups=groups, cluster=cluster)
         X = self._read_x(X, reset=True)
         response = self._read_y(y, np.float64)
         if not family.multi_response:
             response = column_or_1d(response, warn=True)
         weights = read_weights(sample_weight, X, response)
-        slopes, intercepts = self._fit(X, response, weights, family, read_groups(groups, len(response)))
+        slopes, intercepts = self._fit(X, response, weights, family, groups, cluster)
         # As in scikit-learn, a response of one dimension has no axis for the outputs.
         self.coef_ = slopes[0] if response.ndim == 1 else slopes
         self.intercept_ = float(intercepts[0]) if response.ndim == 1 else intercepts
@@ -115,7 +122,12 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
     class_weight: dict[Any, float] | str | None = None
 
     def fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
     ) -> Self:
         """Fit the model, and choose lam unless it is given.
 
@@ -129,13 +141,15 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
             Whole numbers count rows; others only weigh them against one another.
         groups : array_like, optional
             A label for each row, such as a patient's, for the cross-validation that chooses lam.
+        cluster : array_like, optional
+            A label for each row, as in `penreg.Model`. Folds keep clusters whole, and `results_` allows for them.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        check_indexes(X, y=y, sample_weight=sample_weight, groups=groups)
+        check_indexes(X, y=y, sample_weight=sample_weight, groups=groups, cluster=cluster)
         X = self._read_x(X, reset=True)
         target = column_or_1d(self._read_y(y, None), warn=True)
         check_classification_targets(target)
@@ -151,7 +165,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
 
         family = "binomial" if len(self.classes_) == 2 else "multinomial"
         labels = pd.Categorical.from_codes(codes, self.classes_.tolist())
-        self.coef_, self.intercept_ = self._fit(X, labels, weights, family, read_groups(groups, len(target)))
+        self.coef_, self.intercept_ = self._fit(X, labels, weights, family, groups, cluster)
         return self
 
     def decision_function(self, X: Any) -> Array:

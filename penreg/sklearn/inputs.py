@@ -46,12 +46,12 @@ def check_indexes(X: Any, **others: Any) -> None:
             )
 
 
-def read_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
+def read_groups(groups: ArrayLike | None, n_rows: int, name: str = "groups") -> Array | None:
     if groups is None:
         return None
     labels = np.asarray(groups)
     if labels.shape != (n_rows,):
-        raise DataError(f"groups has the shape {labels.shape}, and there are {n_rows:,} rows.")
+        raise DataError(f"{name} has the shape {labels.shape}, and there are {n_rows:,} rows.")
     return labels
 
 
