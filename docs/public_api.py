@@ -28,6 +28,7 @@ RETURNED = {
         "Stability",
         "ValidationResults",
         "Summary",
+        "ResultTable",
     ],
     "Results for signals": ["TrendResults", "FusedSignalResults", "SignalPath"],
     "Results of unsupervised methods": [

@@ -22,6 +22,7 @@ from penreg.data.columns import align, clean_column, convert
 from penreg.data.imputations import Stack, is_imputed
 from penreg.data.missing import count_missing, refuse_missing, warn_of_missing
 from penreg.data.needs import Needs
+from penreg.data.raw_inputs import RawInputs
 from penreg.data.table import Input, Table
 from penreg.data.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, missing_rows, take
 from penreg.design import Design
@@ -106,6 +107,8 @@ class ModelFrame:
         In prediction by several fits, the kept rows that lack an input which only some of the fits use.
     n_imputations : int
         The number of imputed tables whose rows these are, one table after another. Each has the same subjects.
+    raw : RawInputs or None
+        In training on a table, the columns that the design was made from.
     """
 
     design: Design
@@ -118,6 +121,7 @@ class ModelFrame:
     spec: DesignSpec
     source_index: pd.Index | None
     unknown: Array | None = None
+    raw: RawInputs | None = None
     n_imputations: int = 1
 
     def as_stack(self, n_tables: int) -> ModelFrame:
@@ -147,6 +151,7 @@ class ModelFrame:
             n_dropped=self.n_dropped // self.n_imputations,
             source_index=self.full_index[: len(self.full_index) // self.n_imputations],
             unknown=None if self.unknown is None else self.unknown[:, rows],
+            raw=None,
             n_imputations=1,
         )
 

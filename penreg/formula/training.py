@@ -18,6 +18,7 @@ from penreg.data.frame import ModelFrame, complete_rows, extra_columns, find_gap
 from penreg.data.imputations import Stack, is_imputed
 from penreg.data.levels import check_levels
 from penreg.data.missing import MISSING_LEVEL, check_missing, warn_of_missing
+from penreg.data.raw_inputs import RawInputs
 from penreg.data.refusal import MAX_NAMED, Refusals, UnusableColumns, refusing_all
 from penreg.data.table import Input, Table
 from penreg.data.values import Block, Factor, Level, Value, as_numbers, missing_rows, plain_level, take
@@ -216,6 +217,7 @@ def train(
         medians=medians,
     )
     frame = spec.frame_of_values(table, values, rows, response, extra_values)
+    frame = replace(frame, raw=RawInputs.of(table))
     return frame if options.n_imputations == 1 else frame.as_stack(options.n_imputations)
 
 

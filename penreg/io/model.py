@@ -29,6 +29,7 @@ from penreg.io.codec import (
 from penreg.io.components import read_family, read_penalty, store_family, store_penalty
 from penreg.io.spec import Functions, read_spec, store_spec
 from penreg.results.anova import Anova
+from penreg.results.level_totals import LevelTotals
 from penreg.results.predictor import Predictor
 from penreg.results.record import FitRecord, Statistics, Status
 from penreg.results.selection import Selection
@@ -56,6 +57,7 @@ class StoredFit(FitRecord):
     stored_anova: Anova
     stored_baseline: Baseline | None
     stored_penalized: StoredFit | None
+    stored_level_totals: LevelTotals | None = None
 
     @property
     def statistics(self) -> Statistics:
@@ -68,6 +70,10 @@ class StoredFit(FitRecord):
     @property
     def baseline(self) -> Baseline | None:
         return self.stored_baseline
+
+    @property
+    def level_totals(self) -> LevelTotals | None:
+        return self.stored_level_totals
 
     @property
     def penalized(self) -> StoredFit:
@@ -118,7 +124,7 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         stored_penalized = {**stored, **stored["penalized"], "relaxation": None}
         penalized = _read_fit(stored_penalized, spec)
 
-    return StoredFit(
+    fit = StoredFit(
         predictor=predictor,
         lam=check_number("lam", stored["lam"], 0),
         penalty=read_penalty(stored["penalty"]),
@@ -132,6 +138,15 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         stored_baseline=_read_baseline(stored["baseline"], spec) if family.survival else None,
         stored_penalized=penalized,
     )
+    if stored.get("levels") is not None:
+        fit.stored_level_totals = _read_level_totals(stored["levels"], fit)
+    return fit
+
+
+def _read_level_totals(stored: JsonObject, fit: FitRecord) -> LevelTotals:
+    n_levels = sum(len(factor.levels) for factor in fit.selected_factors)
+    exposures = None if stored["exposures"] is None else read_numbers(stored["exposures"], n_levels)
+    return LevelTotals(read_numbers(stored["counts"], n_levels), exposures)
 
 
 def _store_estimates(fit: FitRecord) -> JsonObject:
@@ -151,6 +166,7 @@ def _store_estimates(fit: FitRecord) -> JsonObject:
         "status": dataclasses.asdict(fit.status),
         "statistics": _store_statistics(fit.statistics),
         "baseline": None if fit.baseline is None else fit.baseline._asdict(),
+        "levels": None if fit.level_totals is None else fit.level_totals._asdict(),
     }
 
 

@@ -23,13 +23,16 @@ from penreg.results import tables
 from penreg.results.canvas import Axes
 from penreg.results.effects import find_effect
 from penreg.results.inference import Inference
+from penreg.results.levels import level_table
+from penreg.results.plots.effects import plot_fit_effect
 from penreg.results.plots.heredity import plot_heredity
 from penreg.results.plots.rows import plot_survival
-from penreg.results.plots.terms import plot_coefficients, plot_effect
+from penreg.results.plots.terms import plot_coefficients
 from penreg.results.pooled import infer_pooled
 from penreg.results.pooled_refit import refit_pooled
 from penreg.results.record import FitRecord
 from penreg.results.report import Summary
+from penreg.results.result_table import ResultTable
 from penreg.results.scoring import score_new
 from penreg.results.selection import Selection
 from penreg.results.solved_fit import SolvedFit
@@ -324,6 +327,29 @@ class BaseResults(ABC):
         """
         return tables.tidy_table(self._record, zeros)
 
+    def levels(self) -> ResultTable:
+        """List every level of the selected factors, the reference too: a rating table.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of each `term` and `level`, with its `count` of rows, any `exposure`, its `coefficient`,
+            any odds, rate or hazard ratio, and in `merged` the levels that share its coefficient. The coefficient
+            is what the level adds to the linear predictor, under any contrasts. Exposure is the sum of the
+            weights or trials, times the exponential of a log link's offset.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import anes96
+        >>> res = penreg.fit("selfLR ~ C(vote)", anes96.load_pandas().data)
+        >>> res.levels()[["level", "count", "coefficient"]].round(2)
+          level  count  coefficient
+        0     0    551          0.0
+        1     1    393          1.7
+        """
+        return level_table(self._record)
+
     def summary(self, max_rows: int | None = 40) -> Summary:
         """Report the fit: its statistics, terms and coefficients.
 
@@ -556,7 +582,7 @@ class BaseResults(ABC):
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_effect(self._record.predictor, term, ax, which, at)
+        return plot_fit_effect(self._record, term, ax, which, at)
 
     def plot_heredity(self, ax: Axes | None = None, *, max_terms: int = 40) -> Axes:
         """Plot which terms are selected, with each interaction joined to its parents.

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import colorsys
+import itertools
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -35,6 +39,20 @@ _PALETTE = (
     *("#12a5b5", "#1b2a80", "#00665a", "#8e0152", "#b8860b", "#5b21b6", "#222222"),
 )
 
+# Terms beyond the palette get colours as dark and as strong as its own.
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_LIGHTNESSES = (0.28, 0.37, 0.46)
+_SATURATION = 0.75
+
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
+#: At most this many of a factor's levels are named along an axis, each by at most this many characters.
+_MAX_TICKS = 30
+_MAX_TICK_LENGTH = 36
+#: The rotation of names and the length of their lines, from the easiest to read to the most compact.
+_TICK_STYLES = ((0, 18), (0, 10), (90, 20), (90, _MAX_TICK_LENGTH))
+#: The pixels between two names.
+_TICK_GAP = 2
+
 #: The style of the line that marks zero.
 ZERO_LINE = {"color": DARK, "linewidth": 0.6}
 
@@ -55,9 +73,45 @@ def colour(rank: int) -> str:
     return _PALETTE[rank % len(_PALETTE)]
 
 
+def term_colour(term: int) -> str:
+    """Return the colour of the term at a position in its model, which is the same in every plot."""
+    if term < len(_PALETTE):
+        return _PALETTE[term]
+    # Steps of the golden ratio never repeat a hue, and keep neighbours far apart.
+    hue = term * _GOLDEN_RATIO % 1
+    lightness = _LIGHTNESSES[term % len(_LIGHTNESSES)]
+    return "#" + "".join(f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue, lightness, _SATURATION))
+
+
+def name_levels(ax: Axes, names: Sequence[str]) -> None:
+    """Write names under the positions 0, 1, ... in the first way in which they do not overlap.
+
+    Call it last, as a legend takes room from the axis.
+    """
+    step = math.ceil(len(names) / _MAX_TICKS)
+    for rotation, line_length in _TICK_STYLES:
+        if _try_ticks(ax, names, step, rotation, line_length):
+            return
+    while step < len(names) and not _try_ticks(ax, names, step + 1, *_TICK_STYLES[-1]):
+        step += 1
+
+
+def _try_ticks(ax: Axes, names: Sequence[str], step: int, rotation: int, line_length: int) -> bool:
+    """Write every `step`-th name, and tell whether each is clear of the next."""
+    labels = []
+    for name in names[::step]:
+        lines = textwrap.wrap(abridge(show(name), _MAX_TICK_LENGTH, _ELLIPSIS), line_length, break_long_words=False)
+        labels.append("\n".join(map(literal, lines)))
+    ax.set_xticks(range(0, len(names), step), labels, rotation=rotation)
+    figure = ax.figure.figure  # the whole figure, if the axes are in a part of one
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    return all(left.x1 + _TICK_GAP < right.x0 for left, right in itertools.pairwise(boxes))
+
+
 def literal(text: object, limit: int = 40) -> str:
     """Shorten a user's text to `limit` characters, and keep matplotlib from reading it as mathematics."""
-    shortened = abridge(show(str(text)), limit, gap="\N{HORIZONTAL ELLIPSIS}")
+    shortened = abridge(show(str(text)), limit, gap=_ELLIPSIS)
     return shortened.replace("$", r"\$")
 
 

@@ -20,6 +20,7 @@ from penreg.data.table import Input
 from penreg.data.values import listing, match
 from penreg.errors import ArgumentError, SizeError, check_choice, suggest
 from penreg.formula.spec import FormulaSpec
+from penreg.formula.variables import inputs_of
 from penreg.results.predictor import Predictor
 
 #: A number along the axis takes this many values, which cut its range into a hundred steps.
@@ -33,8 +34,47 @@ _MIN_CELLS_PER_ROW = 100
 Grid = dict[str, list[Any]]
 
 
+class Band(NamedTuple):
+    """The standard errors of some predictions, and the limits of their intervals."""
+
+    errors: Array
+    lower: Array
+    upper: Array
+
+
 class Effect(NamedTuple):
     """Predictions on a grid of inputs.
+
+    Attributes
+    ----------
+    points : Points
+    values : ndarray of shape (outputs, points of the grid)
+    band : Band or None
+        Its arrays have the same shape.
+    """
+
+    points: Points
+    values: Array
+    band: Band | None = None
+
+    def table(self, outputs: pd.Index | None) -> pd.DataFrame:
+        """Return a row for each point and a column for each output; with a band, a row for each of both."""
+        rows = grid_rows(self.points.grid)
+        if self.band is None:
+            return pd.DataFrame(self.values.T, _as_index(rows), ["prediction"] if outputs is None else outputs)
+        columns = zip(("prediction", "std_err", "lower", "upper"), (self.values, *self.band), strict=True)
+        if outputs is not None:
+            rows = outputs.to_frame(index=False).merge(rows, how="cross")
+        return pd.DataFrame({name: values.ravel() for name, values in columns}, _as_index(rows))
+
+
+def _as_index(rows: pd.DataFrame) -> pd.Index:
+    index = pd.MultiIndex.from_frame(rows)
+    return index.get_level_values(0) if index.nlevels == 1 else index
+
+
+class Points(NamedTuple):
+    """The values of the inputs at which an effect is found.
 
     Attributes
     ----------
@@ -42,55 +82,53 @@ class Effect(NamedTuple):
         The term, or the inputs, that were asked for.
     grid : dict of list
         The values of each input. The first is the one to draw along the axis, and varies fastest.
-    values : ndarray of shape (outputs, settings of the other inputs, values of the first)
-    continuous : bool
-        Whether the first input is a number rather than a factor.
     held : dict
-        The value of every input that does not vary.
+        The value of every input where the grid does not set it.
+    given : list of str
+        The inputs whose values the user chose.
     """
 
     label: str
     grid: Grid
-    values: Array
-    continuous: bool
     held: dict[str, Any]
+    given: list[str]
 
-    def table(self, outputs: pd.Index | None) -> pd.DataFrame:
-        """Return a row for each point of the grid, and a column for each output."""
-        index = pd.MultiIndex.from_frame(_combinations(self.grid))
-        if index.nlevels == 1:
-            index = index.get_level_values(0)
-        columns = ["prediction"] if outputs is None else outputs
-        return pd.DataFrame(self.values.reshape(len(self.values), -1).T, index, columns)
+    @property
+    def others(self) -> dict[str, Any]:
+        """The value of every input that does not vary."""
+        return {name: value for name, value in self.held.items() if name not in self.grid}
 
 
-def find_effect(predictor: Predictor, term: str, which: str, at: Mapping[str, Any] | None) -> Effect:
-    """Return one fit's predictions without any offset; for Cox, relative to the row of typical values."""
-    check_choice("which", which, ("linear", "mean"))
-    spec = formula_spec(predictor, advice="Use plot(), or fit it to a DataFrame.")
-    typical = typical_inputs(spec)
-    label, names = _find_inputs(spec, term, typical)
-    given = _read_at(at, {name: spec.inputs[name] for name in typical})
-    held = typical | {name: values[0] for name, values in given.items() if len(values) == 1}
+def choose_points(spec: FormulaSpec, term: str, at: Mapping[str, Any] | None) -> Points:
+    """Vary a term's inputs over their ranges or as `at` says, and hold the others."""
+    label, names = find_inputs(spec, term)
+    given = read_values(spec, at, "at")
+    held = typical_inputs(spec) | {name: values[0] for name, values in given.items() if len(values) == 1}
     grid = _make_grid(spec, names, given)
     n_rows = math.prod(map(len, grid.values()))
     if n_rows * max(len(held), _MIN_CELLS_PER_ROW) > MAX_CELLS:
         raise SizeError(f"The inputs of {label} have {n_rows:,} combinations. Choose some values with at=.")
+    return Points(label, grid, held, list(given))
 
+
+def find_effect(predictor: Predictor, term: str, which: str, at: Mapping[str, Any] | None) -> Effect:
+    """Return one fit's predictions along a term's inputs."""
+    return predict_at(predictor, which, choose_points(effect_spec(predictor), term, at))
+
+
+def effect_spec(predictor: Predictor) -> FormulaSpec:
+    return formula_spec(predictor, advice="Use plot(), or fit it to a DataFrame.")
+
+
+def predict_at(predictor: Predictor, which: str, points: Points) -> Effect:
+    """Return one fit's predictions without any offset; for Cox, relative to the row of typical values."""
+    check_choice("which", which, ("linear", "mean"))
+    spec = effect_spec(predictor)
     needs = predictor.needs()
-    eta = _linear_without_offset(predictor, typical_frame(spec, held, _combinations(grid), needs))
+    eta = _linear_without_offset(predictor, typical_frame(spec, points.held, grid_rows(points.grid), needs))
     if predictor.family.survival:
-        eta -= _linear_without_offset(predictor, typical_frame(spec, typical, needs=needs))
-    values = eta if which == "linear" else predictor.family.mean(eta)
-
-    along_axis = next(iter(grid))
-    return Effect(
-        label=label,
-        grid=grid,
-        values=values.reshape(len(eta), -1, len(grid[along_axis])),
-        continuous=spec.inputs[along_axis].levels is None,
-        held={name: value for name, value in held.items() if name not in grid},
-    )
+        eta -= _linear_without_offset(predictor, typical_frame(spec, typical_inputs(spec), needs=needs))
+    return Effect(points, eta if which == "linear" else predictor.family.mean(eta))
 
 
 def formula_spec(predictor: Predictor, advice: str) -> FormulaSpec:
@@ -123,8 +161,9 @@ def typical_frame(
     return spec.apply(table, needs=needs, unseen="nan", offset=0.0)
 
 
-def _find_inputs(spec: FormulaSpec, term: str, known: Mapping[str, Any]) -> tuple[str, list[str]]:
+def find_inputs(spec: FormulaSpec, term: str) -> tuple[str, list[str]]:
     """Return the label and the inputs of what a user named: an input, several joined by colons, or a term."""
+    known = set(inputs_of(spec.variables))
     label = str(term)
     if label in known:
         return label, [label]
@@ -135,23 +174,24 @@ def _find_inputs(spec: FormulaSpec, term: str, known: Mapping[str, Any]) -> tupl
     return spec.terms.labels[position], spec.term_inputs(position)
 
 
-def _read_at(at: Mapping[str, Any] | None, known: Mapping[str, Input]) -> Grid:
-    """Check the ``at=`` option, and return a list of values for each input that it names."""
+def read_values(spec: FormulaSpec, at: Mapping[str, Any] | None, option: str) -> Grid:
+    """Check an option such as ``at=``, and return a list of values for each input that it names."""
     if at is None:
         return {}
     if not isinstance(at, Mapping):
-        raise ArgumentError("at must map columns to values, as in at={'age': [30, 60]}.")
+        raise ArgumentError(f"{option} must map columns to values, as in {{'age': [30, 60]}}.")
+    known = {name: spec.inputs[name] for name in inputs_of(spec.variables)}
     grid = {}
     for key, given in at.items():
         name = str(key)
         if name not in known:
-            raise ArgumentError(f"at names {key!r}, which is no predictor of the model.{suggest(key, known)}")
+            raise ArgumentError(f"{option} names {key!r}, which is no predictor of the model.{suggest(key, known)}")
         values = list(given) if pd.api.types.is_list_like(given) else [given]
         if not values:
-            raise ArgumentError(f"at gives no value for {key!r}.")
+            raise ArgumentError(f"{option} gives no value for {key!r}.")
         levels = known[name].levels
         if levels and (match(values, levels) < 0).any():
-            raise ArgumentError(f"at gives {given!r} for {key!r}, whose levels are {listing(levels)}.")
+            raise ArgumentError(f"{option} gives {given!r} for {key!r}, whose levels are {listing(levels)}.")
         grid[name] = values
     return grid
 
@@ -165,9 +205,13 @@ def _make_grid(spec: FormulaSpec, names: list[str], given: Grid) -> Grid:
 
 def _axis_rank(source: Input, is_given: bool) -> tuple[bool, bool, int]:
     """Prefer, along the axis, an input that the user left free, then a measurement, then many levels."""
+    return is_given, is_discrete(source), -len(source.levels or ())
+
+
+def is_discrete(source: Input) -> bool:
+    """Tell whether an input is a factor, or looks like an indicator."""
     is_indicator = source.min == 0 and source.max == 1 and source.median in (0, 1)
-    is_discrete = source.levels is not None or is_indicator
-    return is_given, is_discrete, -len(source.levels or ())
+    return source.levels is not None or is_indicator
 
 
 def _default_values(source: Input, along_axis: bool) -> list[Any]:
@@ -180,7 +224,7 @@ def _default_values(source: Input, along_axis: bool) -> list[Any]:
     return np.unique([source.min, source.median, source.max]).tolist()
 
 
-def _combinations(grid: Grid) -> pd.DataFrame:
+def grid_rows(grid: Grid) -> pd.DataFrame:
     """Return a row for each point of a grid, with the first input varying fastest."""
     first, *others = grid.values()
     rows = [(value, *setting) for setting in itertools.product(*others) for value in first]

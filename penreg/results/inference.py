@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from penreg.errors import check_count, check_number
+from penreg.caching import cached_property
+from penreg.errors import check_count, check_flag, check_number
 from penreg.results.canvas import Axes
+from penreg.results.contrasts import find_band, find_contrast, held_notes
+from penreg.results.delta import NOT_ESTIMABLE, DeltaMethod, Scale
+from penreg.results.effects import Effect, Points, choose_points
 from penreg.results.findings import LabelledFindings
+from penreg.results.margins import SLOPE, find_margins
+from penreg.results.plots.effects import effect_label, plot_effect
 from penreg.results.plots.uncertainty import plot_intervals
 from penreg.results.ratios import ratio_key, ratios
 from penreg.results.regression import Regression
 from penreg.results.report import ReportTable, Summary, check_max_rows, exceeds
+from penreg.results.result_table import ResultTable
 from penreg.results.shortlist import shortlist
 
 _TITLES = {
@@ -21,6 +32,8 @@ _TITLES = {
 }
 #: The conventional level, at which the repr counts significant terms.
 _REPR_ALPHA = 0.05
+#: The facts of a report that a table of effects repeats.
+_METHOD_FACTS = ("Estimates", "Errors", "Imputations")
 
 
 class Inference:
@@ -92,7 +105,7 @@ class Inference:
         DataFrame
             The lower and upper limits, in columns 0 and 1 as in statsmodels.
         """
-        lower, upper = self._findings.limits(check_number("alpha", alpha, 0, 1, ends="()"))
+        lower, upper = self._findings.limits(_check_alpha(alpha))
         table = pd.DataFrame({0: lower.ravel(), 1: upper.ravel()}, self._labels.index)
         return table[self._labels.for_each_output(self._is_shown)]
 
@@ -173,9 +186,9 @@ class Inference:
         return Summary(_TITLES[self.method], self._findings.facts, tables, self._findings.notes)
 
     def plot(
-        self, ax: Axes | None = None, *, alpha: float = 0.05, max_rows: int = 25, standardize: bool = False
+        self, ax: Axes | None = None, *, alpha: float = 0.05, max_rows: int = 25, standardize: bool = True
     ) -> Axes:
-        """Plot the slopes with their intervals.
+        """Plot the slopes with their intervals, each term's together and in its own colour.
 
         Parameters
         ----------
@@ -185,7 +198,7 @@ class Inference:
             The intervals have the level ``1 - alpha``.
         max_rows : int, default 25
             Of more slopes, those with the smallest p-values are shown.
-        standardize : bool, default False
+        standardize : bool, default True
             Whether to multiply each slope by its column's SD, so that different units can share an axis.
 
         Returns
@@ -196,9 +209,206 @@ class Inference:
         table = self._ranked_slopes(alpha, check_count("max_rows", max_rows))
         return plot_intervals(table, alpha, max_rows, standardize, ax)
 
+    def contrast(
+        self,
+        first: Mapping[str, Any],
+        second: Mapping[str, Any],
+        *,
+        at: Mapping[str, Any] | None = None,
+        which: str = "linear",
+        alpha: float = 0.05,
+    ) -> ResultTable:
+        r"""Estimate the difference between the predictions at two settings of the inputs.
+
+        The inputs are coded as in training, so the difference passes through splines, logs and interactions:
+
+        .. math:: (x_{\mathrm{first}} - x_{\mathrm{second}})^\top b.
+
+        Parameters
+        ----------
+        first, second : mapping
+            Values of raw columns, as in ``{"bili": 3}``. Lists of values give a row for each position.
+        at : mapping, optional
+            Values for both sides. All other inputs are at their medians or most frequent levels.
+        which : {"linear", "mean"}, default "linear"
+            The scale of the difference. "mean" gives a difference of means or probabilities, with an offset of zero.
+        alpha : float, default 0.05
+            The interval has the level ``1 - alpha``.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of `estimate`, `std_err`, `lower`, `upper` and `p_value`. On the linear scale, an odds, rate
+            or hazard ratio follows with its limits, named as in `tidy`. Several classes or responses have a row each.
+
+        Raises
+        ------
+        ArgumentError
+            If the method is "split", or the data do not determine the difference.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> res = penreg.fit("STACKLOSS ~ log(AIRFLOW) + WATERTEMP", stackloss.load_pandas().data)
+        >>> res.inference().contrast({"AIRFLOW": 70}, {"AIRFLOW": 60})[["estimate", "lower", "upper"]].round(1)
+                           estimate  lower  upper
+        AIRFLOW: 70 vs 60       6.4    2.8   10.0
+        """
+        delta = self._delta
+        scale = delta.difference_scale(which)
+        table, held = find_contrast(delta, first, second, at=at, scale=scale, alpha=_check_alpha(alpha))
+        caption = f"Difference in {delta.describe(scale)}, with {_level(alpha)} interval"
+        return self._effect_table(table, "Contrast", caption, held_notes(held))
+
+    def effect(
+        self,
+        term: str,
+        *,
+        which: str = "linear",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+    ) -> ResultTable:
+        """Predict as a term's inputs vary, with a confidence band.
+
+        The points are those of `Results.effect`: other inputs are at typical values, any offset is zero, and a Cox
+        model's predictions are relative to the row of typical values.
+
+        Parameters
+        ----------
+        term : str
+            A term's label, or the names of columns, as in "age" or "age:sex".
+        which : {"linear", "mean"}, default "linear"
+            The scale of the predictions. On the linear one, classes are compared with the first.
+        at : mapping, optional
+            A value to hold a column at, or several to vary it over.
+        alpha : float, default 0.05
+            The band has the level ``1 - alpha``.
+        simultaneous : bool, default False
+            Whether the band holds at all points at once, by Scheffé's method, rather than at each.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of `prediction`, `std_err`, `lower` and `upper`, with a row for each point and output.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import stackloss
+        >>> inference = penreg.fit("STACKLOSS ~ AIRFLOW + WATERTEMP", stackloss.load_pandas().data).inference()
+        >>> inference.effect("AIRFLOW", at={"AIRFLOW": [50, 80]})["prediction"].round(1).to_dict()
+        {50: 9.1, 80: 29.2}
+        """
+        scale = self._delta.scale(which)
+        effect = self._band_finder(scale, alpha, simultaneous)(choose_points(self._delta.spec, term, at))
+        quantity = self._delta.describe(scale)
+        if self._delta.family.survival:
+            quantity = f"{'the log of ' if scale.is_linear else ''}the hazard ratio against typical values"
+        caption = f"Estimates of {quantity}, with {_band_name(alpha, simultaneous)}"
+        table = effect.table(self._delta.outputs(scale))
+        return self._effect_table(table, f"Effect of {effect.points.label}", caption, held_notes(effect.points.others))
+
+    def plot_effect(
+        self,
+        term: str,
+        ax: Axes | None = None,
+        *,
+        which: str = "linear",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        simultaneous: bool = False,
+    ) -> Axes:
+        """Plot what `effect` returns: curves with bands, or a factor's levels with intervals.
+
+        Parameters
+        ----------
+        term : str
+            A term's label, or the names of columns, as in "age" or "age:sex".
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+        which, at, alpha, simultaneous
+            As for `effect`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """
+        delta = self._delta
+        scale = delta.scale(which)
+        find = self._band_finder(scale, alpha, simultaneous)
+        points = choose_points(delta.spec, term, at)
+        ax = plot_effect(find, points, spec=delta.spec, frame=delta.frame, outputs=delta.outputs(scale), ax=ax)
+        label = effect_label(delta.dataset.frame.spec, delta.family, delta.dataset.labels, which)
+        ax.set_ylabel(f"{label}\n{_band_name(alpha, simultaneous)}")
+        return ax
+
+    def margins(
+        self, terms: str | Sequence[str] | None = None, *, which: str | None = None, alpha: float = 0.05
+    ) -> ResultTable:
+        r"""Estimate average marginal effects on the response's scale, as R's ``avg_slopes`` does.
+
+        A number's effect is the weighted mean, over the training rows, of the prediction's derivative:
+
+        .. math:: \frac{\sum_i w_i \, \partial \mu(x_i) / \partial x}{\sum_i w_i}.
+
+        For a factor or a 0/1 variable it is the mean difference between each level and the reference. A number that
+        enters by steps, as in ``cut(x)``, gets the difference between its quartiles.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The raw columns, or terms whose columns are wanted. By default, all that have a slope with an estimate.
+        which : {"mean", "linear"}, optional
+            The scale of the effects. By default it is the mean, and for Cox the log hazard.
+        alpha : float, default 0.05
+            The intervals have the level ``1 - alpha``.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of `term`, `contrast`, `estimate`, `std_err`, `lower`, `upper` and `p_value`, labelled like
+            the slopes. Several classes or responses have rows of their own.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import anes96
+        >>> res = penreg.fit("vote ~ selfLR + log(age)", anes96.load_pandas().data, family="binomial")
+        >>> res.inference().margins()["estimate"].round(3).to_dict()
+        {'selfLR': 0.183, 'age': 0.0}
+        """
+        delta = self._delta
+        if which is None:
+            which = "linear" if delta.family.survival else "mean"
+        scale = delta.difference_scale(which)
+        table = find_margins(delta, terms, scale, _check_alpha(alpha))
+        caption = f"Average change in {delta.describe(scale)}, with {_level(alpha)} intervals"
+        notes = [f"{SLOPE} is a slope, for one unit of the input. The p-values are not adjusted."]
+        return self._effect_table(table, "Average Marginal Effects", caption, notes, ["response", "term"])
+
+    @cached_property
+    def _delta(self) -> DeltaMethod:
+        return DeltaMethod(self._regression, self._findings)
+
+    def _band_finder(self, scale: Scale, alpha: float, simultaneous: bool) -> Callable[[Points], Effect]:
+        check_flag("simultaneous", simultaneous)
+        return partial(find_band, self._delta, scale=scale, alpha=_check_alpha(alpha), simultaneous=simultaneous)
+
+    def _effect_table(
+        self, table: pd.DataFrame, title: str, caption: str, notes: list[str], label_columns: Sequence[str] = ()
+    ) -> ResultTable:
+        """Add to a table's notes where its estimates and errors come from, and why any are missing."""
+        notes = notes + [f"{label}: {value}." for label, value in self._findings.facts if label in _METHOD_FACTS]
+        if table["std_err"].isna().any():
+            notes.append(f"A row is blank if the model is undefined there, or if {NOT_ESTIMABLE}.")
+        return ResultTable._of(table, title, caption, notes, label_columns)
+
     def _headers(self, alpha: float) -> dict[str, str]:
         """Return the columns of `tidy` that a summary shows, with statsmodels' headers for them."""
-        check_number("alpha", alpha, 0, 1, ends="()")
+        _check_alpha(alpha)
         headers = {
             "estimate": "coef",
             "std_error": "std err",
@@ -229,7 +439,7 @@ class Inference:
     def _ranked_slopes(self, alpha: float, max_rows: int | None) -> pd.DataFrame:
         """Return `tidy` with labelled rows; if they are too many, with unpenalized terms and strong evidence first.
 
-        It also has the SD of each slope's column, and the adjusted p-value of its term.
+        It also has the further columns that `plot_intervals` needs.
         """
         labels = self._labels
         terms = self._findings.terms
@@ -238,6 +448,8 @@ class Inference:
         table = self.tidy(alpha)
         table["sd"] = labels.for_each_output(labels.sd)[is_shown]
         table["p_adjusted"] = terms["p_adjusted"].to_numpy()[groups]
+        table["position"] = labels.for_each_output(self._regression.structure.terms.of_column)[is_shown]
+        table["row"] = np.arange(len(table))
         if labels.outputs is None:
             table.index = labels.names[is_shown]
         else:
@@ -254,3 +466,15 @@ class Inference:
         n_significant = int((self.terms["p_adjusted"] <= _REPR_ALPHA).sum())
         counts = f"{n_significant:,} of {len(self.terms):,} terms"
         return f"<Inference: {self.method}, {counts} with adjusted p <= {_REPR_ALPHA}>"
+
+
+def _check_alpha(alpha: float) -> float:
+    return check_number("alpha", alpha, 0, 1, ends="()")
+
+
+def _level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):g}%"
+
+
+def _band_name(alpha: float, simultaneous: bool) -> str:
+    return f"{'simultaneous' if simultaneous else 'pointwise'} {_level(alpha)} limits"

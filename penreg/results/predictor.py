@@ -17,6 +17,11 @@ from penreg.formula import DesignSpec
 from penreg.solvers.coefs import Coefs
 
 
+def has_offset(spec: DesignSpec) -> bool:
+    """Tell whether a model has an offset, as an option or in its formula."""
+    return "offset" in spec.extras or bool(getattr(spec, "offsets", ()))
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """One or several fits, with what it takes to code new data for them.
@@ -54,7 +59,7 @@ class Predictor:
     @property
     def has_offset(self) -> bool:
         """Whether the model has an offset, as an option or in its formula."""
-        return "offset" in self.spec.extras or bool(getattr(self.spec, "offsets", ()))
+        return has_offset(self.spec)
 
     @property
     def names(self) -> list[str]:

@@ -17,6 +17,7 @@ from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.penalties import Penalty
 from penreg.results.anova import Anova
+from penreg.results.level_totals import FactorTerm, LevelTotals, factor_terms
 from penreg.results.predictor import Predictor
 from penreg.results.selection import Selection
 from penreg.results.survival import Baseline
@@ -137,6 +138,11 @@ class FitRecord(ABC):
 
     @property
     @abstractmethod
+    def level_totals(self) -> LevelTotals | None:
+        """The rows and the exposure at each level of `selected_factors`; None if a file does not hold them."""
+
+    @property
+    @abstractmethod
     def penalized(self) -> FitRecord:
         """The fit on the path at `lam`, which is this one unless it is relaxed."""
 
@@ -174,6 +180,11 @@ class FitRecord(ABC):
     def selected(self) -> list[str]:
         """The labels of the terms in the model."""
         return [self.terms.labels[term] for term in np.flatnonzero(self.in_model).tolist()]
+
+    @property
+    def selected_factors(self) -> list[FactorTerm]:
+        """The terms in the model that are one factor."""
+        return factor_terms(self.predictor.spec, np.flatnonzero(self.in_model[self.terms.of_column]))
 
     @property
     def count_selected(self) -> str:

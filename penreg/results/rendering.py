@@ -60,6 +60,9 @@ class Page(NamedTuple):
     @property
     def panels(self) -> list[Panel]:
         """The facts as a table under the title, and then the other tables."""
+        if self.tables and not self.facts:
+            first, *others = self.tables
+            return [first._replace(caption=f"{self.title}. {first.caption}"), *others]
         return [Panel(self.title, self.facts, has_header=False), *self.tables]
 
 

@@ -14,6 +14,7 @@ from penreg.data.frame import Frame, ModelFrame
 from penreg.data.outcome import read_outcome
 from penreg.errors import ConvergenceWarning, SeparationWarning, warn
 from penreg.results.anova import Anova, decompose
+from penreg.results.level_totals import LevelTotals, total_by_level
 from penreg.results.record import FitRecord, Statistics, Status
 from penreg.results.regression import Regression
 from penreg.results.selection import Selection
@@ -116,6 +117,10 @@ class SolvedFit(FitRecord):
     @cached_property
     def anova(self) -> Anova:
         return decompose(self.regression.dataset.sample, self.terms, self.predictor.coefs)
+
+    @cached_property
+    def level_totals(self) -> LevelTotals:
+        return total_by_level(self.regression.dataset.sample, self.selected_factors)
 
     @cached_property
     def baseline(self) -> Baseline | None:

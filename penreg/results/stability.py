@@ -59,6 +59,10 @@ class Stability:
         # Only these terms compete for the q places: a penalty factor keeps the others in or out.
         self._is_candidate = frequencies.optional
         self._units = "clusters" if regression.dataset.clustered else "rows"
+        # A group of joined terms takes the colour of its first.
+        structure = regression.structure
+        self._terms = np.full(len(structure.groups), len(structure.terms))
+        np.minimum.at(self._terms, structure.groups.of_column, structure.terms.of_column)
         self._facts: list[Fact] = [
             *model_facts(regression),
             ("Penalty", regression.penalty.title),
@@ -121,7 +125,8 @@ class Stability:
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_stability(self.path.loc[:, self._is_candidate], self.q, self.threshold, ax)
+        shown = self._is_candidate
+        return plot_stability(self.path.loc[:, shown], self.q, self.threshold, self._terms[shown], ax)
 
     def __repr__(self) -> str:
         counts = f"{len(self.selected):,} of {len(self.frequencies):,} terms"

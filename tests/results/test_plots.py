@@ -118,15 +118,18 @@ def test_residuals_are_drawn_against_the_fit(fit):
 
 def test_effect_lines_are_predictions(fit):
     lines = fit.plot_effect("b:g", which="linear").lines
-    b = lines[0].get_xdata()
     typical = {"a": np.sort(DATA.a)[(len(DATA) - 1) // 2], "size": 1, "site": 0}
-    new = pd.DataFrame({"b": np.tile(b, 3), "g": np.repeat(list("pqr"), len(b)), **typical})
-    expected = pd.DataFrame(fit.predict(new, which="linear")).to_numpy().T.reshape(-1, len(b))
-    drawn = np.array([line.get_ydata() for line in lines])
-    if isinstance(fit.family, penreg.families.Cox):  # known only up to a constant
-        expected = expected - expected[0, 0] + drawn[0, 0]
-    assert (b[0], b[-1]) == (DATA.b.min(), DATA.b.max())
-    np.testing.assert_allclose(drawn, expected, atol=1e-12)
+    errors = []
+    for position, line in enumerate(lines):
+        output, level = divmod(position, 3)
+        b = line.get_xdata()
+        new = pd.DataFrame({"b": b, "g": "pqr"[level], **typical})
+        errors.append(line.get_ydata() - pd.DataFrame(fit.predict(new, which="linear")).to_numpy()[:, output])
+        seen = DATA.b[DATA.g == "pqr"[level]]
+        assert (b[0], b[-1]) == (seen.min(), seen.max())
+    # A Cox model's are known only up to a constant.
+    constant = errors[0][0] if isinstance(fit.family, penreg.families.Cox) else 0.0
+    np.testing.assert_allclose(np.concatenate(errors), constant, atol=1e-12, rtol=0)
 
 
 def test_heredity_puts_each_term_in_the_column_of_its_order(fit):
@@ -229,7 +232,8 @@ def test_effects_are_predictions_at_typical_values():
     assert (table.b.min(), table.b.max(), set(table.g)) == (DATA.b.min(), DATA.b.max(), set("pqr"))
     np.testing.assert_allclose(table.prediction, fit.predict(table.assign(a=median, size=1)))
     lines = fit.plot_effect("b:g", which="mean").lines
-    np.testing.assert_allclose(lines[1].get_xydata(), table.query("g == 'q'")[["b", "prediction"]])
+    b, drawn = lines[1].get_xydata().T
+    np.testing.assert_allclose(drawn, fit.effect("b", which="mean", at={"b": b, "g": "q"})["prediction"])
     assert fit.effect("a:g").equals(fit.effect("a", at={"g": list("pqr")}))
     chosen = fit.effect("a", at={"b": [0, 1], "g": "r"}).reset_index()
     np.testing.assert_allclose(chosen.prediction, fit.predict(chosen.assign(g="r", size=1), "linear"))

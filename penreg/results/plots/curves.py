@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.results.canvas import BLUE, DARK, MUTED, RED, ZERO_LINE, Axes, axes, colour, legend, literal, remark
+from penreg.results.canvas import BLUE, DARK, MUTED, RED, ZERO_LINE, Axes, axes, legend, literal, remark, term_colour
 
 #: In inches; wider than other figures, for the names in the right margin.
 PATH_FIGURE_SIZE = (8.0, 4.8)
@@ -118,7 +118,7 @@ def draw_paths(
     if max_labels:
         named = [term for term in coloured if term in drawn.terms]
         ends = [max(drawn.values[drawn.terms == term, -1], key=abs) for term in named]
-        _name_ends(ax, x[-1], np.array(ends), [labels[term] for term in named])
+        _name_ends(ax, x[-1], np.array(ends), named, labels)
 
     omissions = []
     if len(coloured) < len(terms):
@@ -147,10 +147,10 @@ def _lines_by_entry(values: Array, owners: Array) -> _Lines:
 
 
 def _draw_lines(ax: Axes, x: Array, lines: _Lines, coloured: Array, outputs: Sequence[object] | None) -> None:
-    """Draw the lines of the terms `coloured` in the palette's order, and the others thin and grey."""
+    """Draw the lines of the terms `coloured` in their own colours, and the others thin and grey."""
     from matplotlib.collections import LineCollection
 
-    colour_of_term = {term: colour(rank) for rank, term in enumerate(coloured.tolist())}
+    colour_of_term = {term: term_colour(term) for term in coloured.tolist()}
     colours = [colour_of_term.get(term, MUTED) for term in lines.terms.tolist()]
     if len(x) == 1:
         ax.scatter(np.repeat(x, len(lines.values)), lines.values[:, 0], c=colours, s=18)
@@ -167,20 +167,21 @@ def _draw_lines(ax: Axes, x: Array, lines: _Lines, coloured: Array, outputs: Seq
     ax.update_datalim([(x[0], lines.values.min()), (x[0], lines.values.max())])
 
 
-def _name_ends(ax: Axes, x: float, ends: Array, names: Sequence[str]) -> None:
-    """Write each name in the right margin, as near to the end of its line as the others allow."""
+def _name_ends(ax: Axes, x: float, ends: Array, terms: Sequence[int], labels: Sequence[str]) -> None:
+    """Write each term's name in the right margin, as near to the end of its line as the others allow."""
     bottom, top = ax.get_ylim()
     order = np.argsort(ends)
     heights = _keep_apart((ends[order] - bottom) / (top - bottom))
     for rank, height in zip(order, heights, strict=True):
-        leader = {"arrowstyle": "-", "color": colour(rank), "linewidth": 0.5, "linestyle": ":", "relpos": (0, 0.5)}
+        shade = term_colour(terms[rank])
+        leader = {"arrowstyle": "-", "color": shade, "linewidth": 0.5, "linestyle": ":", "relpos": (0, 0.5)}
         ax.annotate(
-            literal(names[rank], _MAX_NAME_LENGTH),
+            literal(labels[terms[rank]], _MAX_NAME_LENGTH),
             xy=(x, ends[rank]),
             xytext=(1.02, height),
             textcoords="axes fraction",
             arrowprops=leader,
-            color=colour(rank),
+            color=shade,
             fontsize="small",
             va="center",
         )

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
-from penreg.results.canvas import BLUE, FIGURE_WIDTH, MUTED, Axes, axes, colour, legend, literal
+from penreg.results.canvas import FIGURE_WIDTH, MUTED, Axes, axes, legend, literal, term_colour
 from penreg.results.plots.curves import MAX_LABELS
 
-_GREY = "0.55"
+_RULE = "0.85"
 _NEARLY_BLACK = "0.2"
 #: A parent often has the very same frequencies as its interaction, so colours alone would hide one of them.
 _LINE_STYLES = ("-", "--", "-.", ":", (0, (6, 3)))
@@ -25,11 +25,15 @@ _PADDING = 0.05
 
 
 def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize: bool, ax: Axes | None) -> Axes:
-    """Draw the first rows of a tidy table that also has `sd` and `p_adjusted`.
+    """Draw the first rows of a tidy table that also has `sd`, `p_adjusted`, `position` and `row`.
+
+    The last two are the position of a slope's term in the model, and its own in the whole table.
 
     An interval with no end runs, dotted, to the edge.
     """
     shown = table.iloc[:max_rows]
+    # Terms keep their order, and each brings its rows together in the model's order.
+    shown = shown.iloc[np.lexsort((shown["row"], pd.factorize(shown["position"])[0]))]
     scales = shown["sd"].to_numpy() if standardize else 1.0
     # A constant column has an SD of zero, and may have an infinite interval.
     with np.errstate(invalid="ignore"):
@@ -45,22 +49,24 @@ def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize
     ax.axvline(0, color=_NEARLY_BLACK, linewidth=0.8)
     positions = np.arange(len(shown))
 
-    def draw(rows: Array, shade: str, linestyle: str) -> None:
-        starts = lower[rows].clip(left, right)
-        stops = upper[rows].clip(left, right)
-        ax.hlines(positions[rows], starts, stops, colors=shade, linestyles=linestyle, linewidth=1.6)
-        ax.plot(estimates[rows], positions[rows], "o", color=shade, markersize=5)
-
-    draw(is_significant, BLUE, "-")
-    draw(~is_significant & ~is_unbounded, _GREY, "-")
-    draw(is_unbounded, _GREY, ":")
+    colours = np.array([term_colour(term) for term in shown["position"].tolist()])
+    styles = np.where(is_unbounded, ":", "-").tolist()
+    ax.hlines(positions, lower.clip(left, right), upper.clip(left, right), colours, styles, linewidth=1.6)
+    for position, shade in enumerate(colours):
+        face = shade if is_significant[position] else "white"
+        ax.plot(estimates[position], position, "o", color=shade, markerfacecolor=face, markersize=5.5)
+    # Faint rules set each term of several rows apart from its neighbours.
+    terms = shown["position"].to_numpy()
+    has_several = shown["position"].duplicated(keep=False).to_numpy()
+    for boundary in np.flatnonzero((terms[1:] != terms[:-1]) & (has_several[1:] | has_several[:-1])):
+        ax.axhspan(boundary + 0.5, boundary + 0.5, color=_RULE, linewidth=0.6, zorder=0)
 
     ax.set_yticks(positions, [literal(label) for label in shown.index])
     quantity = "coefficient times SD" if standardize else "coefficient"
     ax.set_xlabel(f"{quantity}, with {100 * (1 - alpha):g}% interval")
     # The first row is at the top.
     ax.set(xlim=(left, right), ylim=(len(shown) - 0.4, -0.6))
-    title = "Blue: significant after adjusting for all terms"
+    title = "Filled: significant after adjusting for all terms"
     if len(shown) < len(table):
         title = f"The {len(shown)} smallest p-values of {len(table):,}\n{title}"
     ax.set_title(title, fontsize="medium")
@@ -74,10 +80,11 @@ def _padded_range(values: Array) -> tuple[float, float]:
     return finite.min() - padding, finite.max() + padding
 
 
-def plot_stability(path: pd.DataFrame, q: int, threshold: float, ax: Axes | None) -> Axes:
+def plot_stability(path: pd.DataFrame, q: int, threshold: float, terms: Array, ax: Axes | None) -> Axes:
     """Draw the stable terms, or all if they are few, in colour and named; the others in grey.
 
-    `path` has a row of frequencies for each size of model from one up, and a column for each term.
+    `path` has a row of frequencies for each size of model from one up, and a column for each term. `terms` has their
+    positions in the model.
     """
     from matplotlib.collections import LineCollection
     from matplotlib.ticker import MaxNLocator
@@ -100,7 +107,7 @@ def plot_stability(path: pd.DataFrame, q: int, threshold: float, ax: Axes | None
     handles = []
     for rank, term in enumerate(named):
         linestyle = _LINE_STYLES[rank % len(_LINE_STYLES)]
-        handles += ax.plot(sizes, frequencies[term], color=colour(rank), linestyle=linestyle, linewidth=1.8)
+        handles += ax.plot(sizes, frequencies[term], color=term_colour(terms[term]), linestyle=linestyle, linewidth=1.8)
     ax.axhline(threshold, color=_NEARLY_BLACK, linestyle="--", linewidth=0.8)
     ax.axvline(q, color=_NEARLY_BLACK, linestyle="--", linewidth=0.8)
     if handles:

@@ -1,0 +1,89 @@
+"""A DataFrame that also renders as a report does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import pandas as pd
+
+from penreg.results.report import ReportTable, Summary, show
+
+
+class ResultTable(pd.DataFrame):
+    """A DataFrame of results, which also renders with its title and notes as text, HTML or LaTeX.
+
+    Any table that is computed from it is a plain DataFrame.
+
+    Examples
+    --------
+    >>> import penreg
+    >>> from statsmodels.datasets import stackloss
+    >>> margins = penreg.fit("STACKLOSS ~ .", stackloss.load_pandas().data).inference().margins()
+    >>> margins.as_text().splitlines()[0].strip()
+    'Average Marginal Effects'
+    """
+
+    # pandas keeps these attributes in a pickle.
+    _metadata: ClassVar[list[str]] = ["_title", "_caption", "_notes", "_label_columns"]
+
+    @classmethod
+    def _of(
+        cls, frame: pd.DataFrame, title: str, caption: str, notes: Sequence[str], label_columns: Sequence[str] = ()
+    ) -> ResultTable:
+        """Return a table whose rendered rows are labelled by `label_columns`, or else by its index."""
+        table = cls(frame)
+        table._title = title
+        table._caption = caption
+        table._notes = list(notes)
+        table._label_columns = list(label_columns)
+        return table
+
+    def as_text(self) -> str:
+        """Render the table as fixed-width text.
+
+        Returns
+        -------
+        str
+            The title, all rows and the notes.
+        """
+        return self._summary().as_text()
+
+    def as_html(self) -> str:
+        """Render the table as HTML.
+
+        Returns
+        -------
+        str
+            A ``div`` of tables and paragraphs.
+        """
+        return self._summary().as_html()
+
+    def as_latex(self) -> str:
+        """Render the table as LaTeX.
+
+        Returns
+        -------
+        str
+            Tables, which need the packages booktabs and longtable.
+        """
+        return self._summary().as_latex()
+
+    def _summary(self) -> Summary:
+        frame = pd.DataFrame(self)
+        label_columns = [name for name in self._label_columns if name in frame]
+        if label_columns:
+            frame = frame.set_index(label_columns)
+        labels = [": ".join(map(show_value, row)) for row in frame.index.to_frame().itertuples(index=False)]
+        name = ": ".join(str(name) for name in frame.index.names if name is not None)
+        shown = frame.set_axis(pd.Index(labels, name=name, dtype=object)).map(_as_cell)
+        return Summary(self._title, tables=[ReportTable(self._caption, shown, max_rows=None)], notes=self._notes)
+
+
+def show_value(value: object) -> str:
+    """Format a value of an input: a number briefly, and a level as it is."""
+    return show(value) if isinstance(value, float) else str(value)
+
+
+def _as_cell(value: object) -> object:
+    return ", ".join(map(show_value, value)) if isinstance(value, tuple) else value
