@@ -247,7 +247,7 @@ def test_a_band_allows_for_clusters():
     band = infer("y ~ z", data, cov_type="robust", cluster="site").effect("z", at={"z": [0, 1]})
     ols = smf.ols("y ~ z", data).fit(cov_type="cluster", cov_kwds={"groups": site})
     # statsmodels has CR1, which is a little smaller.
-    assert_allclose(band["std_err"], ols.get_prediction({"z": [0, 1]}).se_mean, rtol=0.03)
+    assert_allclose(band["std_err"], ols.get_prediction(pd.DataFrame({"z": [0, 1]})).se_mean, rtol=0.03)
 
 
 def test_bad_requests_name_their_cause():
