@@ -86,7 +86,7 @@ def fit(
         As in R or statsmodels, such as ``"y ~ C(region) + x1*x2"``.
     data : DataFrame
         pandas, polars, Arrow, Dask, or a dict of columns. It is not modified, and editing it later does not
-        change the model.
+        change the model. A list of imputed tables gives one model for all of them, and pooled inference.
     family : str or family, default "gaussian"
         "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
         a statsmodels family with any link.
@@ -124,7 +124,8 @@ def fit(
         Whether to penalize each coefficient times its column's SD.
     missing : {"auto", "drop", "raise", "indicator"}, default "auto"
         What to do with incomplete rows. "auto" drops them, but warns if the predictors cost over a tenth of the
-        rows, and refuses if they cost over half.
+        rows, and refuses if they cost over half. "indicator" keeps them, in prediction too: a factor gets a level
+        for missing, and a number gets its training median and an indicator in the same term.
     labels : mapping, optional
         As for `Model`. The columns that `select` names need not be listed.
 

@@ -823,7 +823,7 @@ class Results(BaseResults):
 
     @cached_property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
-        """The fitted means of the complete rows."""
+        """The fitted means of the complete rows; for imputed tables, each subject's mean over them."""
         return self.predict()
 
     def residuals(self, kind: str = "default") -> pd.Series | pd.DataFrame:

@@ -221,8 +221,8 @@ class BaseResults(ABC):
         Returns
         -------
         Series or DataFrame
-            A row for each row of `new`, on its index, with NaN where an input is missing. Several classes or
-            responses have a column each.
+            A row for each row of `new`, on its index, with NaN where an input is missing unless the model has
+            ``missing="indicator"``. Several classes or responses have a column each.
 
         Examples
         --------

@@ -32,7 +32,8 @@ def infer_pooled(regression: Regression, method: str, **options: Any) -> Labelle
         findings = infer(regression, method, **options)
     else:
         findings = _pooled(regression, [infer(table, method, **options) for table in regression.tables()])
-    return replace(findings, facts=[*findings.facts, ("Imputations", f"{n_tables}, pooled by Rubin's rules")])
+    pooling = ("Imputations", f"{n_tables} tables, whose findings are pooled by Rubin's rules")
+    return replace(findings, facts=[*findings.facts, pooling])
 
 
 def _pooled(regression: Regression, by_table: Sequence[LabelledFindings]) -> LabelledFindings:
