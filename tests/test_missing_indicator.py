@@ -79,7 +79,7 @@ def test_gaps_that_only_new_data_has(gappy):
     shares = gappy.b.value_counts(normalize=True)
     mean = sum(share * res.predict(new.assign(b=level)) for level, share in shares.items())
     assert_allclose(res.predict(new.assign(b=np.nan)), mean)
-    assert res.predict(pd.DataFrame(None, [0], new.columns)).notna().all()
+    assert res.predict(dict.fromkeys(new.columns)).notna().tolist() == [True]
 
 
 def test_only_the_response_and_weights_cost_rows(gappy):

@@ -52,7 +52,7 @@ def _frame_from_dict(columns: Mapping[Any, Any]) -> pd.DataFrame:
         if isinstance(column, pd.Series):
             align(column, index, len(column), str(name))
     try:
-        is_one_row = all(map(np.isscalar, columns.values()))
+        is_one_row = all(map(pd.api.types.is_scalar, columns.values()))  # None and NA are single values too
         return pd.DataFrame(dict(columns), index=[0] if is_one_row else None)
     except (ValueError, TypeError) as error:
         raise DataError(f"The entries of data must be columns of one length: {error}") from error
