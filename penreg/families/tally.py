@@ -68,7 +68,7 @@ class Tally(NamedTuple):
         return cls(
             nobs=round(repeats.sum()),
             size=round(np.sum(repeats * counted)),
-            nonzero=round(repeats @ outcome.y.any(axis=0)),
+            nonzero=round(float(repeats @ outcome.y.any(axis=0))),
             weight=float(np.sum(outcome.weights * counted)),
             trials=float(np.sum(repeats * counted * trials)),
             total=float(outcome.weights.sum()),

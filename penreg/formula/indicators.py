@@ -58,9 +58,9 @@ def with_known_ranges(inputs: Mapping[str, Input], medians: Mapping[str, float])
     described = dict(inputs)
     for name, median in medians.items():
         column = inputs[name]
-        if np.isnan(column.min):
+        if pd.isna(column.min):
             described[name] = column._replace(min=median, median=median, max=median)
-        elif np.isnan(column.median):
+        elif pd.isna(column.median):
             described[name] = column._replace(median=median)
     return described
 
