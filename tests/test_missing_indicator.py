@@ -133,6 +133,14 @@ def test_effects_list_the_missing_level(gappy, term, name):
     assert_allclose(res.effect(name).loc["(missing)", "prediction"], gappy.y[gappy[name].isna()].mean())
 
 
+def test_the_margin_of_a_number_is_that_of_its_observed_values(gappy):
+    inference = fit("y ~ x + z", gappy).inference()
+    assert_allclose(inference.margins().loc["x", "estimate"], inference.params["x"], rtol=1e-5)
+    contrast = inference.contrast({"x": np.nan}, {"x": gappy.x.median()})
+    assert contrast.index[0].startswith("x: (missing) vs")
+    assert_allclose(contrast["estimate"], inference.params["x[missing]"])
+
+
 def test_bounds_leave_the_indicator_free(gappy):
     data = gappy.assign(y=gappy.y - 5 * gappy.x.isna())
     free = fit("y ~ x", data, lam=0)

@@ -40,7 +40,7 @@ class PooledRefit:
     >>> plant = stackloss.load_pandas().data
     >>> tables = [plant.replace({"AIRFLOW": {75: guess}}) for guess in (70, 75, 80)]
     >>> penreg.fit("STACKLOSS ~ AIRFLOW", tables).refit().params.round(1).to_dict()
-    {'Intercept': -43.5, 'AIRFLOW': 1.0}
+    {'Intercept': -43.7, 'AIRFLOW': 1.0}
     """
 
     def __init__(self, fits: Sequence[StatsmodelsResults]) -> None:

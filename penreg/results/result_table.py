@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import pandas as pd
 
+from penreg.data.missing import MISSING_LEVEL
 from penreg.results.report import ReportTable, Summary, show
 
 
@@ -82,6 +83,8 @@ class ResultTable(pd.DataFrame):
 
 def show_value(value: object) -> str:
     """Format a value of an input: a number briefly, and a level as it is."""
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return MISSING_LEVEL
     return show(value) if isinstance(value, float) else str(value)
 
 
