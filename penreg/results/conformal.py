@@ -41,7 +41,7 @@ class _HeldOutFit(NamedTuple):
     means: Array
 
 
-class _Scores:
+class _SortedScores:
     """One fold's scores in increasing order, with their weights."""
 
     def __init__(self, scores: Array, weights: Array) -> None:
@@ -184,8 +184,8 @@ class CrossConformal:
             upward = [np.abs(each) for each in residuals]
             downward = upward
         weights = [self._weights(fit) for fit in self._fits]
-        upper = _upper_limits(list(map(_Scores, upward, weights)), means, spreads, level)
-        lower = -_upper_limits(list(map(_Scores, downward, weights)), [-each for each in means], spreads, level)
+        upper = _upper_limits(list(map(_SortedScores, upward, weights)), means, spreads, level)
+        lower = -_upper_limits(list(map(_SortedScores, downward, weights)), [-each for each in means], spreads, level)
 
         if self._is_count:
             # No count lies between a limit and the next whole number inward, so that costs no coverage.
@@ -213,7 +213,7 @@ class CrossConformal:
             # A row of counts is a trial of each class, with that class's share of its weight.
             weights = _by_class(self._outcome.y[:, fit.rows]) * self._weights(fit)
             occurs = weights > 0
-            scores = _Scores(-_by_class(fit.means)[occurs], weights[occurs])
+            scores = _SortedScores(-_by_class(fit.means)[occurs], weights[occurs])
             less_surprising += scores.weight_up_to(-_by_class(new_means), side="left")
             total += scores.total
         is_plausible = less_surprising < self._level(alpha) * total
@@ -255,7 +255,9 @@ def _fold_means(fold: Predictor, new: Any, frame: ModelFrame, own_means: Array, 
     return np.where(np.isnan(means), own_means, means)
 
 
-def _upper_limits(scores: Sequence[_Scores], means: Sequence[Array], spreads: Sequence[Array], level: float) -> Array:
+def _upper_limits(
+    scores: Sequence[_SortedScores], means: Sequence[Array], spreads: Sequence[Array], level: float
+) -> Array:
     """Return, for each new row, a quantile of ``mean + spread * score`` over the scores of all folds.
 
     Listing those values would take new rows times training rows of memory. Bisection only counts them.

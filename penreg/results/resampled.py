@@ -172,6 +172,8 @@ class Resampler:
         drawn = units.rows[fitted.resample.train]
         rows, resampled = outcome.part(drawn[np.isin(drawn, coded)])
         on_resample = score_effects(fit, resampled, fitted.effects[:, rows], self.time)
+        if fit.family.survival:
+            on_resample = _on_null_deviance_of(on_original, on_resample)
         part = HeldOutPart.of(fitted, self.procedure) if seed in seeds_of_rounds else None
         return _Finding(np.flatnonzero(fit.in_model), part, pd.Series(on_resample) - pd.Series(on_original))
 
@@ -219,3 +221,14 @@ class Resampler:
         scores = [self._measure(held_out.predictions(self.time, groups != group)) for group in range(n_groups)]
         with np.errstate(all="ignore"):
             return (n_groups - 1) * pd.DataFrame(scores).var(ddof=0)
+
+
+def _on_null_deviance_of(original: dict[str, float], resample: dict[str, float]) -> dict[str, float]:
+    """Return a resample's scores with the same gain over the null model, but from the original rows' null deviance.
+
+    The bootstrap's copies of an event are tied, which lowers a survival model's deviance whatever it predicts.
+    """
+    with np.errstate(all="ignore"):
+        null_deviance = np.divide(original["deviance"], 1 - original["rsquared"])
+        gain = np.divide(resample["deviance"], 1 - resample["rsquared"]) - resample["deviance"]
+        return resample | {"deviance": null_deviance - gain, "rsquared": gain / null_deviance}

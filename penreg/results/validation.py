@@ -164,7 +164,7 @@ class ValidationResults:
         if self._table.loc["calibration_slope"].isna().any():
             notes.append("A model that selects nothing has no calibration slope.")
         if self.method == "bootstrap":
-            notes.append("The bootstrap removes too little optimism from a model that nearly fits its rows exactly.")
+            notes.append('With many terms for the rows, the bootstrap can be far off; prefer method="cv" there.')
         return notes
 
     def plot(self, ax: Axes | None = None, *, time: float | None = None, bins: int | None = None) -> Axes:

@@ -87,7 +87,7 @@ def measure(family: Family, predictions: Predictions, intercept: bool, time: flo
 def _is_informative(family: Family, outcome: Outcome) -> bool:
     """Tell whether even a null model has a finite fit. New rows may lack events, or have only one class."""
     if family.multiclass:
-        return np.count_nonzero(outcome.mean) > 1
+        return bool(np.count_nonzero(outcome.mean) > 1)
     try:
         family.check_informative(outcome, "The response")
     except DataError:

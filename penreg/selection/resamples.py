@@ -1,8 +1,7 @@
 """Resamples on which a whole analysis is repeated: the folds of a cross-validation, or draws of the bootstrap.
 
-What is dealt out or drawn is a *unit*: a set of rows that are not independent of one another, such as a cluster,
-or the imputations of one subject.
-Without such sets each row is a unit, and so is each copy of a row that has a frequency weight.
+What is dealt out or drawn is a *unit*: a set of rows that are not independent of one another, such as a cluster or the
+imputations of one subject. Without such sets each row is a unit, and so is each copy of a row with a frequency weight.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,12 @@ def test_the_optimism_of_least_squares_is_about_twice_its_df():
     mse = res.validate("bootstrap", repeats=100).table().loc["mse"]
     # The mean of 100 optimisms has an error of about an eighth of that.
     assert mse["validated"] - mse["apparent"] == pytest.approx(2 * 6 * res.scale / len(DATA), rel=0.4)
+
+
+def test_the_ties_that_the_bootstrap_makes_are_no_optimism():
+    res = penreg.fit("Surv(time, event) ~ noise", DATA, family="cox", lam=10)
+    deviance = res.validate("bootstrap", repeats=3).table().loc["deviance"]
+    assert deviance["validated"] == pytest.approx(deviance["apparent"])
 
 
 @pytest.mark.parametrize(
@@ -247,3 +254,22 @@ def test_identical_imputations_are_validated_as_one_table(formula, options):
         pd.testing.assert_frame_equal(*tables, rtol=1e-4)
     if not one.family.survival:
         pd.testing.assert_frame_equal(*(res.predict_interval(TEST, folds=3) for res in (one, stacked)), rtol=1e-4)
+
+
+@dataclass(frozen=True)
+class CountsWithShape(penreg.families.NegativeBinomial):
+    """A family whose extra parameter shows which rows it was estimated from."""
+
+    @property
+    def extra_params(self):
+        return {"theta": self.theta}
+
+    def reestimated(self, outcome, eta):
+        return replace(self, theta=float(outcome.mean[0]))
+
+
+def test_a_resample_estimates_its_own_extra_parameters():
+    res = penreg.fit("count ~ x", DATA, family=CountsWithShape(), lam=0.01)
+    fitted = first_fold(res)
+    assert fitted.fit.family.theta == pytest.approx(DATA["count"].iloc[fitted.resample.train].mean())
+    assert fitted.fit.family.theta != pytest.approx(res.family.theta)
