@@ -25,6 +25,7 @@ from penreg.data.options import automatic_penalty
 from penreg.design import Dense
 from penreg.errors import DataError, DataWarning, SizeError, warn
 from penreg.families import Gaussian, Outcome
+from penreg.inference.correlates import centred_products, with_close_correlates
 from penreg.inference.debiased import MAX_COEFFICIENTS
 from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
 from penreg.inference.targets import ancestors_of
@@ -34,6 +35,7 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.selection.loadings import indicators
 from penreg.selection.parallel import run_tasks
 from penreg.selection.plugin import Plugin, plugin_fit
+from penreg.solvers.collinear import mean_squares
 from penreg.solvers.linalg import whitener
 from penreg.solvers.problem import Problem
 from penreg.solvers.solver_data import InMemorySolverData
@@ -159,8 +161,16 @@ def _select_for_column(
     groups = controls.groups
     # An interaction is regressed on its parents too, so that their origins do not matter.
     ancestors = ancestors_of(groups, np.arange(len(groups)) == groups.of_column[column])
-    selections = [_select(_regression_of(sample, column, weights), controls, ancestors) for weights in row_weights]
-    return np.any(selections, axis=0)
+    fitted = ancestors | (controls.factors == 0)
+    is_candidate = controls.factors == 1
+    selected = np.zeros(len(groups), bool)
+    for weights in row_weights:
+        regression = _regression_of(sample, column, weights)
+        by_lasso = _select(regression, controls, ancestors)
+        selected |= with_close_correlates(
+            regression, groups, column, fitted=fitted, candidates=is_candidate, selected=by_lasso
+        )
+    return selected
 
 
 def _regression_of(sample: InMemorySolverData, column: int, weights: Array) -> InMemorySolverData:
@@ -187,10 +197,11 @@ def _identified_columns(
     A fit drops the later of two collinear columns, so a target could otherwise get the effect of a control.
     """
     columns = _columns_of(structure, is_target)
-    gram = sample.covariance(np.concatenate([control_columns, columns]))
-    if not sample.centred:
-        means = sample.mean[np.concatenate([control_columns, columns])]
-        gram = gram + np.outer(means, means)
+    controls_first = np.concatenate([control_columns, columns])
+    gram = centred_products(sample, controls_first, controls_first)
+    # Centring leaves rounding error in place of a constant column.
+    varies = mean_squares(sample)[controls_first] > 0
+    gram = np.where(varies & varies[:, None], gram, 0.0)
     own = slice(len(control_columns), None)
     varies_alone = whitener(gram[own, own])[0].diagonal() > 0
     varies_after_controls = whitener(gram)[0].diagonal()[own] > 0

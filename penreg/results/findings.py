@@ -229,7 +229,7 @@ def _by_double_selection(
     selection = select_twice(regression.problem, is_target, robust, n_jobs)
     controls = _controls_table(regression, selection)
     n_controls = np.count_nonzero(np.isfinite(regression.structure.factors) & ~is_target)
-    origin = f"the unpenalized fit with {len(controls):,} of {n_controls:,} controls, chosen by the plug-in rule"
+    origin = f"the unpenalized fit with {len(controls):,} of {n_controls:,} controls"
     if selection.tests.bias_reduced:
         origin += ", with Firth's bias reduction for few events"
     findings = _wald_findings(regression, is_target, selection.columns, selection.tests, origin, robust)
