@@ -39,12 +39,14 @@ class Case(NamedTuple):
 CASES = [
     Case("MASS/Boston", "nox"),
     Case("ISLR/College", "Outstate"),
+    Case("MASS/UScrime", "Prob"),
     Case("ISLR/NCI60", "data.2", n_columns=500),
     Case("MASS/Boston", "nox", family="binomial"),
     Case("MASS/Boston", "nox", family="cox"),
     Case("AER/Guns", "law", cluster="state", fixed_effects=("state", "year")),
     Case("AER/Fatalities", "income", cluster="state"),
     Case("AER/CASchools", "income", cluster="county"),
+    Case("plm/Crime", "prbarr", cluster="county"),
 ]
 
 

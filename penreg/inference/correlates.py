@@ -1,9 +1,8 @@
-"""Adds the controls that are still clearly correlated with a target after a lasso has chosen some.
+"""Adds the controls that are still clearly correlated with a variable after a lasso has chosen some.
 
 An omitted control biases a target's t statistic by about its own t statistic for the response, times its partial
 correlation with the target. The plug-in penalty can leave correlations of a half, if rows or clusters are few or
-the controls resemble one another. Forward selection removes those. It never sees the model's response, so it can
-widen an interval, but not bias it.
+the controls resemble one another. Forward selection removes those.
 """
 
 from __future__ import annotations
@@ -19,8 +18,6 @@ from penreg.solvers.solver_data import InMemorySolverData
 
 # A control with this partial correlation and a t statistic of 2 leaves a 95% interval a coverage of 94%.
 _HARMLESS_CORRELATION = 0.15
-# How many terms of pure noise are expected to pass the test in one step. It is lenient, as noise costs only width.
-_EXPECTED_FALSE = 0.5
 # A column that keeps less than this share of its variance after the regression is left with only rounding.
 _MIN_RESIDUAL_SHARE = 1e-8
 # Larger terms are left to the lasso, as each step factors every candidate's Gram matrix.
@@ -28,12 +25,18 @@ _MAX_TERM_COLUMNS = 200
 
 
 def with_close_correlates(
-    sample: InMemorySolverData, groups: Terms, column: int, *, fitted: Array, candidates: Array, selected: Array
+    sample: InMemorySolverData,
+    groups: Terms,
+    *,
+    fitted: Array,
+    candidates: Array,
+    selected: Array,
+    expected_false: float,
 ) -> Array:
-    """Return the `selected` groups, and the `candidates` that forward selection adds to predict a column.
+    """Return the `selected` groups, and the `candidates` that forward selection adds to a least squares problem.
 
     The masks run over the groups. Those in `fitted` are always adjusted for. An interaction can follow only its
-    ancestors.
+    ancestors. In each step, `expected_false` terms of pure noise are expected to pass the test.
     """
     sizes = groups.columns.sizes
     tally = sample.tally
@@ -51,8 +54,8 @@ def with_close_correlates(
         eligible = np.flatnonzero(candidates & ~in_model & (absent_ancestors == 0) & is_small)
         if not len(eligible):
             return selected
-        shares, ranks = _explained_shares(sample, groups, column, in_model, eligible)
-        significant = chdtri(ranks, _EXPECTED_FALSE / len(eligible)) / df
+        shares, ranks = _explained_shares(sample, groups, in_model, eligible)
+        significant = chdtri(ranks, expected_false / len(eligible)) / df
         # Each further column explains about 1 / df by chance.
         harmful = _HARMLESS_CORRELATION**2 + (ranks - 1) / df
         excess = shares / np.maximum(significant, harmful)
@@ -69,21 +72,31 @@ def centred_products(sample: InMemorySolverData, first: Array, second: Array) ->
     return products - np.outer(centres[first], centres[second])
 
 
-def _explained_shares(
-    sample: InMemorySolverData, groups: Terms, column: int, in_model: Array, terms: Array
-) -> tuple[Array, Array]:
-    """Return each of some terms' partial R-squared for a column, after the groups in the model, and its rank."""
+def _explained_shares(sample: InMemorySolverData, groups: Terms, in_model: Array, terms: Array) -> tuple[Array, Array]:
+    """Return each of some terms' partial R-squared after the groups in the model, and its rank."""
     every_column = np.arange(sample.p)
     adjusted_for = np.flatnonzero(in_model[groups.of_column] & (mean_squares(sample) > 0))
+    response = sample.outcome.y[0]
+    if sample.centred:
+        response = response - response @ sample.weights
+    covariances = sample.design.tdot((response * sample.weights)[None])[0]
+    total_variance = response**2 @ sample.weights
+    residual_variance = total_variance
+
     # The coordinates of every column in an orthonormal basis of the model's.
     explained = np.zeros((0, sample.p))
     if len(adjusted_for):
         products = centred_products(sample, adjusted_for, every_column)
-        explained = whitener(products[:, adjusted_for])[0] @ products
+        factor, _ = whitener(products[:, adjusted_for])
+        explained = factor @ products
+        of_response = factor @ covariances[adjusted_for]
+        covariances = covariances - of_response @ explained
+        residual_variance = total_variance - of_response @ of_response
+    if residual_variance <= _MIN_RESIDUAL_SHARE * total_variance:
+        return np.zeros(len(terms)), np.ones(len(terms))
     variances = mean_squares(sample) - (explained**2).sum(axis=0)
     floors = _MIN_RESIDUAL_SHARE * mean_squares(sample)
     variances = np.where(variances > floors, variances, np.inf)
-    covariances = centred_products(sample, np.array([column]), every_column)[0] - explained[:, column] @ explained
 
     first_columns = groups.columns.values[groups.columns.starts[terms]]
     squares = covariances[first_columns] ** 2 / variances[first_columns]
@@ -94,4 +107,4 @@ def _explained_shares(
         factor, _ = whitener(gram, np.where(floors[own] > 0, floors[own], np.inf))
         squares[position] = np.sum((factor @ covariances[own]) ** 2)
         ranks[position] = max(np.count_nonzero(factor.diagonal()), 1)
-    return squares / variances[column], ranks
+    return squares / residual_variance, ranks

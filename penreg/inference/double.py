@@ -27,6 +27,7 @@ from penreg.errors import DataError, DataWarning, SizeError, warn
 from penreg.families import Gaussian, Outcome
 from penreg.inference.correlates import centred_products, with_close_correlates
 from penreg.inference.debiased import MAX_COEFFICIENTS
+from penreg.inference.expansion import Expansion
 from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
 from penreg.inference.targets import ancestors_of
 from penreg.inference.unpenalized import fit_unpenalized
@@ -42,6 +43,12 @@ from penreg.solvers.solver_data import InMemorySolverData
 
 # A row keeps this share of the mean weight even if the fit is certain of its outcome, as weights must be positive.
 _MIN_RELATIVE_WEIGHT = 1e-8
+# The relative error of a weighted mean, with a wide margin.
+_ROUNDING = 1e-12
+# How many terms of pure noise may pass a step of forward selection. Noise that fits a target only widens the
+# intervals. Noise that fits the response also shrinks the residuals, so that step has a conventional test's level.
+_FALSE_FOR_TARGET = 0.5
+_FALSE_FOR_RESPONSE = 0.05
 
 
 class DoubleSelection(NamedTuple):
@@ -131,14 +138,47 @@ def _select_for_response(
 ) -> tuple[Array, Array]:
     """Return the controls that predict the response, and one or more sets of weights for the next step, (sets, n)."""
     if sample.family.quadratic:
-        return _select(sample, controls, fitted=np.zeros_like(is_target)), sample.outcome.weights[None]
-    # Without the targets, the model would no longer be of the same family.
-    selected = _select(sample, controls, fitted=is_target)
-    columns = _columns_of(controls, selected | is_target | (controls.factors == 0))
-    expansion = fit_unpenalized(sample, columns).expansion
-    # A control biases a target as far as the two are correlated in the information.
-    weights = expansion.gradient_variances[expansion.outputs]
-    return selected, np.maximum(weights / weights.mean(axis=1, keepdims=True), _MIN_RELATIVE_WEIGHT)
+        in_model = np.zeros_like(is_target)
+        selected = _select(sample, controls, in_model)
+        responses = sample.outcome.y
+        row_weights = np.broadcast_to(sample.outcome.weights, responses.shape)
+    else:
+        # Without the targets, the model would no longer be of the same family.
+        in_model = is_target
+        selected = _select(sample, controls, in_model)
+        columns = _columns_of(controls, selected | is_target | (controls.factors == 0))
+        responses, row_weights = _working_residuals(fit_unpenalized(sample, columns).expansion)
+
+    for response, weights in zip(responses, row_weights, strict=True):
+        regression = _least_squares(sample, response, weights)
+        selected = _extend(regression, controls, in_model, selected, _FALSE_FOR_RESPONSE)
+    # Several responses of least squares have the same weights.
+    return selected, row_weights[:1] if sample.family.quadratic else row_weights
+
+
+def _working_residuals(expansion: Expansion) -> tuple[Array, Array]:
+    """Return the responses and the weights of the least squares problems that approximate a loss, each (outputs, n).
+
+    A control biases a target as far as the two are correlated under these weights.
+    """
+    variances = expansion.gradient_variances[expansion.outputs]
+    means = variances.mean(axis=1, keepdims=True)
+    variances = np.maximum(variances, _MIN_RELATIVE_WEIGHT * means)
+    return -expansion.gradients[expansion.outputs] / variances, variances / means
+
+
+def _extend(
+    regression: InMemorySolverData, controls: PenaltyStructure, fitted: Array, selected: Array, expected_false: float
+) -> Array:
+    """Add to the lasso's selection by forward steps. The groups in `fitted` are adjusted for too."""
+    return with_close_correlates(
+        regression,
+        controls.groups,
+        fitted=fitted | (controls.factors == 0),
+        candidates=controls.factors == 1,
+        selected=selected,
+        expected_false=expected_false,
+    )
 
 
 def _select_for_targets(
@@ -161,31 +201,31 @@ def _select_for_column(
     groups = controls.groups
     # An interaction is regressed on its parents too, so that their origins do not matter.
     ancestors = ancestors_of(groups, np.arange(len(groups)) == groups.of_column[column])
-    fitted = ancestors | (controls.factors == 0)
-    is_candidate = controls.factors == 1
+    values = sample.design.select(np.array([column])).toarray()[:, 0]
     selected = np.zeros(len(groups), bool)
     for weights in row_weights:
-        regression = _regression_of(sample, column, weights)
+        regression = _least_squares(sample, values, weights)
         by_lasso = _select(regression, controls, ancestors)
-        selected |= with_close_correlates(
-            regression, groups, column, fitted=fitted, candidates=is_candidate, selected=by_lasso
-        )
+        selected |= _extend(regression, controls, ancestors, by_lasso, _FALSE_FOR_TARGET)
     return selected
 
 
-def _regression_of(sample: InMemorySolverData, column: int, weights: Array) -> InMemorySolverData:
-    """Return the weighted least squares problem that has one of the columns as its response."""
+def _least_squares(sample: InMemorySolverData, response: Array, weights: Array) -> InMemorySolverData:
+    """Return the weighted least squares problem of another response on a sample's columns."""
     design = sample.design
     outcome = sample.outcome
     if outcome.strata is not None:
         # Only differences within a stratum bear on a hazard ratio.
         _, strata = np.unique(outcome.strata, return_inverse=True)
         members = indicators(strata)
-        values = design.toarray()
+        values = np.column_stack([response, design.toarray()])
         means = (members * weights) @ values / (members @ weights)[:, None]
-        design = Dense(values - means[strata])
-    response = design.select(np.array([column])).toarray().T
-    regressed = Outcome(y=response, weights=weights, counts=outcome.counts, clusters=outcome.clusters)
+        deviations = values - means[strata]
+        # Rounding is all that is left of a column that is constant within the strata.
+        deviations[:, np.ptp(deviations, axis=0) <= _ROUNDING * np.abs(values).max(axis=0)] = 0.0
+        response = deviations[:, 0]
+        design = Dense(np.ascontiguousarray(deviations[:, 1:]))
+    regressed = Outcome(y=response[None], weights=np.array(weights), counts=outcome.counts, clusters=outcome.clusters)
     return InMemorySolverData(design, regressed, Gaussian(), intercept=sample.centred)
 
 

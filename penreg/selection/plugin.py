@@ -136,12 +136,13 @@ def plugin_fit(problem: Problem, rule: Plugin) -> PluginFit:
     nobs = problem.sample.in_memory().tally.nobs
     solver = problem.solver
     sample = solver.sample.in_memory()
-    loadings = _loadings(problem, block_spec)
-    n_candidates = max(len(loadings.penalized), 1)
+    n_penalized = len(solver.regularizer.starts) - 1 - len(solver.regularizer.permanent)
+    n_candidates = max(n_penalized, 1)
     gamma = rule.gamma or _GAMMA_TIMES_LOG_N / max(math.log(nobs), 1.0)
     lam = -rule.c * float(ndtri(gamma / (2 * n_candidates))) / math.sqrt(nobs)
-    if not len(loadings.penalized):
+    if not n_penalized:
         return PluginFit(problem.exact(lam), n_candidates)
+    loadings = _loadings(problem, block_spec)
 
     def loaded_solver(fit: Coefs) -> Solver:
         return _with_loadings(solver, loadings.penalized, loadings.critical_lams(fit, gamma, rule.c) / lam)

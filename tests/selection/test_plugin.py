@@ -84,14 +84,15 @@ def test_penalties_keep_noise_out(penalty):
 def test_clustered_loadings_keep_out_noise_that_is_constant_within_clusters():
     n_false = {"rows": 0, "clusters": 0}
     unit = np.arange(600) // 12
-    for seed in range(8):
+    for seed in range(30):
         random = np.random.default_rng(seed)
         x = random.normal(size=(50, 20))[unit]
         y = random.normal(size=50)[unit] + random.normal(size=600)
         for name, cluster in (("rows", None), ("clusters", unit)):
             n_false[name] += len(penreg.Model.from_arrays(y, x, cluster=cluster).fit(select="plugin").selected)
-    assert n_false["rows"] > 16
-    assert n_false["clusters"] <= 1
+    # Of 20 columns of noise, on average more than two against fewer than a quarter of one.
+    assert n_false["rows"] > 2 * 30
+    assert n_false["clusters"] < 30 / 4
 
 
 def test_weights_units_and_storage_change_nothing_that_they_should_not():
