@@ -130,7 +130,7 @@ def study(case, runs):
     return x.shape, ((lower <= slopes[0]) & (slopes[0] <= upper)).mean(axis=0), widths[1] / widths[0]
 
 
-def main(runs=200):
+def main(runs=120):
     print("| design | treatment | family | clusters | rows, controls | refit | double selection | width |")
     print("|---|---|---|---|--:|--:|--:|--:|")
     for case in CASES:

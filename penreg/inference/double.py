@@ -27,7 +27,6 @@ from penreg.errors import DataError, DataWarning, SizeError, warn
 from penreg.families import Gaussian, Outcome
 from penreg.inference.correlates import centred_products, with_close_correlates
 from penreg.inference.debiased import MAX_COEFFICIENTS
-from penreg.inference.expansion import Expansion
 from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
 from penreg.inference.targets import ancestors_of
 from penreg.inference.unpenalized import fit_unpenalized
@@ -36,7 +35,7 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.selection.loadings import indicators
 from penreg.selection.parallel import run_tasks
 from penreg.selection.plugin import Plugin, plugin_fit
-from penreg.solvers.collinear import mean_squares
+from penreg.solvers.collinear import mean_squares, orthogonalized
 from penreg.solvers.linalg import whitener
 from penreg.solvers.problem import Problem
 from penreg.solvers.solver_data import InMemorySolverData
@@ -92,6 +91,9 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
     for_targets = _select_for_targets(sample, controls, is_target, row_weights, n_jobs)
 
     is_control = np.any([kept, for_response, *for_targets.values()], axis=0)
+    overlooked = _select_for_residuals(sample, controls, is_control | is_target)
+    for_response = for_response | overlooked
+    is_control |= overlooked
     control_columns = _columns_of(controls, is_control)
     _check_size(sample, _columns_of(controls, is_control | is_target))
     target_columns = _identified_columns(sample, controls, is_target, control_columns)
@@ -138,29 +140,31 @@ def _select_for_response(
 ) -> tuple[Array, Array]:
     """Return the controls that predict the response, and one or more sets of weights for the next step, (sets, n)."""
     if sample.family.quadratic:
-        in_model = np.zeros_like(is_target)
-        selected = _select(sample, controls, in_model)
-        responses = sample.outcome.y
-        row_weights = np.broadcast_to(sample.outcome.weights, responses.shape)
-    else:
-        # Without the targets, the model would no longer be of the same family.
-        in_model = is_target
-        selected = _select(sample, controls, in_model)
-        columns = _columns_of(controls, selected | is_target | (controls.factors == 0))
-        responses, row_weights = _working_residuals(fit_unpenalized(sample, columns).expansion)
-
-    for response, weights in zip(responses, row_weights, strict=True):
-        regression = _least_squares(sample, response, weights)
-        selected = _extend(regression, controls, in_model, selected, _FALSE_FOR_RESPONSE)
-    # Several responses of least squares have the same weights.
-    return selected, row_weights[:1] if sample.family.quadratic else row_weights
+        return _select(sample, controls, fitted=np.zeros_like(is_target)), sample.outcome.weights[None]
+    # Without the targets, the model would no longer be of the same family.
+    selected = _select(sample, controls, fitted=is_target)
+    _, row_weights = _working_residuals(sample, controls, selected | is_target)
+    return selected, row_weights
 
 
-def _working_residuals(expansion: Expansion) -> tuple[Array, Array]:
+def _select_for_residuals(sample: InMemorySolverData, controls: PenaltyStructure, fitted: Array) -> Array:
+    """Return further controls that clearly predict the response, after the targets and all controls so far."""
+    selected = np.zeros_like(fitted)
+    for residuals, weights in zip(*_working_residuals(sample, controls, fitted), strict=True):
+        regression = _least_squares(sample, residuals, weights)
+        selected = _extend(regression, controls, fitted, selected, _FALSE_FOR_RESPONSE)
+    return selected
+
+
+def _working_residuals(sample: InMemorySolverData, controls: PenaltyStructure, fitted: Array) -> tuple[Array, Array]:
     """Return the responses and the weights of the least squares problems that approximate a loss, each (outputs, n).
 
-    A control biases a target as far as the two are correlated under these weights.
+    That is around the fit of some groups and the unpenalized ones. A control biases a target as far as the two are
+    correlated under these weights.
     """
+    columns = _columns_of(controls, fitted | (controls.factors == 0))
+    _check_size(sample, columns)
+    expansion = fit_unpenalized(orthogonalized(sample, columns).in_memory(), columns).expansion
     variances = expansion.gradient_variances[expansion.outputs]
     means = variances.mean(axis=1, keepdims=True)
     variances = np.maximum(variances, _MIN_RELATIVE_WEIGHT * means)

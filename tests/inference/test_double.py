@@ -86,7 +86,9 @@ def test_every_family_adjusts_for_a_control_that_only_the_treatment_shows(family
 def test_a_close_correlate_is_kept_though_rows_are_too_few_for_the_lasso():
     random = np.random.default_rng(4)
     x = pd.DataFrame(random.normal(size=(30, 10))).add_prefix("x")
-    x["d"] = 0.45 * x["x0"] + random.normal(size=30)
+    noise = smf.ols("x10 ~ x0", x.assign(x10=random.normal(size=30))).fit().resid
+    # The correlation is 0.45.
+    x["d"] = 0.5 * x["x0"] / x["x0"].std() + noise / noise.std()
     assert penreg.fit("d ~ .", x, select="plugin").selected == []
     found = penreg.fit("y ~ .", x.assign(y=random.normal(size=30))).inference("double", of="d")
     assert found.controls.loc["x0", "for d"]

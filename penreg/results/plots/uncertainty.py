@@ -66,7 +66,7 @@ def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize
     ax.set_xlabel(f"{quantity}, with {100 * (1 - alpha):g}% interval")
     # The first row is at the top.
     ax.set(xlim=(left, right), ylim=(len(shown) - 0.4, -0.6))
-    title = "Filled: significant after adjusting for all terms"
+    title = "Filled: significant after adjusting for all terms tested"
     if len(shown) < len(table):
         title = f"The {len(shown)} smallest p-values of {len(table):,}\n{title}"
     ax.set_title(title, fontsize="medium")
