@@ -442,12 +442,20 @@ def read_extras(
 
 def _clean_extra(role: str, column: Any, name: str) -> Value:
     if role not in NUMERIC_ROLES:
-        return as_factor(convert(column, name))
+        return as_factor(convert(_times_as_text(column), name))
     amounts = as_numbers(clean_column(column, name, check_text=False), repr(name))
     if role == "weights" and (amounts < 0).any():
         n_negative = np.count_nonzero(amounts < 0)
         raise DataError(f"Weights cannot be negative, and {name!r} has {n_negative:,} negative value(s).")
     return amounts
+
+
+def _times_as_text(column: Any) -> Any:
+    """Return dates or periods as text, since they can label rows although they are no predictor."""
+    dtype = getattr(column, "dtype", None)
+    if not (isinstance(dtype, pd.PeriodDtype) or getattr(dtype, "kind", None) == "M"):
+        return column
+    return pd.Categorical(column).rename_categories(str)
 
 
 def find_gaps(named: Mapping[str, Value]) -> dict[str, Array]:

@@ -18,7 +18,7 @@ import scipy.sparse
 
 from penreg.arrays import Array
 from penreg.design import Terms
-from penreg.design.base import row_chunks
+from penreg.design.base import CHUNK_CELLS
 from penreg.selection.dispersion import DOUBTED_DF, estimate_dispersion, pooled
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import whitener
@@ -30,6 +30,8 @@ _EXPLAINED = 1e-8
 _MAX_LEVERAGE = 0.9
 # Keeps every column penalized, should one explain the response exactly.
 _MIN_DESIGN_EFFECT = 1e-3
+# However tall the table, this many columns are copied at once: a cache line of a row.
+_MIN_COLUMNS_TOGETHER = 8
 
 
 class DesignEffects(NamedTuple):
@@ -61,7 +63,8 @@ def design_effects(
     term_df = np.full(len(terms), np.inf)
     if dispersion > 0:
         scores = _ClusterScores(sample, coefs, dispersion)
-        runs = [scores.levels(np.arange(sample.p)[run]) for run in row_chunks(sample.p, sample.n)]
+        step = max(CHUNK_CELLS // sample.n, _MIN_COLUMNS_TOGETHER)
+        runs = [scores.levels(np.arange(start, min(start + step, sample.p))) for start in range(0, sample.p, step)]
         levels, level_df, is_between = np.hstack([np.zeros((3, 0)), *runs])
 
         def term_sums(by_column: Array) -> Array:

@@ -186,6 +186,8 @@ def test_every_way_to_give_clusters_agrees(data):
         penreg.fit("y ~ . + cluster(id)", table),
         penreg.fit("y ~ x + z + cluster(factor(id))", table, cluster="id"),
         penreg.fit("y ~ x + z", table, cluster=labels),
+        penreg.fit("y ~ .", table.assign(id=pd.to_datetime(table["id"], unit="D")), cluster="id"),
+        penreg.fit("y ~ x + z", table, cluster=pd.to_datetime(table["id"], unit="D").dt.to_period("D")),
         penreg.Model.from_arrays(table["y"], table[["x", "z", "id"]], cluster="id").fit(),
         PenalizedRegressor().fit(table[["x", "z"]], table["y"], cluster=labels).results_,
     ):
