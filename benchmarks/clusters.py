@@ -78,6 +78,6 @@ def report(title, rows):
 
 if __name__ == "__main__":
     warnings.simplefilter("error", penreg.ConvergenceWarning)
-    n_runs = int(sys.argv[1]) if len(sys.argv) > 1 else 150
+    n_runs = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     report(f"With cluster=, {n_runs} runs", [study(name, n_runs, True) for name in DESIGNS])
     report(f"Without, {n_runs // 5} runs", [study(name, n_runs // 5, False) for name in DESIGNS])

@@ -5,6 +5,8 @@ residuals by ``(I - H)^(-1/2)``, where H is the cluster's block of the hat matri
 cluster's own fixed effect makes it, the residuals are zero whatever the errors were. Such an axis is *hidden*: it is
 left out, and an estimate that depends on it has no clustered variance.
 
+Cox's leverages are only approximate, and CR2's tests reject a little too often. It gets CR3, ``(I - H)^(-1)``.
+
 H has no higher rank than the fit, so a large cluster costs no more for each row than a small one.
 
 References
@@ -84,7 +86,8 @@ class ClusterLeverages:
         changes = _all_influences(expansion, slope_steps, intercept_steps)
         scores = cluster_sums(outcome, expansion.row_scores(slope_steps, intercept_steps), self._width)
         curvature = expansion.curvature.clip(0).T[:, :, None]
-        hidden_above = _HIDDEN_LEVERAGE if expansion.sample.family.survival is None else _HIDDEN_COX_LEVERAGE
+        is_cox = expansion.sample.family.survival is not None
+        hidden_above = _HIDDEN_COX_LEVERAGE if is_cox else _HIDDEN_LEVERAGE
 
         self._batches: list[_Batch] = []
         # What CR2 adds to minus the gradients, with shape (n, outputs).
@@ -100,7 +103,8 @@ class ClusterLeverages:
             # The residuals along the axes come from the scores, as a row of no curvature has no scaled residual.
             along_axes = axes.mT @ (design @ scores[clusters, :, None])
             residuals = along_axes / np.maximum(leverages, _ZERO_LEVERAGE)[:, :, None]
-            corrections = root_curvature * (axes @ (excess[:, :, None] * residuals))
+            applied = (1 + excess) ** 2 - 1 if is_cox else excess
+            corrections = root_curvature * (axes @ (applied[:, :, None] * residuals))
             self._corrections[rows] = corrections.reshape(*rows.shape, -1)
 
     def sandwich(self, expansion: Expansion, inverse: Array) -> Array:
@@ -179,8 +183,8 @@ def _variance_from_pairs(shared: Array, rank: int) -> Array:
     """
     n_clusters, width, n_estimates = shared.shape
     n_hypotheses = n_estimates // rank
-    stacked = shared.reshape(n_clusters, width, n_hypotheses, rank).transpose(2, 0, 3, 1)
-    stacked = stacked.reshape(n_hypotheses, n_clusters * rank, width)
+    by_hypothesis = shared.reshape(n_clusters, width, n_hypotheses, rank).transpose(2, 0, 3, 1)
+    stacked = by_hypothesis.reshape(n_hypotheses, n_clusters * rank, width)
     covariances = (stacked @ stacked.mT).reshape(n_hypotheses, n_clusters, rank, n_clusters, rank)
     same = np.arange(n_clusters)
     covariances[:, same, :, same, :] = 0.0

@@ -130,7 +130,7 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         penalty=read_penalty(stored["penalty"]),
         terms=terms,
         unpenalized=read_positions(stored["unpenalized"], len(terms)),
-        status=read_record(Status, stored["status"]),
+        status=read_record(Status, {"n_clusters": None} | stored["status"]),
         selection=None if stored["selection"] is None else _read_selection(stored["selection"]),
         relaxation=relaxation,
         stored_statistics=_read_statistics(stored["statistics"]),

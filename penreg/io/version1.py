@@ -26,7 +26,7 @@ def upgrade_model(stored: JsonObject) -> JsonObject:
     return stored | {
         "coefs": _upgrade_coefs(stored["coefs"]),
         "selection": _upgrade_selection(stored["selection"]),
-        "status": stored["status"] | {"frequency": False, "n_clusters": None},
+        "status": stored["status"] | {"frequency": False},
         "statistics": stored["statistics"] | {"dispersion": None},
         "unpenalized": [],
         "relaxation": None,

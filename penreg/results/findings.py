@@ -199,7 +199,8 @@ def _cluster_notes(regression: Regression, robust: bool, estimates: Array, error
 
 def _errors_fact(regression: Regression, robust: bool) -> Fact:
     if regression.dataset.clustered and robust:
-        return "Errors", "clustered sandwich (CR2), with t tests; clusters are independent, and rows in one need not be"
+        kind = "CR3" if regression.family.survival else "CR2"
+        return "Errors", f"clustered sandwich ({kind}), with t tests; clusters are independent, their rows need not be"
     if regression.dataset.clustered:
         return "Errors", "the model's own, which ignore the clusters; rows are independent, with the family's variance"
     if robust:

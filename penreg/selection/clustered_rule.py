@@ -67,9 +67,26 @@ def with_cluster_loadings(problem: Problem) -> Problem:
     effects = null_design_effects(SolutionPath(solver, solver.null.fits, problem.sample.p), groups)
     # In proportion to what the criterion will ask of each, so that terms enter in the order of their evidence.
     threshold = _bic_weight(problem.sample)
-    loadings = np.ones(len(groups))
-    loadings[groups.of_column] = np.sqrt(_charges(effects, threshold) / threshold)
+    squares = np.ones(len(groups))
+    squares[groups.of_column] = _charges(effects, threshold) / threshold
+    if any(part.block_spec.includes_ancestors for part in problem.penalty.whitened_parts(structure)):
+        squares = _mean_with_ancestors(squares, groups)
+    loadings = np.sqrt(squares)
     return Problem(problem.sample, replace(structure, factors=structure.factors * loadings), problem.penalty)
+
+
+def _mean_with_ancestors(by_group: Array, groups: Terms) -> Array:
+    """Average some values over the columns of each group and its ancestors.
+
+    Under heredity an interaction's block holds a copy of its ancestors, and must not let them in more cheaply.
+    """
+    ancestors = groups.ancestors
+    sizes = groups.columns.sizes.clip(1)
+
+    def with_ancestors(values: Array) -> Array:
+        return values + np.bincount(ancestors.owners, values[ancestors.values], len(groups))
+
+    return with_ancestors(sizes * by_group) / with_ancestors(sizes)
 
 
 def null_design_effects(solution: SolutionPath, groups: Terms) -> DesignEffects:

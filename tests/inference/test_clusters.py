@@ -147,6 +147,14 @@ def test_the_default_keeps_cluster_noise_out_and_finds_weak_effects_of_rows():
     assert sum(len(penreg.fit("y ~ . - id", table).selected) for table in tables) > 50
 
 
+def test_under_heredity_an_interaction_does_not_come_in_with_its_parent():
+    for seed in range(3):
+        table = panel(seed)
+        assert penreg.fit("y ~ x * z0", table, cluster="id").selected == ["x", "z0"]
+        table["y"] += 0.3 * table["x"] * table["z0"]
+        assert "x:z0" in penreg.fit("y ~ x * z0", table, cluster="id").selected
+
+
 def test_other_criteria_and_stability_allow_for_clusters():
     table = panel(0)
     model = penreg.Model("y ~ .", table, cluster="id")
