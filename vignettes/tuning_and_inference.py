@@ -46,7 +46,7 @@ print(f"Votes predicted correctly: {((held_out > 0.5) == anes['vote']).mean():.1
 # %%
 debiased = res.inference()
 print(debiased.summary())
-debiased.plot(standardize=True)
+debiased.plot()
 
 # %% [markdown]
 # ## Would the findings survive a wider search?

@@ -345,8 +345,8 @@ class BaseResults(ABC):
         >>> res = penreg.fit("selfLR ~ C(vote)", anes96.load_pandas().data)
         >>> res.levels()[["level", "count", "coefficient"]].round(2)
           level  count  coefficient
-        0     0    551          0.0
-        1     1    393          1.7
+        0     0    551         0.00
+        1     1    393         1.69
         """
         return level_table(self._record)
 

@@ -83,17 +83,19 @@ def term_colour(term: int) -> str:
     return "#" + "".join(f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue, lightness, _SATURATION))
 
 
-def name_levels(ax: Axes, names: Sequence[str]) -> None:
+def name_levels(ax: Axes, names: Sequence[str], may_grow: bool) -> None:
     """Write names under the positions 0, 1, ... in the first way in which they do not overlap.
 
-    Call it last, as a legend takes room from the axis.
+    Call it last, as a legend takes room from the axis. With `may_grow`, the figure gains the height of the names.
     """
     step = math.ceil(len(names) / _MAX_TICKS)
-    for rotation, line_length in _TICK_STYLES:
-        if _try_ticks(ax, names, step, rotation, line_length):
-            return
-    while step < len(names) and not _try_ticks(ax, names, step + 1, *_TICK_STYLES[-1]):
-        step += 1
+    if not any(_try_ticks(ax, names, step, *style) for style in _TICK_STYLES):
+        while step < len(names) and not _try_ticks(ax, names, step + 1, *_TICK_STYLES[-1]):
+            step += 1
+    labels = ax.get_xticklabels()
+    if may_grow and labels[0].get_rotation():
+        figure = ax.figure.figure
+        figure.set_figheight(FIGURE_HEIGHT + max(label.get_window_extent().height for label in labels) / figure.dpi)
 
 
 def _try_ticks(ax: Axes, names: Sequence[str], step: int, rotation: int, line_length: int) -> bool:
@@ -102,7 +104,7 @@ def _try_ticks(ax: Axes, names: Sequence[str], step: int, rotation: int, line_le
     for name in names[::step]:
         lines = textwrap.wrap(abridge(show(name), _MAX_TICK_LENGTH, _ELLIPSIS), line_length, break_long_words=False)
         labels.append("\n".join(map(literal, lines)))
-    ax.set_xticks(range(0, len(names), step), labels, rotation=rotation)
+    ax.set_xticks(range(0, len(names), step), labels, rotation=rotation, fontsize="small" if rotation else "medium")
     figure = ax.figure.figure  # the whole figure, if the axes are in a part of one
     figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]

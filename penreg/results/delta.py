@@ -73,7 +73,10 @@ class Scale:
         # Under a power link, whose mean at zero is zero or infinite, the predictor has the units of the response.
         at_zero = self.values(np.zeros((len(eta), 1)))
         has_units = not (np.isfinite(at_zero) & (at_zero > 0)).all()
-        return _STEP * np.abs(eta).max(axis=0) if has_units and not self.is_linear else _STEP
+        if self.is_linear or not has_units:
+            return _STEP
+        sizes = np.abs(eta).max(axis=0)
+        return _STEP * np.where(sizes > 0, sizes, 1.0)
 
 
 class DeltaMethod:
@@ -89,7 +92,7 @@ class DeltaMethod:
         self.dataset = regression.dataset.in_memory()
         self.family = regression.family
         self._compared = findings.labels.outputs
-        self.is_tested = np.isfinite(findings.errors).all(axis=0)
+        self.is_tested: Array = np.isfinite(findings.errors.sum(axis=0))
         if findings.is_target is not None:
             self.is_tested &= findings.is_target[findings.labels.groups]
         # An excluded column's slope is zero by assumption, so it needs no estimate.

@@ -253,7 +253,7 @@ class Inference:
         >>> res = penreg.fit("STACKLOSS ~ log(AIRFLOW) + WATERTEMP", stackloss.load_pandas().data)
         >>> res.inference().contrast({"AIRFLOW": 70}, {"AIRFLOW": 60})[["estimate", "lower", "upper"]].round(1)
                            estimate  lower  upper
-        AIRFLOW: 70 vs 60       6.4    2.8   10.0
+        AIRFLOW: 70 vs 60       6.2    2.3   10.2
         """
         delta = self._delta
         scale = delta.difference_scale(which)
@@ -378,7 +378,7 @@ class Inference:
         >>> from statsmodels.datasets import anes96
         >>> res = penreg.fit("vote ~ selfLR + log(age)", anes96.load_pandas().data, family="binomial")
         >>> res.inference().margins()["estimate"].round(3).to_dict()
-        {'selfLR': 0.183, 'age': 0.0}
+        {'selfLR': 0.185, 'age': 0.0}
         """
         delta = self._delta
         if which is None:

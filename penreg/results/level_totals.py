@@ -9,6 +9,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.data.frame import DesignSpec
 from penreg.data.values import Level
+from penreg.families import Family
 from penreg.formula.coding import Coding
 from penreg.formula.column_map import has_all_levels
 from penreg.formula.spec import FormulaSpec
@@ -92,12 +93,16 @@ def total_by_level(sample: SolverData, factors: list[FactorTerm]) -> LevelTotals
     return LevelTotals(counts, by_level(sums[1]) if has_exposure else None)
 
 
+def _has_log_link(family: Family) -> bool:
+    """Tell whether a family's mean is the exponential of its predictor, so that an offset is a log exposure."""
+    return family.survival is None and bool(np.allclose(family.mean(np.ones((1, 1))), np.e))
+
+
 def _weighted_sums(rows: InMemorySolverData, columns: Array) -> Array:
     """Return the sums of a column of ones and some columns, weighted by the rows' counts and by their exposures."""
     outcome = rows.outcome
     exposures = outcome.weights
-    if outcome.offset is not None and rows.family.ratio_name in ("rate ratio", "mean ratio"):
-        # Under these families' log link, an offset is the log of an exposure.
+    if outcome.offset is not None and _has_log_link(rows.family):
         exposures = exposures * np.exp(outcome.offset[0])
     weights = np.array([outcome.repeats, exposures], dtype=float)
     totals = weights.sum(axis=1, keepdims=True)

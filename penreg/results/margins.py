@@ -249,8 +249,8 @@ class _Input:
         sd = np.nanstd(x)
         steps = step * np.abs(x).clip(_MIN_STEP_SHARE * sd, sd)
         # Beyond the training range, a transform may be undefined.
-        above = np.minimum(x + steps, self._source.max)
-        below = np.maximum(x - steps, self._source.min)
+        above = np.minimum(x + steps, np.nanmax(x))
+        below = np.maximum(x - steps, np.nanmin(x))
         widths = np.where(above > below, above - below, np.inf)
         return _Derivative(self._coded(above), self._coded(below), widths)
 

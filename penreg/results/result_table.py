@@ -10,9 +10,14 @@ import pandas as pd
 from penreg.data.missing import MISSING_LEVEL
 from penreg.results.report import ReportTable, Summary, show
 
+#: Printing shows all the points of one curve, and leaves the rest of a longer table to `as_text`.
+_MAX_PRINTED_ROWS = 120
+#: A cell names at most this many members of a set.
+_MAX_MEMBERS = 6
+
 
 class ResultTable(pd.DataFrame):
-    """A DataFrame of results, which also renders with its title and notes as text, HTML or LaTeX.
+    """A DataFrame of results, which prints with its title and notes, and renders as text, HTML or LaTeX.
 
     Any table that is computed from it is a plain DataFrame.
 
@@ -27,6 +32,10 @@ class ResultTable(pd.DataFrame):
 
     # pandas keeps these attributes in a pickle.
     _metadata: ClassVar[list[str]] = ["_title", "_caption", "_notes", "_label_columns"]
+    _title = ""
+    _caption = ""
+    _notes: Sequence[str] = ()
+    _label_columns: Sequence[str] = ()
 
     @classmethod
     def _of(
@@ -70,7 +79,13 @@ class ResultTable(pd.DataFrame):
         """
         return self._summary().as_latex()
 
-    def _summary(self) -> Summary:
+    def __repr__(self) -> str:
+        return self._summary(_MAX_PRINTED_ROWS).as_text()
+
+    def _repr_html_(self) -> str:
+        return self._summary(_MAX_PRINTED_ROWS).as_html()
+
+    def _summary(self, max_rows: int | None = None) -> Summary:
         frame = pd.DataFrame(self)
         label_columns = [name for name in self._label_columns if name in frame]
         if label_columns:
@@ -78,7 +93,7 @@ class ResultTable(pd.DataFrame):
         labels = [": ".join(map(show_value, row)) for row in frame.index.to_frame().itertuples(index=False)]
         name = ": ".join(str(name) for name in frame.index.names if name is not None)
         shown = frame.set_axis(pd.Index(labels, name=name, dtype=object)).map(_as_cell)
-        return Summary(self._title, tables=[ReportTable(self._caption, shown, max_rows=None)], notes=self._notes)
+        return Summary(self._title, tables=[ReportTable(self._caption, shown, max_rows)], notes=self._notes)
 
 
 def show_value(value: object) -> str:
@@ -89,4 +104,7 @@ def show_value(value: object) -> str:
 
 
 def _as_cell(value: object) -> object:
-    return ", ".join(map(show_value, value)) if isinstance(value, tuple) else value
+    if not isinstance(value, tuple):
+        return value
+    members = ", ".join(map(show_value, value[:_MAX_MEMBERS]))
+    return members if len(value) <= _MAX_MEMBERS else f"{members} and {len(value) - _MAX_MEMBERS:,} more"

@@ -91,6 +91,7 @@ def plot_effect(
     # Each output goes through the same settings.
     series = [_Series(*fields) for fields in zip(shown, itertools.cycle(seen), colours, strict=False)]
 
+    is_new_figure = ax is None
     ax = axes(ax)
     handles = _draw_levels(ax, len(x), series) if is_factor else [_draw_curve(ax, x, each) for each in series]
     _name_series(ax, handles, points, outputs)
@@ -98,11 +99,13 @@ def plot_effect(
         remark(ax, "The model is undefined at these values. Choose others with at=.")
     elif len(shown) < len(curves):
         remark(ax, f"the first {len(shown)} of {len(curves):,} series; effect() gives all", corner=True)
+    elif effect.band is not None and np.isnan(shown).any():
+        remark(ax, "gaps cannot be estimated; see effect()", corner=True)
     # The caller names the vertical axis, whose room is kept meanwhile.
     ax.set(xlabel=literal(name), ylabel="prediction\nand limits")
     ax.set_title(_effect_title(points), fontsize="medium")
     if is_factor:
-        name_levels(ax, [show_value(level) for level in x])
+        name_levels(ax, [show_value(level) for level in x], may_grow=is_new_figure)
     return ax
 
 

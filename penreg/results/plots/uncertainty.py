@@ -61,7 +61,7 @@ def plot_intervals(table: pd.DataFrame, alpha: float, max_rows: int, standardize
     for boundary in np.flatnonzero((terms[1:] != terms[:-1]) & (has_several[1:] | has_several[:-1])):
         ax.axhspan(boundary + 0.5, boundary + 0.5, color=_RULE, linewidth=0.6, zorder=0)
 
-    ax.set_yticks(positions, [literal(label) for label in shown.index])
+    ax.set_yticks(positions, [literal(label) for label in shown.index], fontsize="small")
     quantity = "coefficient times SD" if standardize else "coefficient"
     ax.set_xlabel(f"{quantity}, with {100 * (1 - alpha):g}% interval")
     # The first row is at the top.
