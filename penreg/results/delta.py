@@ -155,7 +155,7 @@ class DeltaMethod:
 
     def estimable(self, differences: Array) -> Array:
         """Tell whether the findings determine each of some differences between coded rows, of shape (rows, p)."""
-        is_defined = np.isfinite(differences).all(axis=1)
+        is_defined = np.isfinite(differences.sum(axis=1))
         defined = np.where(is_defined[:, None], differences, 0.0)
         tested = np.flatnonzero(self.is_tested)
         return is_defined & is_estimable(defined, self.dataset.sample, tested, np.flatnonzero(self._is_untested))

@@ -21,6 +21,11 @@ class ResultTable(pd.DataFrame):
 
     Any table that is computed from it is a plain DataFrame.
 
+    Parameters
+    ----------
+    data, index, columns, dtype, copy
+        As for a DataFrame.
+
     Examples
     --------
     >>> import penreg
