@@ -16,6 +16,8 @@ from validity import response
 
 import penreg
 
+#: The refit's failure is plain from this many runs.
+REFIT_RUNS = 50
 N_CONFOUNDERS = 3
 #: The sizes of the effects, in standard errors of a regression on that column alone.
 CONFOUNDER_SIZE = 2.5
@@ -45,7 +47,6 @@ CASES = [
     Case("MASS/Boston", "nox", family="cox"),
     Case("AER/Guns", "law", cluster="state", fixed_effects=("state", "year")),
     Case("AER/Fatalities", "income", cluster="state"),
-    Case("AER/CASchools", "income", cluster="county"),
     Case("plm/Crime", "prbarr", cluster="county"),
 ]
 
@@ -116,28 +117,36 @@ def study(case, runs):
     if clusters is not None:
         refit_options = {"cov_type": "cluster", "cov_kwds": {"groups": clusters}, "use_t": True}
 
-    limits = []
+    by_refit = []
+    by_double = []
     for run in range(runs):
         random = np.random.default_rng(run + 1)
         eta = x @ slopes
         y = eta + errors(random, len(x), clusters) if case.family == "gaussian" else response(random, eta, case.family)
-        res = penreg.Model.from_arrays(y, design, family=case.family, penalty_factor=factors, cluster=clusters).fit()
-        refit = res.refit(**refit_options)
-        refit_limits = np.asarray(refit.conf_int())[refit.model.exog_names.index("x0")]
-        limits.append([refit_limits, res.inference("double", of="x0").conf_int().loc["x0"]])
-    lower, upper = np.moveaxis(np.array(limits), 2, 0)
-    widths = (upper - lower).mean(axis=0)
-    return x.shape, ((lower <= slopes[0]) & (slopes[0] <= upper)).mean(axis=0), widths[1] / widths[0]
+        model = penreg.Model.from_arrays(y, design, family=case.family, penalty_factor=factors, cluster=clusters)
+        # Double selection does not depend on lam, and a large one is the quickest to fit.
+        by_double.append(model.fit(1e3).inference("double", of="x0").conf_int().loc["x0"])
+        if run < REFIT_RUNS:
+            refit = model.fit().refit(**refit_options)
+            by_refit.append(np.asarray(refit.conf_int())[refit.model.exog_names.index("x0")])
+    width = np.diff(by_double).mean() / np.diff(by_refit).mean()
+    return x.shape, [coverage(limits, slopes[0]) for limits in (by_refit, by_double)], width
 
 
-def main(runs=120):
+def coverage(limits, truth):
+    """Return the percentage of intervals that cover, with its Monte Carlo standard error."""
+    lower, upper = np.transpose(limits)
+    share = np.mean((lower <= truth) & (truth <= upper))
+    return f"{100 * share:.1f} ({100 * np.sqrt(share * (1 - share) / len(limits)):.1f})"
+
+
+def main(runs=200):
     print("| design | treatment | family | clusters | rows, controls | refit | double selection | width |")
     print("|---|---|---|---|--:|--:|--:|--:|")
     for case in CASES:
         (n, p), coverages, width = study(case, runs)
-        shown = [f"{100 * share:.1f} ({100 * np.sqrt(share * (1 - share) / runs):.1f})" for share in coverages]
         clusters = (case.cluster or "") + (", with fixed effects" if case.fixed_effects else "")
-        cells = [case.table, case.treatment, case.family, clusters, f"{n:,}, {p - 1}", *shown, f"{width:.1f}"]
+        cells = [case.table, case.treatment, case.family, clusters, f"{n:,}, {p - 1}", *coverages, f"{width:.1f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -135,3 +135,9 @@ def test_refusals():
     for options in ({"c": 0}, {"gamma": 1}, {"max_iter": 0}):
         with pytest.raises(penreg.ArgumentError, match=next(iter(options))):
             Plugin(**options)
+
+
+def test_imputed_tables_count_each_subject_once():
+    once = penreg.fit("y ~ . - d - event", DATA, select="plugin")
+    stacked = penreg.fit("y ~ . - d - event", [DATA] * 4, select="plugin")
+    np.testing.assert_allclose(stacked.penalized.params, once.penalized.params, atol=1e-7)
