@@ -122,7 +122,7 @@ class _Residuals:
             gram = centred_products(self._sample, own, own) - explained.T @ explained
             factor, _ = whitener(gram, self._floors[own])
             squares[position] = np.sum((factor @ self._covariances[own]) ** 2)
-            ranks[position] = max(np.count_nonzero(factor.diagonal()), 1)
+            ranks[position] = np.count_nonzero(factor.diagonal()) or 1
         return squares / self._response_variance, ranks
 
     def between_shares(self) -> tuple[Array, float]:

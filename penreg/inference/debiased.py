@@ -145,7 +145,8 @@ def _debias_pilot(
 
     pilot = np.intersect1d(_pilot_columns(problem, dataset), columns)
     fit = fit_unpenalized(sample, pilot)
-    lam = nodewise_lam(sample.tally.nobs, np.count_nonzero(sample.variance[columns]) * sample.free_outputs)
+    n_varying = int(np.count_nonzero(sample.variance[columns]))
+    lam = nodewise_lam(sample.tally.nobs, n_varying * sample.free_outputs)
     if len(tested) < len(columns):
         columns = np.intersect1d(_with_whole_terms(nodewise_columns(fit, columns, tested, lam), structure), columns)
         _check_size(sample, columns)

@@ -73,7 +73,7 @@ def slope_tests(
     one_output = user_slopes(expansion.sample, expansion.columns)
     contrasts = scipy.sparse.block_diag([one_output] * n_outputs, format="csr")
 
-    is_tested = estimates.estimable
+    is_tested = np.asarray(estimates.estimable)
     if tested is not None:
         is_tested = is_tested & np.tile(np.isin(expansion.columns, tested), n_outputs)
     values, errors, df = np.full((3, len(is_tested)), np.nan)

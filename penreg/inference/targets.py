@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from penreg.arrays import Array
 from penreg.data.frame import DesignSpec
@@ -22,7 +21,7 @@ def read_targets(of: TermLabels, spec: DesignSpec, structure: PenaltyStructure) 
 
     A term's effect includes its interactions, and its own coefficients mean little without theirs.
     """
-    labels = list(of) if pd.api.types.is_list_like(of) else [of]
+    labels = [of] if isinstance(of, str) or not isinstance(of, Iterable) else list(of)
     if not labels:
         raise ArgumentError('of must name a term or list several, as in of="treatment".')
     groups = structure.groups
@@ -42,7 +41,7 @@ def ancestors_of(groups: Terms, is_chosen: Array) -> Array:
     return np.isin(np.arange(len(groups)), groups.ancestors.take(np.flatnonzero(is_chosen)).values)
 
 
-def _find_group(label: object, spec: DesignSpec, groups: Terms) -> Array:
+def _find_group(label: str, spec: DesignSpec, groups: Terms) -> Array:
     """Return the position of the group that has a label, or that holds the term with it; none if it has no column."""
     if str(label) in groups.labels:
         return np.array([groups.labels.index(str(label))])
