@@ -362,7 +362,9 @@ class Model:
         [0, 2, 3]
         """
         model = self.fit().model if self.family.extra_params else self
-        return Path(model, solve_path(model._regression, lam, n_lam, lam_min_ratio, tol))
+        solved = solve_path(model._regression, lam, n_lam, lam_min_ratio, tol)
+        solved.check_separation()
+        return Path(model, solved)
 
     def fit(
         self,

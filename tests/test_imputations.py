@@ -180,3 +180,21 @@ def test_tables_that_do_not_match(tables, change, message):
 def test_identifiers_are_still_refused(tables):
     with pytest.raises(DataError, match="identifier"):
         penreg.Model("y ~ x + name", [table.assign(name=[f"no_{i}x" for i in range(N)]) for table in tables])
+
+
+def test_noise_with_many_gaps_is_seldom_selected():
+    """The stack takes imputed values as observed, so the criterion must charge for the missing information."""
+    n_selected = 0
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        x, noise, error = random.normal(size=(3, N))
+        data = pd.DataFrame({"x": x, "noise": noise, "y": x + error})
+        is_gap = np.arange(N) < 0.7 * N
+        known = sm.add_constant(data[["x", "y"]].to_numpy())
+        imputer = sm.OLS(noise[~is_gap], known[~is_gap]).fit()
+        slopes = random.multivariate_normal(imputer.params, imputer.cov_params(), 10)
+        draws = random.normal(slopes @ known.T, np.sqrt(imputer.scale))
+        res = penreg.fit("y ~ x + noise", [data.assign(noise=np.where(is_gap, draw, noise)) for draw in draws])
+        assert "x" in res.selected
+        n_selected += "noise" in res.selected
+    assert n_selected <= 6

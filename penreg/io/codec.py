@@ -137,9 +137,6 @@ def _store_array(array: Array) -> JsonObject:
 
 def _store_tuple(value: tuple[object, ...]) -> JsonObject:
     tag = _TAGS_BY_RECORD.get(type(value), "tuple")
-    if isinstance(value, Coding) and not value.marks_missing:
-        # The last fields are left out at their defaults, so that a release which lacks them can read the file.
-        value = value[: Coding._fields.index("marks_missing" if value.all_levels else "all_levels")]
     return {tag: [store_tagged(item) for item in value]}
 
 

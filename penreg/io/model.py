@@ -222,8 +222,6 @@ def _store_statistics(statistics: Statistics) -> JsonObject:
     for name, value in dataclasses.asdict(statistics).items():
         key = _ZERO_WEIGHT_KEY if name == "n_zero_weight" else name
         stored[key] = value
-    if statistics.n_imputations == 1:
-        del stored["n_imputations"]
     return stored
 
 

@@ -71,8 +71,6 @@ def store_spec(spec: DesignSpec, *, allow_functions: bool = False) -> JsonObject
     if isinstance(spec, FormulaSpec):
         # Refuse now what loading would refuse later.
         check_expressions(spec)
-        if spec.medians is None:
-            del values["medians"]
         values["state"] = {call: _compact_state(call, state) for call, state in spec.state.items()}
         constants = {name: _store_constant(name, value, allow_functions) for name, value in spec.constants.items()}
         stored = {"kind": _FORMULA_KIND, "version": SPEC_VERSION, "constants": constants}
@@ -110,7 +108,7 @@ def _tagged_fields(spec_class: type[DesignSpec]) -> list[str]:
 def _read_fields(stored: JsonObject, functions: Functions) -> DesignSpec:
     """Return a specification whose fields are not yet checked."""
     spec_class = _CLASSES_BY_KIND[stored["kind"]]
-    stored = {"medians": None} | stored  # only a model that keeps its gaps has them
+    stored = {"medians": None} | stored  # version 1 has none
     values = {name: read_tagged(stored[name]) for name in _tagged_fields(spec_class)}
     if spec_class is FormulaSpec:
         constants = stored["constants"]

@@ -52,7 +52,7 @@ class RPathEnd:
         return self.rule(fits)
 
 
-class _Batch(NamedTuple):
+class _LambdaBatch(NamedTuple):
     """Some lambdas, the violation that each fit may have, and where the path ends.
 
     It ends before a fit that is saturated by `end`, unless that is among the first `n_exempt`.
@@ -120,7 +120,7 @@ class FixedPointSolver(Solver):
         fits = start
         for first in range(0, len(route), batch_size):
             rows = slice(first, first + batch_size)
-            batch = _Batch(route[rows], tolerances[rows], end, n_exempt - first)
+            batch = _LambdaBatch(route[rows], tolerances[rows], end, n_exempt - first)
             solved = solve(fits.take([-1]) if first else start, batch)
             fits = fits.followed_by(solved) if first else solved
             wanted = fits if len(route) == len(lams) else fits.take(requested[: len(fits.lams)])
@@ -131,11 +131,11 @@ class FixedPointSolver(Solver):
                 break
         return wanted
 
-    def _solve_unscreened(self, start: LatentSolutions, batch: _Batch) -> LatentSolutions:
+    def _solve_unscreened(self, start: LatentSolutions, batch: _LambdaBatch) -> LatentSolutions:
         everything = np.ones(len(self._blocks.table), bool)
         return self._solve_batch(self._widened(start, everything), batch)
 
-    def _solve_screened(self, start: LatentSolutions, batch: _Batch) -> LatentSolutions:
+    def _solve_screened(self, start: LatentSolutions, batch: _LambdaBatch) -> LatentSolutions:
         """Solve on the blocks that seem about to enter, and again with any others that turn out to."""
         entering = self._entry_levels(start)[0] > batch.lams[-1]
         while True:
@@ -166,7 +166,7 @@ class FixedPointSolver(Solver):
         zeros = np.zeros((1, np.diff(self._blocks.starts)[added].sum()))
         return replace(fit, blocks=np.concatenate([fit.blocks, added]), thetas=np.hstack([fit.thetas, zeros]))
 
-    def _solve_batch(self, start: LatentSolutions, batch: _Batch) -> LatentSolutions:
+    def _solve_batch(self, start: LatentSolutions, batch: _LambdaBatch) -> LatentSolutions:
         """Solve on the blocks of `start`, with all others at zero."""
         loss = self._loss(start.blocks)
         penalty = self._penalty(start.blocks)
@@ -189,7 +189,7 @@ class FixedPointSolver(Solver):
             converged=violations <= batch.tolerances[kept],
         )
 
-    def _advance(self, follower: SmallPath, loss: SmallLoss, batch: _Batch) -> None:
+    def _advance(self, follower: SmallPath, loss: SmallLoss, batch: _LambdaBatch) -> None:
         """Run the kernel to the end of a batch, or to a fit that is saturated before it is even finished."""
         max_attempts = _MAX_ATTEMPTS if self.h_matters else _ATTEMPTS_BEFORE_HANDOVER
         attempts = np.zeros(len(batch.lams), int)

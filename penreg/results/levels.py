@@ -36,7 +36,7 @@ def level_table(fit: FitRecord) -> ResultTable:
         "count": _counts(fit, factors),
     }
     if totals is not None and totals.exposures is not None:
-        columns["exposure"] = totals.exposures
+        columns["exposure"] = _as_integers_if_whole(totals.exposures)
     merged = [members for pair in zip(factors, by_factor, strict=True) for members in _merged_sets(*pair)]
 
     parts = []
@@ -59,11 +59,13 @@ def _counts(fit: FitRecord, factors: list[FactorTerm]) -> Array:
     """Return the rows at each level, as integers if all are known."""
     if fit.level_totals is None:
         # An older file does not hold them.
-        counts = np.full(sum(len(factor.levels) for factor in factors), np.nan)
-    else:
-        counts = fit.level_totals.counts
-    is_whole = np.isclose(counts, counts.round(), rtol=0, atol=1e-6)
-    return counts.round().astype(np.int64) if is_whole.all() else counts
+        return np.full(sum(len(factor.levels) for factor in factors), np.nan)
+    return _as_integers_if_whole(fit.level_totals.counts)
+
+
+def _as_integers_if_whole(totals: Array) -> Array:
+    is_whole = np.isclose(totals, totals.round(), rtol=0, atol=1e-6)
+    return totals.round().astype(np.int64) if is_whole.all() else totals
 
 
 def _merged_sets(factor: FactorTerm, coefficients: Array) -> list[tuple[object, ...]]:

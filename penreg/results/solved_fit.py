@@ -12,13 +12,13 @@ from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.data.frame import Frame, ModelFrame
 from penreg.data.outcome import read_outcome
-from penreg.errors import ConvergenceWarning, SeparationWarning, warn
+from penreg.errors import ConvergenceWarning, warn
 from penreg.results.anova import Anova, decompose
 from penreg.results.level_totals import LevelTotals, total_by_level
 from penreg.results.record import FitRecord, Statistics, Status
 from penreg.results.regression import Regression
 from penreg.results.selection import Selection
-from penreg.results.solved_path import SolvedPath
+from penreg.results.solved_path import SolvedPath, warn_of_separation
 from penreg.results.survival import Baseline
 from penreg.selection import AIC, BIC, EBIC
 from penreg.selection.relaxing import FinalFit
@@ -207,10 +207,6 @@ def record_fit(
 
 def _warn_of_failure(final: FinalFit, lam: float) -> None:
     if final.separated:
-        warn(
-            f"At lam = {lam:.4g} the predictors separate the outcomes, so some coefficients have no finite "
-            "optimum; the values returned are large but arbitrary. Penalize them, or add a ridge part.",
-            SeparationWarning,
-        )
+        warn_of_separation(lam)
     elif not final.converged:
         warn(f"The fit at lam = {lam:.4g} did not converge: kkt = {final.kkt:.1e}.", ConvergenceWarning)

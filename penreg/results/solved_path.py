@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
 from penreg.data.options import read_lams
-from penreg.errors import ConvergenceWarning, check_count, check_number, warn
+from penreg.errors import ConvergenceWarning, SeparationWarning, check_count, check_number, warn
 from penreg.results.regression import Regression
 from penreg.selection import Rule
 from penreg.selection.criteria import criteria_columns
@@ -63,6 +63,14 @@ class SolvedPath:
     def is_whole(self) -> bool:
         """Whether it is fit for any rule, and was not ended where the default rule had seen enough."""
         return not was_ended_early(self.solution)
+
+    def check_separation(self) -> None:
+        """Warn if the last fit has no finite optimum, because the terms that it leaves unpenalized separate."""
+        solution = self.solution
+        lam = float(self.lams[-1])
+        may_diverge = lam == 0 and not solution.sample.family.quadratic
+        if solution.solver.null.fits.separated or (may_diverge and solution.exact(lam).fits.separated):
+            warn_of_separation(lam)
 
     def for_regression(self, regression: Regression) -> SolvedPath:
         """Return the path of the same model read with further labels, which can change its rows or its '.'."""
@@ -121,6 +129,14 @@ class SolvedPath:
         if not converged:
             warn("Some of the fits to perturbed responses did not converge.", ConvergenceWarning)
         return df
+
+
+def warn_of_separation(lam: float) -> None:
+    warn(
+        f"At lam = {lam:.4g} the predictors separate the outcomes, so some coefficients have no finite "
+        "optimum; the values returned are large but arbitrary. Penalize them, or add a ridge part.",
+        SeparationWarning,
+    )
 
 
 def solve_path(

@@ -18,20 +18,15 @@ import scipy.sparse
 
 from penreg.arrays import Array
 from penreg.design import Terms
-from penreg.design.base import CHUNK_CELLS
 from penreg.selection.dispersion import DOUBTED_DF, estimate_dispersion, pooled
+from penreg.selection.unique_parts import EXPLAINED, UniqueParts, column_runs
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.linalg import whitener
 from penreg.solvers.solver_data import InMemorySolverData
 
-# A column that keeps under this share of its sum of squares, or a cluster of its mean, is explained but for rounding.
-_EXPLAINED = 1e-8
 # No cluster's squared score is inflated more than tenfold for its leverage, which is only approximate.
 _MAX_LEVERAGE = 0.9
 # Keeps every column penalized, should one explain the response exactly.
 _MIN_DESIGN_EFFECT = 1e-3
-# However tall the table, this many columns are copied at once: a cache line of a row.
-_MIN_COLUMNS_TOGETHER = 8
 
 
 class DesignEffects(NamedTuple):
@@ -63,8 +58,7 @@ def design_effects(
     term_df = np.full(len(terms), np.inf)
     if dispersion > 0:
         scores = _ClusterScores(sample, coefs, dispersion)
-        step = max(CHUNK_CELLS // sample.n, _MIN_COLUMNS_TOGETHER)
-        runs = [scores.levels(np.arange(start, min(start + step, sample.p))) for start in range(0, sample.p, step)]
+        runs = [scores.levels(columns) for columns in column_runs(sample)]
         levels, level_df, is_between = np.hstack([np.zeros((3, 0)), *runs])
 
         def term_sums(by_column: Array) -> Array:
@@ -86,7 +80,6 @@ class _ClusterScores:
 
     def __init__(self, sample: InMemorySolverData, coefs: Coefs, dispersion: float) -> None:
         outcome = sample.outcome
-        self._sample = sample
         self._dispersion = dispersion
         self._members = scipy.sparse.csr_array((np.ones(sample.n), (outcome.cluster_codes, np.arange(sample.n))))
 
@@ -102,22 +95,10 @@ class _ClusterScores:
         # A row's own share of its cluster's squared curvature, which no other row is correlated with.
         self._own_squares = self._curvature**2 / outcome.repeats
 
-        self._fitted = coefs.columns
-        fitted = self._centred(self._fitted)
-        constant = np.ones((sample.n, 1 if sample.centred else 0))
-        bordered = np.hstack([constant, fitted])
-        factor, _ = whitener(bordered.T @ (self._curvature[:, None] * bordered))
-        # The fit's columns, made orthonormal; and what is left of each after all the others, up to its scale.
-        self._basis = bordered @ factor.T
-        self._unique_parts = self._basis @ factor[:, constant.shape[1] :]
-
-        cluster_sums = self._members @ (self._curvature[:, None] * self._basis)
+        self._unique = UniqueParts(sample, coefs.columns, self._curvature)
+        cluster_sums = self._members @ (self._curvature[:, None] * self._unique.basis)
         self._mean_leverages = _shares((cluster_sums**2).sum(axis=1), self._cluster_curvature)
         self._intercept_variance = self._random_intercept_variance()
-
-    def _centred(self, columns: Array) -> Array:
-        values = self._sample.design.select(columns).toarray()
-        return values - self._sample.mean[columns] if self._sample.centred else values
 
     def _random_intercept_variance(self) -> float:
         """Return the moment estimate, from the clusters whose mean the fit leaves free."""
@@ -126,7 +107,7 @@ class _ClusterScores:
         squared_sums = ((self._members @ self._gradients.T)[is_free] ** 2).sum(axis=1)
         surplus = np.sum(squared_sums / (1 - self._mean_leverages[is_free]) - self._dispersion * curvature)
         pairs = np.sum(curvature**2 - (self._members @ self._own_squares)[is_free])
-        if not pairs > _EXPLAINED * np.sum(curvature**2):
+        if not pairs > EXPLAINED * np.sum(curvature**2):
             return 0.0
         # At this variance, rows of one cluster would be perfectly correlated.
         largest = self._dispersion * self._curvature.sum() / self._own_squares.sum()
@@ -136,21 +117,15 @@ class _ClusterScores:
         """Return three rows: the columns' noise levels or NaN, their df, and whether each is constant in clusters."""
         members = self._members
         curvature = self._curvature[:, None]
-        x = self._centred(columns)
+        x = self._unique.centred(columns)
         weighted = curvature * x
         total = np.einsum("ij,ij->j", weighted, x)
         between = _shares((members @ weighted) ** 2, self._cluster_curvature[:, None]).sum(axis=0)
-        is_between = (total > 0) & (between > (1 - _EXPLAINED) * total)
+        is_between = (total > 0) & (between > (1 - EXPLAINED) * total)
 
-        # A column's score is that of the part which the fit's other columns do not explain.
-        x = x - self._basis @ (self._basis.T @ weighted)
-        _, in_run, in_fit = np.intersect1d(columns, self._fitted, return_indices=True)
-        x[:, in_run] = self._unique_parts[:, in_fit]
-        total[in_run] = 0.0
+        x, whole = self._unique.of(columns, x)
         weighted = curvature * x
         information = members @ (weighted * x)
-        whole = information.sum(axis=0)
-        whole[whole <= _EXPLAINED * total] = np.nan
         shares = information / whole
         squared_sums = (members @ weighted) ** 2
 

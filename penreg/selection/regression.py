@@ -20,6 +20,7 @@ from penreg.selection.criteria import GCV
 from penreg.selection.cross_validation import CV
 from penreg.selection.default_rule import default_criterion
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
+from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.metrics import METRICS, Metric, find_metric
 from penreg.selection.parallel import run_tasks
 from penreg.selection.refits import RefitSearch, mean_over_selected, support_key
@@ -125,7 +126,7 @@ class RegressionCandidates(Tunable):
 
     def statistics(self) -> FitStatistics:
         statistics = self.solution.fit_statistics()
-        if not self.dataset.clustered:
+        if not self._has_charges:
             return statistics
         return statistics._replace(design_effects=mean_over_selected(self.solution, self._column_charges))
 
@@ -134,9 +135,16 @@ class RegressionCandidates(Tunable):
         other._column_charges = by_column
         return other
 
+    @property
+    def _has_charges(self) -> bool:
+        return self.dataset.clustered or (self.selects and self.dataset.frame.n_imputations > 1)
+
     @cached_property
     def _column_charges(self) -> Array:
-        """What each column's df count for if rows are clustered: its design effect around the default fit."""
+        """What each column's df count for if rows are clustered or imputed, measured around the default fit."""
+        if not self.dataset.clustered:
+            _, fit = self._refits.winner(default_criterion(self._refits).score)
+            return imputation_effects(self._refits.sample.in_memory(), fit)
         if self.selects:
             return self._clustered_criterion.effects.values
         return null_design_effects(self.solution, self.problem.structure.groups).values
@@ -148,7 +156,7 @@ class RegressionCandidates(Tunable):
     def refits(self) -> RefitSearch:
         if not self.selects:
             raise ArgumentError("refit=True scores selected sets, and ridge selects nothing. Use GCV or CV.")
-        return self._refits.charging(self._column_charges) if self.dataset.clustered else self._refits
+        return self._refits.charging(self._column_charges) if self._has_charges else self._refits
 
     @cached_property
     def _refits(self) -> RefitSearch:
@@ -273,24 +281,29 @@ def _score_split(
     problem: Problem, dataset: InMemoryModelData, metric: Metric, grid: FoldGrid, split: Split
 ) -> FoldScore:
     solution, coefs = grid.solve(problem.without(split.unseen))
-    rows, tested = dataset.outcome.part(split.test)
-    if dataset.family.survival and metric == METRICS["deviance"]:
-        # A fold's own risk sets are too small, and may hold no event. So take what it adds to the training rows'.
-        unused = split.unseen[~np.isin(split.unseen, split.test)]
-        with_fold = _deviances_without(dataset, coefs, unused)
-        without_fold = _deviances_without(dataset, coefs, split.unseen) if grid.blend else solution.fits.deviances
-        scores = (with_fold - without_fold) / tested.weights.sum()
-    else:
-        scores = metric(dataset.family, tested, dataset.design.take(rows), coefs)
-    weight = dataset.outcome.row_weights[split.test].sum()
     converged = bool(solution.fits.converged.all())
-    return FoldScore(scores=scores, weight=weight, converged=converged, held_out=HeldOut(rows, coefs))
+    if not (dataset.family.survival and metric == METRICS["deviance"]):
+        return _fold_score(dataset, metric, split, coefs, converged)
+    # A fold's own risk sets are too small, and may hold no event. So take what it adds to the training rows'.
+    unused = split.unseen[~np.isin(split.unseen, split.test)]
+    with_fold = _deviances_without(dataset, coefs, unused)
+    without_fold = _deviances_without(dataset, coefs, split.unseen) if grid.blend else solution.fits.deviances
+    return _fold_score(dataset, metric, split, coefs, converged, with_fold - without_fold)
 
 
 def _score_least_squares(solver: FoldSolver, dataset: InMemoryModelData, metric: Metric, split: Split) -> FoldScore:
-    coefs, converged = solver.without(split.unseen)
+    return _fold_score(dataset, metric, split, *solver.without(split.unseen))
+
+
+def _fold_score(
+    dataset: InMemoryModelData, metric: Metric, split: Split, coefs: Coefs, converged: bool, totals: Array | None = None
+) -> FoldScore:
+    """Score some fits on a split's test rows, unless their `totals` over those rows are known."""
     rows, tested = dataset.outcome.part(split.test)
-    scores = metric(dataset.family, tested, dataset.design.take(rows), coefs)
+    if totals is None:
+        scores = metric(dataset.family, tested, dataset.design.take(rows), coefs)
+    else:
+        scores = totals / tested.weights.sum()
     weight = dataset.outcome.row_weights[split.test].sum()
     return FoldScore(scores=scores, weight=weight, converged=converged, held_out=HeldOut(rows, coefs))
 

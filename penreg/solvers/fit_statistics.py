@@ -39,7 +39,7 @@ class FitStatistics(NamedTuple):
     terms : TermCounts or None
         Given if the penalty selects whole terms.
     design_effects : float or ndarray of shape (fits,)
-        What each df of a fit counts for in a criterion. It differs from one only for clustered rows.
+        What each df of a fit counts for in a criterion. It differs from one only for clustered or imputed rows.
     """
 
     llf: Array

@@ -66,7 +66,7 @@ _MAX_EXTRA_TIES = 100
 StopRule = Callable[[LatentSolutions], tuple[int, str] | None]
 
 
-class _Batch(NamedTuple):
+class _SolvedBatch(NamedTuple):
     """What is kept of some `Iterates`, whose caches may be as long as the data."""
 
     lams: Array
@@ -113,7 +113,7 @@ class Solver(NullModel):
 
         batches = []
         for points in follower.follow(route, tolerances):
-            batches.append(_Batch(points.lams, points.thetas, points.losses, points.violations, points.converged))
+            batches.append(_SolvedBatch(points.lams, points.thetas, points.losses, points.violations, points.converged))
             if stop is None:
                 continue
             fits = self._joined(batches, follower.working, requested)
@@ -131,7 +131,7 @@ class Solver(NullModel):
         tolerances = np.where(requested, self.tolerances(route, tol), self.tolerances(route, max(tol, PATH_TOL)))
         return route, requested, tolerances
 
-    def _joined(self, batches: list[_Batch], working: WorkingSet, requested: Array) -> LatentSolutions:
+    def _joined(self, batches: list[_SolvedBatch], working: WorkingSet, requested: Array) -> LatentSolutions:
         """Return the requested fits among some batches, on the blocks that the working set has now."""
         # lam_max is in a gradient's units only if the penalty selects and is not reweighted.
         kkt_scale = max(self.unit, self.lam_max) if self.regularizer.selects else self.unit

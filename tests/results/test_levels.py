@@ -134,3 +134,9 @@ def test_the_forest_plot_is_standardized_and_keeps_a_terms_levels_together():
     )
     bar = ax.collections[0].get_segments()[names.index("x")]
     assert_allclose(bar[:, 0], found.conf_int().loc["x"] * DATA.x.std(ddof=0))
+
+
+def test_whole_exposures_print_as_counts():
+    data = DATA.assign(years=100)
+    res = penreg.fit("claims ~ zone + offset(log(years))", data, family="poisson")
+    assert f" {100 * (data.zone == 'd').sum():,} " in res.levels().as_text()

@@ -1,4 +1,4 @@
-"""Wrote the files beside it, as ``python -m tests.results.version2.write``. They must never be rewritten."""
+"""Wrote the files beside it, as ``python -m tests.io.version2.write``. Once released, they are never rewritten."""
 
 import json
 from pathlib import Path
