@@ -24,13 +24,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from penreg.arrays import Array, Ragged
 from penreg.design.base import CHUNK_CELLS
 from penreg.errors import SizeError
 from penreg.families import Outcome
 from penreg.inference.expansion import Expansion
+from penreg.selection.loadings import indicators
 
 #: The leverages take up to two dense arrays of rows by coefficients, of 2 GB each at this size.
 MAX_CELLS = 250_000_000
@@ -171,8 +171,7 @@ def cluster_sums(outcome: Outcome, runs: Iterator[tuple[slice, Array]], width: i
     sums = np.zeros((outcome.n_clusters, width))
     for rows, values in runs:
         clusters, codes = np.unique(outcome.cluster_codes[rows], return_inverse=True)
-        members = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-        sums[clusters] += members @ values.T
+        sums[clusters] += indicators(codes) @ values.T
     return sums
 
 

@@ -60,7 +60,11 @@ class BaseResults(ABC):
 
     @property
     def lam(self) -> float:
-        """The strength of the penalty."""
+        """The strength of the penalty.
+
+        The plug-in rule, and the default rule for clustered rows, give each term's penalty a weight of its own.
+        Then ``path.at(lam)`` has those weights, and ``fit(lam=lam)`` does not.
+        """
         return self._record.lam
 
     @property

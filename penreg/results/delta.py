@@ -92,11 +92,18 @@ class DeltaMethod:
         self.dataset = regression.dataset.in_memory()
         self.family = regression.family
         self._compared = findings.labels.outputs
-        self.is_tested: Array = np.isfinite(findings.errors.sum(axis=0))
-        if findings.is_target is not None:
-            self.is_tested &= findings.is_target[findings.labels.groups]
+        self._is_tested: Array = np.isfinite(findings.errors.sum(axis=0))
         # An excluded column's slope is zero by assumption, so it needs no estimate.
-        self._is_untested = ~self.is_tested & np.isfinite(regression.structure.column_factors)
+        is_included = np.isfinite(regression.structure.column_factors)
+        self._is_left_out = np.zeros_like(is_included)
+        if findings.is_target is not None:
+            self._is_left_out = is_included & ~findings.is_target[findings.labels.groups]
+        self._is_tested &= ~self._is_left_out
+        self._is_untested = is_included & ~self._is_tested
+
+    def covers(self, columns: Array) -> bool:
+        """Tell whether some of an input's columns have estimates, and ``of=`` left out none of them."""
+        return bool(self._is_tested[columns].any() and not self._is_left_out[columns].any())
 
     @cached_property
     def frame(self) -> ModelFrame:
@@ -157,7 +164,7 @@ class DeltaMethod:
         """Tell whether the findings determine each of some differences between coded rows, of shape (rows, p)."""
         is_defined = np.isfinite(differences.sum(axis=1))
         defined = np.where(is_defined[:, None], differences, 0.0)
-        tested = np.flatnonzero(self.is_tested)
+        tested = np.flatnonzero(self._is_tested)
         return is_defined & is_estimable(defined, self.dataset.sample, tested, np.flatnonzero(self._is_untested))
 
     def tests(self, values: Array, gradients: Array, estimable: Array) -> WaldTests:

@@ -238,7 +238,19 @@ def _by_double_selection(
         "The method assumes that a few controls suffice to predict the response, and a few the terms of interest. "
         "The effects are causal only if the controls include every confounder."
     )
+    if _are_controls_many(regression, is_target):
+        findings.notes.append(
+            "With more columns of controls than rows, confounding that is spread thinly over several of them "
+            "cannot be told from noise. It would go unadjusted, and the intervals would cover too rarely."
+        )
     return replace(findings, controls=controls)
+
+
+def _are_controls_many(regression: Regression, is_target: Array) -> bool:
+    """Tell whether the controls have more columns than there are rows, so that no fit could adjust for all."""
+    structure = regression.structure
+    is_control = np.isfinite(structure.factors) & ~is_target
+    return bool(structure.groups.columns.sizes[is_control].sum() > regression.dataset.sample.tally.nobs)
 
 
 def _controls_table(regression: Regression, selection: DoubleSelection) -> pd.DataFrame:

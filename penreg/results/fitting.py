@@ -217,6 +217,9 @@ def _selection(tuned: _TunedPath) -> Selection:
     # A default grid is extended while its last fit wins, and no lam is smaller than zero.
     user_ended_grid = path.solution.open_tol is None and path.lams[-1] > 0
     last_won = 0 < result.index == len(path.lams) - 1
+    if path.for_clusters and path.solution.solver.regularizer.selects:
+        # This lam means something else to `fit(lam=...)`, whose penalty has no such weights.
+        result = dataclasses.replace(result, description=f"{result.description}, on a penalty weighted for clusters")
     selection = record_selection(result, path.lams)
     return dataclasses.replace(selection, cut_short=bool(user_ended_grid and last_won), _held_out=held_out)
 

@@ -360,7 +360,8 @@ class Inference:
         Parameters
         ----------
         terms : str or list of str, optional
-            The raw columns, or terms whose columns are wanted. By default, all that have a slope with an estimate.
+            The raw columns, or terms whose columns are wanted. By default, all that have a slope with an estimate;
+            with ``of=``, those that enter no other term.
         which : {"mean", "linear"}, optional
             The scale of the effects. By default it is the mean, and for Cox the log hazard.
         alpha : float, default 0.05

@@ -69,9 +69,9 @@ class _Coded(NamedTuple):
 
 
 def find_margins(delta: DeltaMethod, terms: str | Sequence[str] | None, scale: Scale, alpha: float) -> pd.DataFrame:
-    """Return a row for each slope or difference of some inputs; by default, of all that have a tested column."""
+    """Return a row for each slope or difference of some inputs; by default, of all that the findings cover."""
     rows = _Rows(delta, scale)
-    is_tested = {name: delta.is_tested[rows.columns_of(name)].any() for name in rows.terms_of}
+    is_tested = {name: delta.covers(rows.columns_of(name)) for name in rows.terms_of}
     if terms is None:
         names = [name for name, tested in is_tested.items() if tested]
     else:
@@ -88,7 +88,7 @@ def find_margins(delta: DeltaMethod, terms: str | Sequence[str] | None, scale: S
         )
     margins = [margin for each in inputs for margin in each.margins()]
     if not margins:
-        raise ArgumentError("There is no input to find a marginal effect of.")
+        raise ArgumentError("No input has a marginal effect to estimate. With of=, name every term that one enters.")
 
     tests = delta.tests(
         np.stack([margin.values for margin in margins], axis=1),

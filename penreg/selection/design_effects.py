@@ -14,11 +14,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from penreg.arrays import Array
 from penreg.design import Terms
 from penreg.selection.dispersion import DOUBTED_DF, estimate_dispersion, pooled
+from penreg.selection.loadings import indicators
 from penreg.selection.unique_parts import EXPLAINED, UniqueParts, column_runs
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.solver_data import InMemorySolverData
@@ -81,7 +81,7 @@ class _ClusterScores:
     def __init__(self, sample: InMemorySolverData, coefs: Coefs, dispersion: float) -> None:
         outcome = sample.outcome
         self._dispersion = dispersion
-        self._members = scipy.sparse.csr_array((np.ones(sample.n), (outcome.cluster_codes, np.arange(sample.n))))
+        self._members = indicators(outcome.cluster_codes)
 
         eta = sample.linear(coefs)
         with np.errstate(all="ignore"):

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import dask.dataframe as dd
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -234,3 +235,21 @@ def test_bad_clusters_are_refused(data, formula, cluster, message):
 def test_dask_tables_refuse_clusters(data):
     with pytest.raises(penreg.PenregError, match="rows in memory"):
         penreg.fit("y ~ x + cluster(id)", dd.from_pandas(data, npartitions=2))
+
+
+def test_matrices_take_their_clusters_from_the_rows_that_formulaic_kept(data):
+    data = data.assign(x=data["x"].mask(data.index % 7 == 0))
+    complete = data.dropna(subset="x")
+    expected = unpenalized("y ~ x + z", complete).inference().bse
+    matrices = formulaic.model_matrix("y ~ x + z", data)
+    by_name = penreg.Model.from_matrices(matrices, data=data, cluster="id")
+    by_labels = penreg.Model.from_matrices(matrices, cluster=complete["id"].to_numpy())
+    for model in (by_name, by_labels):
+        assert_allclose(model.fit(lam=0).inference().bse, expected)
+
+
+def test_the_default_lam_belongs_to_a_weighted_penalty_and_says_so():
+    res = penreg.fit("y ~ .", panel(0), cluster="id")
+    assert_allclose(res.path.at(res.lam).params, res.penalized.params, atol=1e-6)
+    assert "weighted for clusters" in " ".join(str(res.summary()).split())
+    assert "weighted for clusters" not in res.path.select("bic").selection.description

@@ -182,3 +182,10 @@ def test_splitting_always_tests_the_targets_and_adjusts_for_no_others():
     assert np.isfinite(some.conf_int()).all(axis=None)
     every = res.inference("split", n_splits=10)
     assert np.ptp(some.conf_int().loc["x3"]) < np.ptp(every.conf_int().loc["x3"])
+
+
+@pytest.mark.parametrize(("n_controls", "is_said"), [(10, False), (60, True)])
+def test_the_report_says_what_more_controls_than_rows_can_hide(n_controls, is_said):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(40, n_controls + 2))).add_prefix("x")
+    report = str(penreg.fit("x0 ~ .", data).inference("double", of="x1").summary())
+    assert ("spread thinly" in " ".join(report.split())) == is_said

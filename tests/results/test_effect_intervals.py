@@ -228,6 +228,17 @@ def test_only_the_terms_of_interest_have_effects(method):
             request()
 
 
+@pytest.mark.parametrize("method", ["debiased", "double"])
+def test_margins_skip_an_input_that_only_interacts_with_a_term_of_interest(method):
+    res = penreg.fit("y ~ flag * z + g", DATA)
+    found = res.inference(method, of="flag")
+    assert list(found.margins()["term"]) == ["flag"]
+    with pytest.raises(ArgumentError, match="of= left out"):
+        found.margins("z")
+    with pytest.raises(ArgumentError, match="name every term"):
+        res.inference(method, of="flag:z").margins()
+
+
 def test_imputed_tables_pool_by_rubins_rules():
     random = np.random.default_rng(0)
     tables = [DATA.assign(z=DATA.z.mask(DATA.index < 150, random.normal(size=len(DATA)))) for _ in range(4)]
