@@ -28,7 +28,7 @@ def read_targets(of: TermLabels, spec: DesignSpec, structure: PenaltyStructure) 
     is_included = np.isfinite(structure.factors) & (groups.columns.sizes > 0)
     is_target = np.zeros(len(groups), bool)
     for label in labels:
-        named = _find_group(label, spec, groups)
+        named = _find_groups(label, spec, groups)
         if not is_included[named].any():
             raise ArgumentError(f"of names {label!r}, which has no columns or is left out by its penalty factor.")
         is_target[named] = True
@@ -41,8 +41,19 @@ def ancestors_of(groups: Terms, is_chosen: Array) -> Array:
     return np.isin(np.arange(len(groups)), groups.ancestors.take(np.flatnonzero(is_chosen)).values)
 
 
-def _find_group(label: str, spec: DesignSpec, groups: Terms) -> Array:
-    """Return the position of the group that has a label, or that holds the term with it; none if it has no column."""
+def _find_groups(label: str, spec: DesignSpec, groups: Terms) -> Array:
+    """Return the position of the group that has a label, or else those that hold the columns of the terms it names."""
     if str(label) in groups.labels:
         return np.array([groups.labels.index(str(label))])
-    return np.unique(groups.of_column[spec.terms.columns.at(spec.find_term(label))])
+    return np.unique(groups.of_column[spec.terms.columns.take(_find_terms(label, spec)).values])
+
+
+def _find_terms(label: str, spec: DesignSpec) -> Array:
+    """Return the term that has a label, or else all that are computed from such a column, as ``bs(age)`` is."""
+    try:
+        return np.array([spec.find_term(label)])
+    except ArgumentError:
+        terms = [term for term in range(len(spec.terms)) if label in spec.term_inputs(term)]
+        if not terms:
+            raise
+        return np.array(terms)

@@ -454,6 +454,7 @@ class BaseResults(ABC):
             repeated sample splitting, which tests each term and adjusts for all.
         of : str or list of str, optional
             The terms of interest, to which their interactions are added. Only these are estimated and tested.
+            A column that is no term itself stands for all terms computed from it, as "age" does for ``bs(age)``.
             "double" needs it, and the other methods take all terms by default.
         cov_type : {"robust", "nonrobust"}, default "robust"
             Sandwich errors with a small-sample correction, or the model's own, which trust the family's variance.

@@ -189,3 +189,12 @@ def test_the_report_says_what_more_controls_than_rows_can_hide(n_controls, is_sa
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(40, n_controls + 2))).add_prefix("x")
     report = str(penreg.fit("x0 ~ .", data).inference("double", of="x1").summary())
     assert ("spread thinly" in " ".join(report.split())) == is_said
+
+
+@pytest.mark.parametrize("method", ["debiased", "double"])
+def test_a_column_stands_for_the_terms_computed_from_it(method):
+    res = penreg.fit("y ~ bs(d, df=4) + I(d > 1) + a + c + g", confounded())
+    by_terms = res.inference(method, of=["bs(d, df=4)", "I(d > 1)"])
+    pd.testing.assert_frame_equal(res.inference(method, of="d").tidy(), by_terms.tidy())
+    with pytest.raises(penreg.errors.ArgumentError, match="no term 'e'"):
+        res.inference(method, of="e")
