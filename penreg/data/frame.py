@@ -25,7 +25,7 @@ from penreg.data.needs import Needs
 from penreg.data.raw_inputs import RawInputs
 from penreg.data.table import Input, Table
 from penreg.data.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, missing_rows, take
-from penreg.design import Design
+from penreg.design import Design, VarianceComponent
 from penreg.design.terms import Terms
 from penreg.errors import ArgumentError, DataError, check_choice, suggest
 
@@ -245,6 +245,11 @@ class DesignSpec(ABC):
     @abstractmethod
     def terms(self) -> Terms:
         """The terms, their columns and their ancestors."""
+
+    @property
+    def components(self) -> tuple[VarianceComponent, ...]:
+        """The smooths' and the random effects' variance components, in the formula's order."""
+        return ()
 
     @property
     def learns_from_rows(self) -> bool:

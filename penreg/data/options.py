@@ -34,6 +34,7 @@ def read_structure(
         bounds=None if bounds is None else read_bounds(bounds, term_groups),
         standardize=standardize,
         spec=spec,
+        components=spec.components,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.design import Terms
+from penreg.design import Terms, VarianceComponent
 
 
 class ColumnSpec(Protocol):
@@ -95,6 +95,8 @@ class PenaltyStructure:
     foreign : ndarray of shape (p,), optional
         For such a part, whether each column belongs to another part. Those have infinite factors here, so a penalty
         needs to tell them from excluded columns only if it links columns to one another.
+    components : tuple of VarianceComponent
+        The columns of smooths and random effects, which are also penalized by estimated strengths.
     """
 
     names: Sequence[str]
@@ -106,6 +108,7 @@ class PenaltyStructure:
     spec: ColumnSpec | None = None
     whole: PenaltyStructure | None = None
     foreign: Array | None = None
+    components: tuple[VarianceComponent, ...] = ()
 
     @classmethod
     def of_spec(cls, spec: ColumnSpec) -> PenaltyStructure:
