@@ -30,3 +30,24 @@ class VarianceComponent:
     columns: Array
     weights: Array
     random: bool
+
+
+@dataclass(frozen=True)
+class ComponentEstimate:
+    """What a fit found for one `VarianceComponent`.
+
+    Attributes
+    ----------
+    label : str
+    strength : float
+        Infinite if the component is out of the model.
+    variance : float
+        The dispersion over the strength: the prior variance of a coefficient whose weight is one.
+    edf : float
+        Its effective degrees of freedom. Components that share columns share out those columns' df.
+    """
+
+    label: str
+    strength: float
+    variance: float
+    edf: float

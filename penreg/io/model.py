@@ -15,6 +15,7 @@ from penreg.arrays import Ragged
 from penreg.data.frame import DesignSpec
 from penreg.data.values import Level
 from penreg.design import Terms
+from penreg.design.components import ComponentEstimate
 from penreg.errors import ConvergenceWarning, check_number
 from penreg.families import Family
 from penreg.io.codec import (
@@ -133,6 +134,7 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         status=read_record(Status, {"n_clusters": None} | stored["status"]),
         selection=None if stored["selection"] is None else _read_selection(stored["selection"]),
         relaxation=relaxation,
+        components=tuple(read_record(ComponentEstimate, component) for component in stored.get("components", ())),
         stored_statistics=_read_statistics(stored["statistics"]),
         stored_anova=_read_anova(stored, predictor, len(terms)),
         stored_baseline=_read_baseline(stored["baseline"], spec) if family.survival else None,
@@ -167,6 +169,7 @@ def _store_estimates(fit: FitRecord) -> JsonObject:
         "statistics": _store_statistics(fit.statistics),
         "baseline": None if fit.baseline is None else fit.baseline._asdict(),
         "levels": None if fit.level_totals is None else fit.level_totals._asdict(),
+        "components": [dataclasses.asdict(component) for component in fit.components],
     }
 
 

@@ -13,6 +13,7 @@ from penreg.caching import cached_property
 from penreg.dask import code_new
 from penreg.data.frame import Frame
 from penreg.design import Terms
+from penreg.design.components import ComponentEstimate
 from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.penalties import Penalty
@@ -110,6 +111,8 @@ class FitRecord(ABC):
         How lam was chosen, unless it was given.
     relaxation : Relaxation or None
         How the selected model was estimated again; None for the penalized fit itself.
+    components : tuple of ComponentEstimate
+        One for each of the design's variance components, in their order, whether or not it is in the model.
     """
 
     predictor: Predictor
@@ -120,6 +123,7 @@ class FitRecord(ABC):
     status: Status
     selection: Selection | None
     relaxation: Relaxation | None
+    components: tuple[ComponentEstimate, ...] = ()
 
     @property
     @abstractmethod
