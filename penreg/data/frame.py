@@ -33,6 +33,8 @@ from penreg.errors import ArgumentError, DataError, check_choice, suggest
 MAX_SUGGESTIONS = 20_000
 #: The extras that are numbers. Any other role is labels.
 NUMERIC_ROLES = ("weights", "offset")
+#: The role of the extra that has each row's group in the first random effect, or a negative number if it has none.
+FIRST_GROUPING = "first grouping"
 UNSEEN_CHOICES = ("raise", "average", "reference", "nan")
 
 
@@ -134,6 +136,8 @@ class ModelFrame:
             )
         for role, values in self.extras.items():
             if role != "offset" and not _is_repeated(values, n_tables):
+                if role == FIRST_GROUPING:
+                    raise DataError("The groups of the first random effect must be the same in every imputed table.")
                 name = self.spec.extras.get(role)
                 raise DataError(f"The column {name!r}, given as {role}, must be the same in every imputed table.")
         return replace(self, n_imputations=n_tables)
@@ -179,6 +183,16 @@ class ModelFrame:
             n_dropped=0,
             source_index=None,
             unknown=None,
+        )
+
+    def keeping(self, positions: Array) -> ModelFrame:
+        """Return the frame in which only some of the kept rows are left, and the others count as dropped."""
+        return replace(
+            self.take(positions),
+            rows=self.rows[positions],
+            n_dropped=self.n_dropped + len(self.rows) - len(positions),
+            source_index=self.source_index,
+            unknown=None if self.unknown is None else self.unknown[:, positions],
         )
 
     def on_all_rows(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -250,6 +264,11 @@ class DesignSpec(ABC):
     def components(self) -> tuple[VarianceComponent, ...]:
         """The smooths' and the random effects' variance components, in the formula's order."""
         return ()
+
+    @property
+    def fixed(self) -> DesignSpec:
+        """The specification without random effects, whose terms and columns are the first of this one's."""
+        return self
 
     @property
     def learns_from_rows(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def read_structure(
     spec: DesignSpec, groups: Any, penalty_factor: Any, bounds: Any, standardize: bool
 ) -> PenaltyStructure:
     """Return a model's terms with what the user asked of each. The options are those of `penreg.Model`."""
+    if spec.fixed is not spec:
+        return _with_random_terms(read_structure(spec.fixed, groups, penalty_factor, bounds, standardize), spec)
     standardize = check_flag("standardize", standardize)
     term_groups = read_groups(spec, groups)
     # A label for each column is how the terms of an array are declared, so those groups replace the terms.
@@ -38,13 +41,32 @@ def read_structure(
     )
 
 
+def _with_random_terms(fixed: PenaltyStructure, spec: DesignSpec) -> PenaltyStructure:
+    """Return a structure with the random terms added, which are neither selected nor bounded."""
+    n_fixed = len(spec.fixed.terms)
+    labels = spec.terms.labels[n_fixed:]
+    widths = spec.terms.columns.sizes[n_fixed:]
+    terms = spec.terms if fixed.terms is spec.fixed.terms else fixed.terms.followed_by(labels, widths)
+    no_bounds = np.repeat([[-np.inf], [np.inf]], widths.sum(), axis=1)
+    return replace(
+        fixed,
+        names=spec.names,
+        terms=terms,
+        groups=terms if fixed.groups is fixed.terms else fixed.groups.followed_by(labels, widths),
+        factors=np.append(fixed.factors, np.zeros(len(labels))),
+        bounds=None if fixed.bounds is None else np.hstack([fixed.bounds, no_bounds]),
+        spec=spec,
+        components=spec.components,
+    )
+
+
 def automatic_penalty(structure: PenaltyStructure) -> Penalty:
     """Return the simplest penalty that respects the model's structure."""
     groups = structure.groups
     has_interactions = len(groups.ancestors.values) > 0
     if has_interactions:
         return StrongHeredity()
-    largest_group_size = np.bincount(groups.of_column).max(initial=0)
+    largest_group_size = np.bincount(groups.of_column[~structure.random_columns]).max(initial=0)
     return GroupLasso() if largest_group_size > 1 else Lasso()
 
 

@@ -32,7 +32,7 @@ class RawInputs:
 
     @classmethod
     def of(cls, table: Table) -> RawInputs:
-        positions = {name: table.positions[name] for name in table.values if name in table.positions}
+        positions = {name: table.positions[name] for name in table.values | table.labels if name in table.positions}
         outside = {name: value for name, value in table.values.items() if name not in positions}
         return cls(table.frame, positions, outside)
 

@@ -58,6 +58,8 @@ class Table:
         The position in `frame` of each name.
     values : dict
         The columns that have been loaded, cleaned.
+    labels : dict
+        The columns that have been read as the groups of random effects.
     complete : set
         Those of them that are known to hold only finite numbers, and so need no search for missing rows.
     """
@@ -71,6 +73,7 @@ class Table:
             repeated = [name for name, count in Counter(names).items() if count > 1]
             raise DataError(f"The data has duplicate column names: {listing(repeated)}. Rename or drop them.")
         self.values: dict[str, Value] = {}
+        self.labels: dict[str, Factor] = {}
         self.complete: set[str] = set()
         # The plain numeric columns of the last `load`, as the rows of one array: pandas is slow on single columns.
         self._numeric_names: list[str] = []

@@ -69,6 +69,13 @@ class Terms:
         order = np.lexsort((n_ancestors[members], members == owners, owners))
         return Ragged(starts_of(n_ancestors + 1), members[order])
 
+    def followed_by(self, labels: Sequence[str], widths: Array) -> Terms:
+        """Return these terms and then some that are related to none, with so many columns each."""
+        of_new_column = np.repeat(len(self) + np.arange(len(labels)), widths)
+        n_ancestors = np.append(self.ancestors.sizes, np.zeros(len(labels), np.int64))
+        ancestors = Ragged(starts_of(n_ancestors), self.ancestors.values)
+        return Terms([*self.labels, *labels], np.append(self.of_column, of_new_column), ancestors)
+
     def joined(self, labels: Sequence[str], group_of_term: Array) -> Terms:
         """Return groups of these terms, each descending from the groups that hold its terms' ancestors.
 

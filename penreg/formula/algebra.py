@@ -150,8 +150,8 @@ def _unexpected(tokens: Sequence[Token], at: int) -> FormulaError:
     text = tokens[at].text
     if not text:
         return FormulaError("The formula ends where a term should follow. 'y ~ 1' is the intercept alone.")
-    if text == "|":
-        hint = "Random effects and conditioning are not supported; for a logical 'or' write I(a | b)."
+    if text in ("|", "||"):
+        hint = "A random effect is a term of its own in parentheses, as in x + (1 | g). For 'or' write I(a | b)."
     else:
         hint = "Put arithmetic and comparisons in I(), and column names with spaces or symbols in `backticks`."
     before = " ".join(token.text for token in tokens[max(0, at - QUOTED_TOKENS) : at]) or "~"

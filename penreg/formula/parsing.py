@@ -12,6 +12,7 @@ from penreg.arrays import Array
 from penreg.data.backticks import quote, unquote
 from penreg.errors import FormulaError
 from penreg.formula.algebra import RightSide
+from penreg.formula.bars import Bar, WrittenBar, split_bars
 from penreg.formula.column_map import PADDING
 from penreg.formula.scope import Binder, names_in
 from penreg.formula.syntax import Token, parse, spell, split_at, split_sides, tokenize
@@ -39,6 +40,8 @@ class ParsedFormula(NamedTuple):
         Whether several columns of the response count classes.
     cluster : str or None
         The column that ``cluster()`` names.
+    bars : sequence of Bar
+        The random effects. The variables of their slopes are among `variables`.
     """
 
     variables: list[Variable]
@@ -49,6 +52,7 @@ class ParsedFormula(NamedTuple):
     strata: Variable | None = None
     counts: bool = False
     cluster: str | None = None
+    bars: Sequence[Bar] = ()
 
     def with_cluster(self, extras: Mapping[str, Any]) -> dict[str, Any]:
         """Return the extras, with the column of ``cluster()`` as if it had been given as ``cluster=``."""
@@ -58,6 +62,10 @@ class ParsedFormula(NamedTuple):
         if given is not None and not (isinstance(given, str) and given == self.cluster):
             raise FormulaError("The clusters are given twice, by cluster() in the formula and by cluster=. Keep one.")
         return {**extras, "cluster": self.cluster}
+
+    @property
+    def has_specials(self) -> bool:
+        return bool(self.offsets or self.strata or self.cluster)
 
     @property
     def all_variables(self) -> list[Variable]:
@@ -94,6 +102,7 @@ class ParsedFormula(NamedTuple):
             response=self.response if stays(self.response) else None,
             offsets=list(filter(stays, self.offsets)),
             strata=self.strata if stays(self.strata) else None,
+            bars=(),
         )
 
 
@@ -117,7 +126,12 @@ def parse_formula(formula: str, binder: Binder, reserved: Collection[str], count
         response = _parse_response(left, binder, counts) if left else None
         if response:
             reserved = [*reserved, *response.inputs]
-        parsed = _parse_right_side(right, binder, reserved)
+        fixed, bars = split_bars(right)
+        groupings = [(bar, columns) for bar in bars for columns in _parse_groupings(bar, binder, response)]
+        reserved = [*reserved, *(name for _, columns in groupings for name in columns)]
+        parsed = _parse_right_side(fixed, binder, reserved)
+        for bar, columns in groupings:
+            parsed = _with_bar(parsed, bar, columns, binder)
     except RecursionError:
         raise FormulaError("The formula is nested too deeply. Write it as a sum of terms.") from None
     if response:
@@ -145,6 +159,34 @@ def _parse_right_side(tokens: Sequence[Token], binder: Binder, reserved: Collect
     numbering = _Numbering(dot | written)
     terms, intercept = side.expand(numbering.number, list(dot))
     return _separate_specials(numbering.variables, pad_terms(terms), intercept)
+
+
+def _parse_groupings(bar: WrittenBar, binder: Binder, response: Variable | None) -> list[tuple[str, ...]]:
+    """Return the columns of each grouping that follows a bar: ``a/b`` is a, and then a with b."""
+    groups = _parse_right_side(bar.groups, binder, ())
+    are_columns = all(_names_column(parse(variable.text)) for variable in groups.variables)
+    if not len(groups.members) or not are_columns or groups.has_specials:
+        raise FormulaError(
+            f"In {bar.text}, the groups must be columns, as in (1 | a), (1 | a:b) or (1 | a/b). "
+            "Compute any other labels as a column of the data."
+        )
+    if response is not None and set(response.inputs) & set(inputs_of(groups.variables)):
+        raise FormulaError(f"{bar.text} groups the rows by the response itself. Remove it from the right side.")
+    return [tuple(inputs_of(groups.variables[v] for v in term if v != PADDING)) for term in groups.members.tolist()]
+
+
+def _with_bar(parsed: ParsedFormula, bar: WrittenBar, columns: tuple[str, ...], binder: Binder) -> ParsedFormula:
+    """Return a formula with the random effects of one more grouping, and with the variables of their slopes."""
+    slopes = _parse_right_side(bar.effects, binder, ())
+    if slopes.has_specials:
+        raise FormulaError(f"cluster(), offset() and strata() cannot be part of {bar.text}.")
+    variables = [*parsed.variables, *slopes.variables]
+    numbering = _Numbering({variable.text: variable for variable in reversed(variables)})
+    numbers = [numbering.number(variable.text) for variable in variables]
+    # The last entry is for PADDING.
+    members = np.array([*numbers[len(parsed.variables) :], PADDING])[slopes.members]
+    added = Bar(bar.text, columns, slopes.intercept, members, bar.independent)
+    return parsed._replace(variables=numbering.variables, bars=[*parsed.bars, added])
 
 
 class _Numbering:

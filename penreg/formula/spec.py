@@ -167,14 +167,14 @@ class FormulaSpec(DesignSpec):
         """Return what was asked for; by default every column, and the strata if the table has them."""
         has_strata = self.strata is not None and set(self.strata.inputs) <= table.positions.keys()
         if options.needs is None:
-            return Needs.everything(self.column_map.n_columns, strata=options.response or has_strata)
+            return Needs.everything(len(self.terms.of_column), strata=options.response or has_strata)
         if options.needs.strata and self.strata and not has_strata:
             raise DataError("Survival differs by stratum, so the new data needs the columns of strata() too.")
         return options.needs
 
     def _wanted_variables(self, needs: Needs) -> tuple[dict[int, CodedVariable], Array]:
         """Return the variables that any fit uses, by position, and which fit uses which, as (fits, variables)."""
-        uses = variables_used(self.members, len(self.variables), self.column_map.of_column, needs)
+        uses = self._variables_used(needs)
         positions = np.flatnonzero(uses.any(axis=0)).tolist()
         wanted = {v: CodedVariable(self.variables[v], self.codings[v]) for v in positions}
         if self.strata and needs.strata:
@@ -183,6 +183,9 @@ class FormulaSpec(DesignSpec):
             wanted[len(self.variables)] = CodedVariable(self.strata, coding, is_stratum=True)
             uses = np.column_stack([uses, np.ones(len(uses), dtype=bool)])
         return wanted, uses
+
+    def _variables_used(self, needs: Needs) -> Array:
+        return variables_used(self.members, len(self.variables), self.column_map.of_column, needs)
 
     def _evaluate(self, table: Table, variables: Sequence[Variable]) -> dict[str, Value]:
         names = inputs_of(variables)

@@ -78,7 +78,7 @@ def tokenize(text: str) -> list[Token]:
     return tokens
 
 
-def _depths(tokens: Sequence[Token]) -> list[int]:
+def bracket_depths(tokens: Sequence[Token]) -> list[int]:
     """Return how many brackets are open after each token."""
     depths = []
     depth = 0
@@ -96,7 +96,7 @@ def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
     if not isinstance(formula, str):
         raise FormulaError(f"The formula must be text such as 'y ~ x'; got {type(formula).__name__}.")
     tokens = tokenize(formula)
-    depths = _depths(tokens)
+    depths = bracket_depths(tokens)
     if depths and (min(depths) < 0 or depths[-1] != 0):
         raise FormulaError("The formula has unbalanced parentheses.")
     tildes = [i for i, token in enumerate(tokens) if token.text == "~" and depths[i] == 0]
@@ -109,7 +109,7 @@ def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
 def split_at(tokens: Sequence[Token], separator: str) -> list[list[Token]]:
     """Return the runs of tokens between the separators that are outside all brackets."""
     parts: list[list[Token]] = [[]]
-    for token, depth in zip(tokens, _depths(tokens), strict=True):
+    for token, depth in zip(tokens, bracket_depths(tokens), strict=True):
         if token.text == separator and depth == 0:
             parts.append([])
         else:

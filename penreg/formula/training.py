@@ -15,6 +15,7 @@ from penreg.data.advice import as_written
 from penreg.data.backticks import quote, unquote
 from penreg.data.columns import as_frame
 from penreg.data.frame import ModelFrame, complete_rows, extra_columns, find_gaps, read_extras, response_levels
+from penreg.data.groupings import read_labels
 from penreg.data.imputations import Stack, is_imputed
 from penreg.data.levels import check_levels
 from penreg.data.missing import MISSING_LEVEL, check_missing, warn_of_missing
@@ -46,6 +47,7 @@ from penreg.formula.indicators import (
     with_known_ranges,
     with_missing_level,
 )
+from penreg.formula.mixed import MixedSpec
 from penreg.formula.parsing import ParsedFormula, parse_formula
 from penreg.formula.scope import Binder
 from penreg.formula.spec import FormulaSpec
@@ -167,6 +169,9 @@ def train(
     extra_values = _read_columns(parsed, table, extras)
     repeats = as_numbers(extra_values["weights"]) if options.frequency and "weights" in extra_values else None
     other_gaps = gaps_of_extras(extras, extra_values) | find_gaps(dict([endog] if endog else []))
+    group_labels = {name: read_labels(table, name) for bar in parsed.bars for name in bar.columns}
+    if options.missing != "indicator":
+        other_gaps |= find_gaps(group_labels)
     evaluator = Evaluator(table.values, table.n_rows, constants, whole.state if whole else {}, training=True)
     values, gaps, missing_counts = evaluate_training(
         parsed, table, evaluator, other_gaps=other_gaps, missing=options.missing, repeats=None if whole else repeats
@@ -216,6 +221,8 @@ def train(
         state=evaluator.state,
         medians=medians,
     )
+    if parsed.bars:
+        spec = MixedSpec.learn(spec, parsed.bars, table, rows)
     frame = spec.frame_of_values(table, values, rows, response, extra_values)
     frame = replace(frame, raw=RawInputs.of(table))
     return frame if options.n_imputations == 1 else frame.as_stack(options.n_imputations)

@@ -130,6 +130,14 @@ class PenaltyStructure:
         """Whether the user left each column out of the model."""
         return np.isinf((self.whole or self).column_factors)
 
+    @property
+    def random_columns(self) -> Array:
+        """Whether each column is that of a random effect."""
+        is_random = np.zeros(len(self.names), bool)
+        for component in self.components:
+            is_random[component.columns] = component.random
+        return is_random
+
     def groups_with(self, columns: Array) -> Array:
         """Tell whether each group has any of the columns in a mask."""
         return np.bincount(self.groups.of_column, columns, len(self.groups)) > 0
