@@ -570,13 +570,13 @@ class Path(BasePath["Results"]):
         return pd.Series(df, path._index, name="generalized_df") if rule is None else float(df[0])
 
     def predict(
-        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
+        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None, random: bool = True
     ) -> pd.DataFrame:
         """Predict by every fit.
 
         Parameters
         ----------
-        new, which, unseen, offset
+        new, which, unseen, offset, random
             As for `Results.predict`.
 
         Returns
@@ -584,7 +584,7 @@ class Path(BasePath["Results"]):
         DataFrame
             A row for each row of `new`, and a column for each lam and, within it, each output.
         """
-        return self._solved.predict(new, which, unseen, offset)
+        return self._solved.predict(new, which, unseen, offset, random)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the standardized coefficients against lam, coloured and labelled by term.
@@ -686,7 +686,8 @@ class Results(BaseResults):
         """Estimate how well the model predicts new rows, by repeating all of its fitting in resamples.
 
         Each resample learns its own medians and knots, chooses its own lam, and selects its own terms. Clusters, the
-        groups of a cross-validation and the imputations of one subject stay together.
+        groups of a cross-validation or else of the first random effect, and the imputations of one subject stay
+        together.
 
         Parameters
         ----------

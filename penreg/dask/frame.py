@@ -83,4 +83,4 @@ def _columns_to_read(spec: DesignSpec, offset: object) -> list[str] | None:
         return None
     extra_columns = [column for column in spec.extras.values() if column]
     # An offset that is no name matches no column.
-    return [*spec.inputs, *extra_columns, str(offset)]
+    return [*spec.inputs, *spec.group_columns, *extra_columns, str(offset)]

@@ -88,6 +88,8 @@ def build_dask_frame(
         header.column(name)  # which refuses a name that is no column
     binder = Binder(header, scope)
     parsed = parse_formula(text, binder, reserved, counts)
+    if parsed.bars:
+        refuse("A random effect, whose groups join rows across partitions,")
     if parsed.with_cluster(extras).get("cluster") is not None:
         raise ArgumentError(
             "Clusters need their rows in memory, so call compute() on the Dask table. "

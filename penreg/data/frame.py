@@ -271,6 +271,11 @@ class DesignSpec(ABC):
         return self
 
     @property
+    def group_columns(self) -> list[str]:
+        """The columns that label the groups of random effects. As such they are not among the `inputs`."""
+        return []
+
+    @property
     def learns_from_rows(self) -> bool:
         """Whether a row's columns depend on the other training rows, as through a spline's knots."""
         return False

@@ -7,7 +7,8 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from penreg.data.frame import ModelFrame
+from penreg.data.frame import FIRST_GROUPING, ModelFrame
+from penreg.data.units import units_of_groups
 from penreg.data.values import Level
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
@@ -48,6 +49,9 @@ def read_outcome(
         # Sorted, so that folds and resamples do not depend on the order of the rows.
         codes, _ = pd.factorize(frame.extras["cluster"], sort=True)
         outcome = dataclasses.replace(outcome, clusters=codes)
+    if FIRST_GROUPING in frame.extras:
+        groups = units_of_groups(frame.extras[FIRST_GROUPING], outcome.clusters, frame.n_imputations)
+        outcome = dataclasses.replace(outcome, groups=groups)
     if frequency and given_weights is not None:
         require(weights == np.round(weights), weights, "A frequency weight", "counts rows, and must be a whole number")
         outcome = dataclasses.replace(outcome, counts=weights)

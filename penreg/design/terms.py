@@ -69,6 +69,10 @@ class Terms:
         order = np.lexsort((n_ancestors[members], members == owners, owners))
         return Ragged(starts_of(n_ancestors + 1), members[order])
 
+    def first(self, count: int) -> Terms:
+        """Return the first terms, which must have the first columns and descend from no later term."""
+        return Terms(self.labels[:count], self.of_column[self.of_column < count], self.ancestors.take(np.arange(count)))
+
     def followed_by(self, labels: Sequence[str], widths: Array) -> Terms:
         """Return these terms and then some that are related to none, with so many columns each."""
         of_new_column = np.repeat(len(self) + np.arange(len(labels)), widths)

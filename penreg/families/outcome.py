@@ -71,6 +71,8 @@ class Outcome:
         The imputed table that each row is from. The tables follow one another, with the same subjects in each.
     n_imputations : int, default 1
         The number of those tables, by which `weights` are divided.
+    groups : ndarray of shape (n,), optional
+        With random effects, the code of the set of rows that each stays with in folds and halves.
 
     Examples
     --------
@@ -97,6 +99,7 @@ class Outcome:
     clusters: Array | None = None
     imputation: Array | None = None
     n_imputations: int = 1
+    groups: Array | None = None
 
     @property
     def repeats(self) -> Array:
@@ -119,6 +122,11 @@ class Outcome:
     def mean(self) -> Array:
         """The weighted mean of each output's response."""
         return self.y @ self.weights / self.weights.sum()
+
+    @property
+    def kept_whole(self) -> Array | None:
+        """A code for each set of rows that folds and halves do not part; None if each row stands alone."""
+        return self.clusters if self.groups is None else self.groups
 
     @cached_property
     def cluster_codes(self) -> Array:

@@ -17,7 +17,7 @@ from penreg.data.groupings import NEW_GROUP, Grouping, grouping_columns, learn_g
 from penreg.data.needs import Needs
 from penreg.data.table import Table
 from penreg.data.values import Value, listing, take
-from penreg.design import Sparse, Stacked, VarianceComponent
+from penreg.design import Design, Sparse, Stacked, VarianceComponent
 from penreg.design.terms import Terms
 from penreg.errors import DataError, FormulaError
 from penreg.formula.bars import Bar, correlated_error
@@ -78,6 +78,10 @@ class MixedSpec(FormulaSpec):
     @cached_property
     def fixed(self) -> FormulaSpec:
         return FormulaSpec(**_fixed_fields(self))
+
+    @property
+    def group_columns(self) -> list[str]:
+        return grouping_columns(self.groupings)
 
     @cached_property
     def _slope_specs(self) -> list[FormulaSpec]:
@@ -159,6 +163,17 @@ class MixedSpec(FormulaSpec):
             return []
         slope_map = self._slope_specs[effect.bar].column_map
         return [v for v in slope_map.members[slope_map.of_column[effect.slope]].tolist() if v != PADDING]
+
+    def check_replicated(self, design: Design, repeats: Array) -> None:
+        """Refuse random intercepts of single rows, which least squares cannot tell from its residuals."""
+        # A column of indicators adds up to its group's rows. Shared among imputed tables, those may not be whole.
+        sizes = design.tdot(repeats[None])[0].round()
+        for position, effect in enumerate(self.effects):
+            if effect.slope is None and sizes[self.columns_of(position)].max() <= 1:
+                raise DataError(
+                    f"Each group of {self.groupings[effect.grouping].label!r} has one row, so least squares cannot "
+                    f"tell their variance from the residuals'. Leave out {self._term_label(effect)}."
+                )
 
     def _split_needs(self, needs: Needs) -> tuple[Needs, Array]:
         """Return what fits need of the fixed columns, and whether each uses each random term, as (fits, effects)."""

@@ -34,16 +34,18 @@ def check_divisible(sample: InMemorySolverData) -> None:
         unit = "rows" if rows == sample.tally.nobs else "events, or rows outside the largest class"
         raise DataError(f"Fitting halves of the data needs {_MIN_ROWS} {unit}, and there are {rows:g}.")
     outcome = sample.outcome
-    if outcome.clusters is not None and outcome.n_clusters < _MIN_CLUSTERS:
-        raise DataError(
-            f"Fitting halves of the data needs {_MIN_CLUSTERS} clusters, and there are {outcome.n_clusters}."
-        )
+    if outcome.kept_whole is None:
+        return
+    count = len(np.unique(outcome.kept_whole))
+    if count < _MIN_CLUSTERS:
+        unit = "clusters" if outcome.groups is None else "groups"
+        raise DataError(f"Fitting halves of the data needs {_MIN_CLUSTERS} {unit}, and there are {count}.")
 
 
 def halves(sample: InMemorySolverData, seed: int, draw: int) -> tuple[Array, Array]:
     """Return the rows of two halves, as `Outcome.copies`, that share the classes or events evenly.
 
-    Clusters stay whole, and so do the subjects of imputed tables.
+    Clusters and the groups of the first random effect stay whole, and so do the subjects of imputed tables.
     """
     # Each draw has a seed of its own, so that the result does not depend on which worker runs it.
     draw_seed = int(np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)[0])
@@ -51,10 +53,10 @@ def halves(sample: InMemorySolverData, seed: int, draw: int) -> tuple[Array, Arr
     copies = outcome.copies()
     classes = sample.family.classes(outcome)
     strata = None if classes is None else classes[copies]
-    if outcome.clusters is None:
+    if outcome.kept_whole is None:
         folds = assign_folds(len(copies), 2, draw_seed, strata)
     else:
-        folds = assign_group_folds(outcome.clusters[copies], 2, draw_seed, strata)
+        folds = assign_group_folds(outcome.kept_whole[copies], 2, draw_seed, strata)
     first, second = (
         in_every_table(copies[folds == half], len(subjects), sample.outcome.n_imputations) for half in (0, 1)
     )

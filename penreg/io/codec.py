@@ -22,8 +22,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.data.groupings import Grouping
 from penreg.data.table import Input
 from penreg.errors import FileFormatError
+from penreg.formula.bars import Bar
 from penreg.formula.coding import Coding
 from penreg.formula.variables import Variable
 
@@ -37,7 +39,7 @@ DAMAGE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticE
 
 _NOT_FINITE = ("nan", "inf", "-inf")
 #: The only classes that a tag can name: named tuples, which are stored as the list of their fields...
-_RECORDS_BY_TAG: dict[str, type] = {"Input": Input, "Variable": Variable, "Coding": Coding}
+_RECORDS_BY_TAG: dict[str, type] = {record.__name__: record for record in (Input, Variable, Coding, Bar, Grouping)}
 #: ...and built-in types, which are made from a single text or list.
 _BUILTINS_BY_TAG: dict[str, Callable[[Any], object]] = {"float": float, "dict": dict, "tuple": tuple}
 _TAGS_BY_RECORD = {record: tag for tag, record in _RECORDS_BY_TAG.items()}

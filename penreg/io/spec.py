@@ -17,6 +17,7 @@ from penreg.errors import FileFormatError
 from penreg.formula.adapter import HARMLESS_TRANSFORMS
 from penreg.formula.functions import NUMPY_SUMMARIES
 from penreg.formula.matrices import MatrixSpec
+from penreg.formula.mixed import MixedSpec
 from penreg.formula.spec import FormulaSpec
 from penreg.formula.training_column import LEARNT, State
 from penreg.io.codec import DAMAGE_ERRORS, Json, JsonObject, read_tagged, store_tagged
@@ -29,8 +30,13 @@ Functions: TypeAlias = Mapping[str, Callable[..., Any]]
 SPEC_VERSION = 2
 #: What a file calls each class of specification.
 _FORMULA_KIND = "recipe"
+_MIXED_KIND = "mixed"
 _MATRIX_KIND = "matrix"
-_CLASSES_BY_KIND: dict[str, type[DesignSpec]] = {_FORMULA_KIND: FormulaSpec, _MATRIX_KIND: MatrixSpec}
+_CLASSES_BY_KIND: dict[str, type[DesignSpec]] = {
+    _FORMULA_KIND: FormulaSpec,
+    _MIXED_KIND: MixedSpec,
+    _MATRIX_KIND: MatrixSpec,
+}
 
 #: NumPy's functions that a file may name, besides the elementwise ones.
 _NUMPY_FUNCTIONS = (
@@ -73,7 +79,8 @@ def store_spec(spec: DesignSpec, *, allow_functions: bool = False) -> JsonObject
         check_expressions(spec)
         values["state"] = {call: _compact_state(call, state) for call, state in spec.state.items()}
         constants = {name: _store_constant(name, value, allow_functions) for name, value in spec.constants.items()}
-        stored = {"kind": _FORMULA_KIND, "version": SPEC_VERSION, "constants": constants}
+        kind = _MIXED_KIND if isinstance(spec, MixedSpec) else _FORMULA_KIND
+        stored = {"kind": kind, "version": SPEC_VERSION, "constants": constants}
     else:
         stored = {"kind": _MATRIX_KIND, "version": SPEC_VERSION}
     return stored | {name: store_tagged(value) for name, value in values.items()}
@@ -110,7 +117,7 @@ def _read_fields(stored: JsonObject, functions: Functions) -> DesignSpec:
     spec_class = _CLASSES_BY_KIND[stored["kind"]]
     stored = {"medians": None} | stored  # version 1 has none
     values = {name: read_tagged(stored[name]) for name in _tagged_fields(spec_class)}
-    if spec_class is FormulaSpec:
+    if issubclass(spec_class, FormulaSpec):
         constants = stored["constants"]
         values["constants"] = {name: _read_constant(name, value, functions) for name, value in constants.items()}
         if isinstance(values["state"], dict):  # if not, `check_types` reports it

@@ -11,16 +11,20 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from penreg.arrays import Array
 from penreg.data.backticks import unquote
 from penreg.data.frame import DesignSpec
+from penreg.data.groupings import Grouping
 from penreg.data.missing import MISSING_LEVEL
 from penreg.data.table import Input
 from penreg.data.values import Factor, Value
 from penreg.errors import FileFormatError, FormulaError
+from penreg.formula.bars import Bar
 from penreg.formula.coding import Coding, conform
 from penreg.formula.evaluate import Evaluator
 from penreg.formula.indicators import GapFiller
 from penreg.formula.matrices import MatrixSpec
+from penreg.formula.mixed import MixedSpec
 from penreg.formula.scope import names_in, resolve
 from penreg.formula.spec import FormulaSpec
 from penreg.formula.syntax import parse
@@ -121,6 +125,11 @@ _is_coding = _record(
     all_levels=_is_flag,
     marks_missing=_is_flag,
 )
+_is_columns = _tuple_of(_is_text, min_length=1)
+_is_bar = _record(
+    Bar, text=_is_text, columns=_is_columns, intercept=_is_flag, members=_matrix_of("i"), independent=_is_flag
+)
+_is_grouping = _record(Grouping, columns=_is_columns, levels=_tuple_of(_tuple_of(_is_level)), cells=_matrix_of("i"))
 _FIELD_TESTS: dict[str, TypeTest] = {
     # Of every specification.
     "formula": _optional(_is_text),
@@ -142,6 +151,9 @@ _FIELD_TESTS: dict[str, TypeTest] = {
     "constants": _exactly(dict),
     "state": _dict_of(_is_state),
     "medians": _optional(_dict_of(_is_number)),
+    # Of a MixedSpec.
+    "bars": _list_of(_is_bar),
+    "groupings": _list_of(_is_grouping),
 }
 
 
@@ -185,13 +197,7 @@ def _attributes_used(variable: Variable, spec: FormulaSpec) -> set[str]:
 
 def check_structure(spec: FormulaSpec) -> None:
     """Raise ValueError if the fields contradict each other."""
-    # Each row of `members` has the position of at least one variable, and is then padded with -1.
-    members = spec.members
-    if (members < -1).any() or (members[:, 0] < 0).any():
-        raise ValueError("terms must list their variables")
-    n_variables = len(spec.variables)
-    if len(spec.codings) != n_variables or members.max(initial=-1) >= n_variables:
-        raise ValueError("each variable must have a coding")
+    _check_members(spec.members, spec)
     if not all(map(_is_consistent, spec.codings)):
         raise ValueError("contrasts and shares must match their levels")
     if (spec.strata is None) != (spec.strata_levels is None):
@@ -200,6 +206,38 @@ def check_structure(spec: FormulaSpec) -> None:
     for name, column in spec.inputs.items():
         if not _has_range_or_levels(column):
             raise ValueError(f"the column {name!r} must have levels or a range")
+    if isinstance(spec, MixedSpec):
+        _check_random_effects(spec)
+
+
+def _check_members(members: Array, spec: FormulaSpec) -> None:
+    # Each row has the position of at least one variable, and is then padded with -1.
+    if (members < -1).any() or (members[:, 0] < 0).any():
+        raise ValueError("terms must list their variables")
+    n_variables = len(spec.variables)
+    if len(spec.codings) != n_variables or members.max(initial=-1) >= n_variables:
+        raise ValueError("each variable must have a coding")
+
+
+def _check_random_effects(spec: MixedSpec) -> None:
+    for bar in spec.bars:
+        _check_members(bar.members, spec)
+    if not spec.bars or {frozenset(bar.columns) for bar in spec.bars} != {frozenset(g.columns) for g in spec.groupings}:
+        raise ValueError("each random effect must have its groups")
+    if not all(map(_has_distinct_groups, spec.groupings)):
+        raise ValueError("groups must be distinct combinations of their columns' levels")
+
+
+def _has_distinct_groups(grouping: Grouping) -> bool:
+    cells = grouping.cells
+    if not len(grouping.columns) == len(grouping.levels) == cells.shape[1]:
+        return False
+    # Every level occurs, so the cells of a single column count its levels off.
+    uses_levels = all(
+        np.array_equal(np.unique(codes), np.arange(len(set(levels)))) and len(set(levels)) == len(levels)
+        for codes, levels in zip(cells.T, grouping.levels, strict=True)
+    )
+    return uses_levels and np.array_equal(np.unique(cells, axis=0), cells)
 
 
 def _check_medians(spec: FormulaSpec) -> None:

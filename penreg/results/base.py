@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from penreg.errors import ArgumentError
+from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
 from penreg.inference.stability import select_stably
 from penreg.inference.targets import TermLabels
@@ -30,6 +30,7 @@ from penreg.results.plots.rows import plot_survival
 from penreg.results.plots.terms import plot_coefficients
 from penreg.results.pooled import infer_pooled
 from penreg.results.pooled_refit import refit_pooled
+from penreg.results.random_effects import mode_tables, variance_components
 from penreg.results.record import FitRecord
 from penreg.results.report import Summary
 from penreg.results.result_table import ResultTable
@@ -94,9 +95,25 @@ class BaseResults(ABC):
 
     @cached_property
     def params(self) -> pd.Series | pd.DataFrame:
-        """The coefficients on the original scale; with several classes or responses, a column for each."""
-        predictor = self._record.predictor
+        """The coefficients on the original scale; with several classes or responses, a column for each.
+
+        They are the fixed effects. `random_effects` has any others.
+        """
+        predictor = self._record.predictor.fixed
         return predictor.labelled(pd.DataFrame(predictor.params()[0].T, index=predictor.names))
+
+    @property
+    def variance_components(self) -> pd.Series:
+        """The variance of each random effect, in the formula's order, and for least squares last the "Residual".
+
+        The intercepts of ``(1 | g)`` are labelled "g", and the slopes of ``(0 + x | g)`` are "x | g".
+        """
+        return variance_components(self._record)
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping, the conditional modes: a row for each group, and a column for each effect."""
+        return mode_tables(self._record)
 
     @property
     def selected(self) -> list[str]:
@@ -109,12 +126,12 @@ class BaseResults(ABC):
 
         The effect is the SD of the term's part of the linear predictor, apart from what its ancestors explain.
         """
-        return tables.term_table(self._record, np.arange(len(self._record.terms)))
+        return tables.term_table(self._record.fixed, np.arange(len(self._record.fixed.terms)))
 
     @property
     def fused(self) -> pd.DataFrame:
         """The sets of columns, or of a factor's levels, that a structured penalty has made equal."""
-        return tables.fused_table(self._record)
+        return tables.fused_table(self._record.fixed)
 
     @property
     def nobs(self) -> int:
@@ -202,7 +219,7 @@ class BaseResults(ABC):
         return self._record.status.converged
 
     def predict(
-        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None
+        self, new: Any = None, which: str = "mean", *, unseen: str = "raise", offset: Any = None, random: bool = True
     ) -> pd.Series | pd.DataFrame:
         """Predict the response for new data, or for the training rows.
 
@@ -221,6 +238,9 @@ class BaseResults(ABC):
             predictor over the training levels, each weighted by its share of the training weight.
         offset : array_like, optional
             Needed if the model's offset was an array.
+        random : bool, default True
+            Whether each row gets the random effects of its groups. False predicts for the population, where they
+            are zero. So they are in a group that is missing, or that is new unless ``unseen="nan"``.
 
         Returns
         -------
@@ -236,7 +256,10 @@ class BaseResults(ABC):
         >>> res.predict({"AIRFLOW": [50, 80]}).round(1).tolist()
         [6.9, 37.5]
         """
-        return tables.prediction_table(self._record, new, which, unseen, offset)
+        return tables.prediction_table(self._predicting(random), new, which, unseen, offset)
+
+    def _predicting(self, random: bool) -> FitRecord:
+        return self._record if check_flag("random", random) else self._record.fixed
 
     def score(
         self, new: Any, endog: Any = None, *, time: float | None = None, unseen: str = "raise", offset: Any = None
@@ -286,7 +309,7 @@ class BaseResults(ABC):
         return self._record.required_baseline().table(predictor.spec.strata_levels, predictor.centres[0])
 
     def predict_survival(
-        self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None
+        self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None, random: bool = True
     ) -> pd.DataFrame:
         """Predict a Cox model's probabilities of survival.
 
@@ -296,7 +319,7 @@ class BaseResults(ABC):
             By default, the complete training rows.
         times : float or array_like, optional
             By default, the training data's event times.
-        unseen, offset
+        unseen, offset, random
             As for `predict`.
 
         Returns
@@ -313,7 +336,7 @@ class BaseResults(ABC):
         >>> survival[365].round(1).tolist()
         [0.7, 0.3]
         """
-        return tables.survival_table(self._record, new, times, unseen, offset)
+        return tables.survival_table(self._predicting(random), new, times, unseen, offset)
 
     def tidy(self, zeros: bool = True) -> pd.DataFrame:
         """List the coefficients, a row for each.
@@ -329,7 +352,7 @@ class BaseResults(ABC):
             Each coefficient's `term`, `name` and `estimate`, and any odds, rate or hazard ratio. The ratio is NaN
             where it has no meaning, as for the intercept and a spline's basis.
         """
-        return tables.tidy_table(self._record, zeros)
+        return tables.tidy_table(self._record.fixed, zeros)
 
     def levels(self) -> ResultTable:
         """List every level of the selected factors, the reference too: a rating table.
@@ -352,7 +375,7 @@ class BaseResults(ABC):
         0     0    551         0.00
         1     1    393         1.69
         """
-        return level_table(self._record)
+        return level_table(self._record.fixed)
 
     def summary(self, max_rows: int | None = 40) -> Summary:
         """Report the fit: its statistics, terms and coefficients.
@@ -372,7 +395,7 @@ class BaseResults(ABC):
     def effect(self, term: str, *, which: str = "linear", at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Predict as a term's inputs vary, with the others at their medians or most frequent levels.
 
-        Any offset is zero. A Cox model's predictions are relative to the row of such typical values.
+        Any offset and random effects are zero. A Cox model's predictions are relative to the row of typical values.
 
         Parameters
         ----------
@@ -566,7 +589,7 @@ class BaseResults(ABC):
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_coefficients(self._record, ax, standardize, max_rows)
+        return plot_coefficients(self._record.fixed, ax, standardize, max_rows)
 
     def plot_effect(
         self, term: str, ax: Axes | None = None, *, which: str = "linear", at: Mapping[str, Any] | None = None
@@ -604,7 +627,7 @@ class BaseResults(ABC):
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_heredity(self._record, ax, max_terms)
+        return plot_heredity(self._record.fixed, ax, max_terms)
 
     def plot_survival(
         self, new: Any = None, ax: Axes | None = None, *, unseen: str = "raise", offset: Any = None

@@ -10,6 +10,7 @@ import pandas as pd
 
 from penreg.errors import ArgumentError
 from penreg.results.base import BaseResults
+from penreg.results.random_effects import variance_facts
 from penreg.results.record import FitRecord
 from penreg.results.report import Fact, ReportTable, Summary, abridge, check_max_rows
 from penreg.results.shortlist import shortlist
@@ -68,7 +69,8 @@ def compare(fits: Mapping[str, BaseResults] | Iterable[BaseResults], *, max_rows
     """
     records = _named_records(fits)
     max_rows = check_max_rows(max_rows)
-    tables = [_statistics_table(records), _coefficient_table(records, max_rows)]
+    fixed = {name: fit.fixed for name, fit in records.items()}
+    tables = [_statistics_table(records), _coefficient_table(fixed, max_rows)]
     return Summary("Comparison of Penalized Regressions", _facts(records), tables, _notes(records))
 
 
@@ -114,8 +116,9 @@ def _statistics(fit: FitRecord) -> dict[str, float]:
     statistics = {
         "lam": fit.lam,
         "Rows used": fit.statistics.nobs,
-        "Terms selected": int(fit.in_model.sum()),
+        "Terms selected": len(fit.selected),
         "Df model": fit.statistics.df_model,
+        **variance_facts(fit),
         **measures(fit),
     }
     if fit.selection and fit.selection.se is not None:

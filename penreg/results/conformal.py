@@ -7,6 +7,7 @@ numbers that is the CV+ interval of Barber, Candès, Ramdas and Tibshirani (2021
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -245,9 +246,12 @@ def _fold_means(fold: Predictor, new: Any, frame: ModelFrame, own_means: Array, 
 
     A fold may have selected an input that the fit itself does without. Where that is lacking, the fit stands in.
     """
-    try:
-        coded = fold.spec.apply(new, needs=fold.needs(), unseen="nan" if unseen == "raise" else unseen, offset=offset)
-    except DataError:
+    coded = None
+    # "raise" comes first, as under "nan" a new group of a random effect would have no prediction either.
+    for choice in ("raise", "nan") if unseen == "raise" else (unseen,):
+        with contextlib.suppress(DataError):
+            coded = coded or fold.spec.apply(new, needs=fold.needs(), unseen=choice, offset=offset)
+    if coded is None:
         return own_means
     means = np.full((len(own_means), len(frame.full_index)), np.nan)
     means[:, coded.rows] = fold.values(coded, "mean")[0]

@@ -117,12 +117,13 @@ def find_effect(predictor: Predictor, term: str, which: str, at: Mapping[str, An
 
 
 def effect_spec(predictor: Predictor) -> FormulaSpec:
-    return formula_spec(predictor, advice="Use plot(), or fit it to a DataFrame.")
+    return formula_spec(predictor.fixed, advice="Use plot(), or fit it to a DataFrame.")
 
 
 def predict_at(predictor: Predictor, which: str, points: Points) -> Effect:
     """Return one fit's predictions without any offset; for Cox, relative to the row of typical values."""
     check_choice("which", which, ("linear", "mean"))
+    predictor = predictor.fixed
     spec = effect_spec(predictor)
     needs = predictor.needs()
     eta = _linear_without_offset(predictor, typical_frame(spec, points.held, grid_rows(points.grid), needs))

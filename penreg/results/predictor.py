@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,14 @@ class Predictor:
     labels: tuple[Any, ...]
     coefs: Coefs
     centres: Array
+
+    @property
+    def fixed(self) -> Predictor:
+        """The same fits without their random effects, which predict for the population."""
+        spec = self.spec.fixed
+        if spec is self.spec:
+            return self
+        return replace(self, spec=spec, coefs=self.coefs.on(self.coefs.columns < len(spec.names)))
 
     @property
     def intercept(self) -> bool:

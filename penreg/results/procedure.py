@@ -70,6 +70,23 @@ class Procedure:
     def units(self) -> Units:
         return Units(self.dataset)
 
+    @cached_property
+    def effects_within_units(self) -> list[str]:
+        """The labels of the random effects whose groups each lie within one unit, so that a new unit has new ones."""
+        return [
+            component.label
+            for component in self.regression.structure.components
+            if component.random and self.units.contain(self.dataset.design.select(component.columns))
+        ]
+
+    def for_new_units(self, predictor: Predictor) -> Predictor:
+        """Return a fit as it predicts units that it has not seen, which none of their own random effects help."""
+        if not self.effects_within_units:
+            return predictor
+        unknown = [each.columns for each in predictor.spec.components if each.label in self.effects_within_units]
+        coefs = predictor.coefs
+        return replace(predictor, coefs=coefs.on(~np.isin(coefs.columns, np.concatenate(unknown))))
+
     def repeat(
         self,
         tasks: Sequence[Task],
@@ -132,7 +149,7 @@ class Procedure:
         fit = fit_regression(replace(original, dataset=dataset, structure=structure), request)
         if self.penalized:
             fit = fit.penalized
-        effects = term_effects(fit.predictor, frame)[:, places]
+        effects = term_effects(self.for_new_units(fit.predictor), frame)[:, places]
         effects[:, places < 0] = np.nan
         return ResampleFit(fit, resample, effects)
 

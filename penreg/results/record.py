@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -151,6 +151,26 @@ class FitRecord(ABC):
         """The fit on the path at `lam`, which is this one unless it is relaxed."""
 
     @property
+    def fixed(self) -> FitRecord:
+        """The record without random effects, which is what tables and plots of coefficients show."""
+        spec = self.predictor.spec
+        return self if spec.fixed is spec else self._fixed_effects
+
+    @cached_property
+    def _fixed_effects(self) -> FitRecord:
+        spec = self.predictor.spec
+        n_random = len(spec.terms) - len(spec.fixed.terms)
+        n_terms = len(self.terms) - n_random
+        fixed = {
+            "predictor": self.predictor.fixed,
+            "terms": self.terms.first(n_terms),
+            "unpenalized": self.unpenalized[self.unpenalized < n_terms],
+            "components": self.components[: len(spec.fixed.components)],
+        }
+        shared = {field.name: getattr(self, field.name) for field in fields(FitRecord)}
+        return _FixedEffects(**shared | fixed, whole=self)
+
+    @property
     def family(self) -> Family:
         return self.predictor.family
 
@@ -182,18 +202,19 @@ class FitRecord(ABC):
 
     @property
     def selected(self) -> list[str]:
-        """The labels of the terms in the model."""
-        return [self.terms.labels[term] for term in np.flatnonzero(self.in_model).tolist()]
+        """The labels of the fixed terms in the model."""
+        return [self.terms.labels[term] for term in np.flatnonzero(self.fixed.in_model).tolist()]
 
     @property
     def selected_factors(self) -> list[FactorTerm]:
         """The terms in the model that are one factor."""
-        return factor_terms(self.predictor.spec, np.flatnonzero(self.in_model[self.terms.of_column]))
+        fixed = self.fixed
+        return factor_terms(fixed.predictor.spec, np.flatnonzero(fixed.in_model[fixed.terms.of_column]))
 
     @property
     def count_selected(self) -> str:
         """How many terms are selected, as in "3 of 10"."""
-        return f"{self.in_model.sum():,} of {len(self.terms):,}"
+        return f"{self.fixed.in_model.sum():,} of {len(self.fixed.terms):,}"
 
     def term_of(self, column: int) -> str:
         """Return the label of a design column's term; the column -1 is the intercept."""
@@ -213,3 +234,38 @@ class FitRecord(ABC):
         if new is None:
             raise ArgumentError("A loaded model holds no training rows; pass the data to predict for.")
         return code_new(self.predictor.spec, new, needs=self.predictor.needs(strata), unseen=unseen, offset=offset)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _FixedEffects(FitRecord):
+    """The fixed terms of a fit that also has random ones. Its statistics are those of the `whole` fit."""
+
+    whole: FitRecord
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.whole.statistics
+
+    @cached_property
+    def anova(self) -> Anova:
+        effects, standardized = self.whole.anova
+        is_fixed = self.whole.predictor.coefs.columns < len(self.terms.of_column)
+        return Anova(effects[: len(self.terms)], standardized[:, is_fixed])
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self.whole.baseline
+
+    @property
+    def level_totals(self) -> LevelTotals | None:
+        return self.whole.level_totals
+
+    @property
+    def penalized(self) -> FitRecord:
+        return self.whole.penalized.fixed
+
+    def rows(self, new: Any, unseen: str, offset: Any, strata: bool = False) -> Frame:
+        """Return the fixed columns of new data, or the training rows, whose further columns have no coefficient."""
+        if new is None:
+            return self.whole.rows(None, unseen, offset, strata)
+        return super().rows(new, unseen, offset, strata)

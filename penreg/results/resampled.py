@@ -151,7 +151,7 @@ class Resampler:
         return self._resampled(estimates, rounds[:_MAX_ROUNDS], findings)
 
     def _examine_fold(self, fold: Fold, fitted: ResampleFit) -> _Finding:
-        return _Finding(np.flatnonzero(fitted.fit.in_model), HeldOutPart.of(fitted, self.procedure))
+        return _Finding(np.flatnonzero(fitted.fit.fixed.in_model), HeldOutPart.of(fitted, self.procedure))
 
     def bootstrap(self, apparent: pd.Series) -> Resampled:
         """Take from the apparent scores how much better each fit does on its resample than on the original rows."""
@@ -175,7 +175,7 @@ class Resampler:
         if fit.family.survival:
             on_resample = _on_null_deviance_of(on_original, on_resample)
         part = HeldOutPart.of(fitted, self.procedure) if seed in seeds_of_rounds else None
-        return _Finding(np.flatnonzero(fit.in_model), part, pd.Series(on_resample) - pd.Series(on_original))
+        return _Finding(np.flatnonzero(fit.fixed.in_model), part, pd.Series(on_resample) - pd.Series(on_original))
 
     def _rounds(self, findings: Sequence[_Finding | None], size: int) -> list[Round]:
         """Pool the held-out predictions of each `size` resamples in a row."""
@@ -190,7 +190,8 @@ class Resampler:
         self, estimates: pd.DataFrame, rounds: list[Round], findings: Sequence[_Finding | None]
     ) -> Resampled:
         models = [finding.terms for finding in findings if finding is not None]
-        n_terms = len(self.procedure.regression.structure.terms)
+        structure = self.procedure.regression.structure
+        n_terms = len(structure.terms) - sum(component.random for component in structure.components)
         frequencies = np.bincount(np.concatenate(models), minlength=n_terms) / len(models)
         return Resampled(estimates, rounds, np.array([len(terms) for terms in models]), frequencies)
 

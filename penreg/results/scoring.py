@@ -11,6 +11,7 @@ from penreg.arrays import Array
 from penreg.data.model_data import InMemoryModelData
 from penreg.errors import ArgumentError, DataError, check_number
 from penreg.families import Outcome
+from penreg.results.predictor import Predictor
 from penreg.results.procedure import term_effects
 from penreg.results.record import FitRecord
 from penreg.results.survival import Baseline
@@ -30,12 +31,14 @@ def score_new(fit: FitRecord, new: Any, endog: Any, unseen: str, offset: Any, ti
         raise DataError("The new data has no complete row.")
     dataset = InMemoryModelData(frame, fit.family, predictor.labels, fit.status.frequency)
     time = read_time(time, fit, dataset.outcome)
-    return pd.Series(score_rows(fit, dataset, time), name="score").rename_axis("metric")
+    return pd.Series(score_rows(fit, predictor, dataset, time), name="score").rename_axis("metric")
 
 
-def score_rows(fit: FitRecord, dataset: InMemoryModelData, time: float | None) -> dict[str, float]:
-    """Return each measure of a fit on some rows that are coded for it."""
-    effects = term_effects(fit.predictor, dataset.frame)
+def score_rows(
+    fit: FitRecord, predictor: Predictor, dataset: InMemoryModelData, time: float | None
+) -> dict[str, float]:
+    """Return each measure of a fit on some rows that are coded for it. Its `predictor` may lack random effects."""
+    effects = term_effects(predictor, dataset.frame)
     if dataset.used is not None:
         effects = effects[:, dataset.used]
     return score_effects(fit, dataset.outcome, effects, time)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
 from penreg.data.options import read_lams
-from penreg.errors import ConvergenceWarning, SeparationWarning, check_count, check_number, warn
+from penreg.errors import ConvergenceWarning, SeparationWarning, check_count, check_flag, check_number, warn
 from penreg.results.regression import Regression
 from penreg.selection import Rule
 from penreg.selection.criteria import criteria_columns
@@ -85,13 +85,14 @@ class SolvedPath:
         return SolvedPath(regression, solution)
 
     def count_terms(self) -> Array:
-        """Return, for each fit, how many terms have a nonzero coefficient."""
-        term_of_column = self.regression.structure.terms.of_column[self.predictor.coefs.columns]
-        return np.array([len(np.unique(term_of_column[used])) for used in self.predictor.used()])
+        """Return, for each fit, how many fixed terms have a nonzero coefficient."""
+        predictor = self.predictor.fixed
+        term_of_column = self.regression.structure.terms.of_column[predictor.coefs.columns]
+        return np.array([len(np.unique(term_of_column[used])) for used in predictor.used()])
 
     def params(self) -> pd.DataFrame:
         """Return the coefficients, a row for each lam."""
-        predictor = self.predictor
+        predictor = self.predictor.fixed
         columns = predictor.names
         if predictor.outputs is not None:
             columns = pd.MultiIndex.from_product([predictor.outputs, columns])
@@ -103,7 +104,7 @@ class SolvedPath:
         solution = self.solution
         columns = {
             "terms": self.count_terms(),
-            "nonzero": np.count_nonzero(self.predictor.coefs.slopes, axis=(1, 2)),
+            "nonzero": np.count_nonzero(self.predictor.fixed.coefs.slopes, axis=(1, 2)),
             **criteria_columns(solution.fit_statistics(solution.df())),
             "kkt": solution.fits.kkt,
         }
@@ -111,9 +112,9 @@ class SolvedPath:
         columns["deviance"] = solution.fits.deviances
         return pd.DataFrame(columns, self.index)
 
-    def predict(self, new: Any, which: str, unseen: str, offset: Any) -> pd.DataFrame:
+    def predict(self, new: Any, which: str, unseen: str, offset: Any, random: bool) -> pd.DataFrame:
         """Return a column of predictions for each lam and output."""
-        predictor = self.predictor
+        predictor = self.predictor if check_flag("random", random) else self.predictor.fixed
         columns = self.index
         if predictor.outputs is not None and which != "class":
             columns = pd.MultiIndex.from_product([columns, predictor.outputs])

@@ -20,6 +20,7 @@ from penreg.data.snapshot import snapshot
 from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
 from penreg.formula import build, build_arrays, build_matrices, caller_scope, pin_variables, split_matrices
+from penreg.formula.mixed import MixedSpec
 from penreg.penalties import FusedLevels, Penalty
 from penreg.penalties.structure import PenaltyStructure
 from penreg.results.regression import Regression
@@ -142,4 +143,7 @@ class ModelSource:
         frame = self._frame(family, penalty, self.extras, frequency)
         if isinstance(frame, DaskFrame):
             return DaskModelData(frame, family, frequency=frequency)
-        return InMemoryModelData(frame, family, frequency=frequency)
+        dataset = InMemoryModelData(frame, family, frequency=frequency)
+        if isinstance(frame.spec, MixedSpec) and family.quadratic:
+            frame.spec.check_replicated(dataset.design, dataset.outcome.repeats)
+        return dataset

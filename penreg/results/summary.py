@@ -8,6 +8,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.data.frame import DesignSpec
 from penreg.formula.spec import FormulaSpec
+from penreg.results.random_effects import variance_tables
 from penreg.results.ratios import columns_with_ratio, ratios
 from penreg.results.record import FitRecord
 from penreg.results.report import Fact, ReportTable, Summary, abridge, check_max_rows, exceeds, show
@@ -29,12 +30,15 @@ _MAX_REFERENCE_LENGTH = 60
 def summarize(fit: FitRecord, max_rows: int | None) -> Summary:
     """Return the facts, terms and coefficients. If those are many, show the largest selected."""
     max_rows = check_max_rows(max_rows)
+    tables_of_variances = variance_tables(fit)
+    fit = fit.fixed
     outputs = fit.predictor.outputs
     # With one coefficient for each term, a table of terms would only repeat that of the coefficients.
     terms_are_columns = outputs is None and list(fit.terms.labels) == list(fit.predictor.spec.names)
     tables = [] if terms_are_columns else _term_tables(fit, max_rows)
     tables += _coefficient_tables(fit, max_rows, with_effects=terms_are_columns)
     tables += _penalty_tables(fit, max_rows)
+    tables += tables_of_variances
 
     notes = _notes(fit)
     hides_rows = any(exceeds(len(table.frame), max_rows) for table in tables)

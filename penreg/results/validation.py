@@ -78,7 +78,8 @@ class ValidationResults:
 
     def __init__(self, fit: SolvedFit, resampler: Resampler, n_folds: int | None) -> None:
         procedure = resampler.procedure
-        apparent = pd.Series(score_rows(fit, procedure.dataset, resampler.time))
+        predictor = procedure.for_new_units(fit.predictor)
+        apparent = pd.Series(score_rows(fit, predictor, procedure.dataset, resampler.time))
         if n_folds is None:
             resampled = resampler.bootstrap(apparent)
             scheme = f"optimism bootstrap, {resampler.repeats:,} resamples"
@@ -89,7 +90,7 @@ class ValidationResults:
                 scheme += f", {resampler.repeats:,} repeats"
         validated = resampled.estimates.mean()
         se = resampler.standard_errors(resampled).where(validated.notna())
-        terms = pd.Index(list(fit.terms.labels), name="term", dtype=object)
+        terms = pd.Index(list(fit.fixed.terms.labels), name="term", dtype=object)
 
         self.method = "bootstrap" if n_folds is None else "cv"
         self.frequencies = pd.Series(resampled.frequencies, terms, name="frequency")
@@ -97,9 +98,9 @@ class ValidationResults:
         self.time = resampler.time
         self._table = pd.DataFrame({"apparent": apparent, "validated": validated, "se": se}, apparent.index)
         self._scheme = scheme
-        self._in_model = fit.in_model
+        self._in_model = fit.fixed.in_model
         self._rounds = resampled.rounds
-        self._predictor = fit.predictor
+        self._predictor = predictor
         self._outcome = procedure.dataset.outcome
         self._facts: list[Fact] = [
             ("Method", scheme),
@@ -111,6 +112,8 @@ class ValidationResults:
         ]
         if procedure.units.grouped:
             self._facts.append(("Groups kept whole", procedure.units.count))
+        if procedure.effects_within_units:
+            self._facts.append(("Random effects left at zero", ", ".join(procedure.effects_within_units)))
 
     def table(self) -> pd.DataFrame:
         """List the measures of prediction.

@@ -272,7 +272,7 @@ def splittable_rows(dataset: InMemoryModelData) -> SplittableRows:
         target=outcome.y[0] if classes is None else classes,
         read_labels=lambda role, _: np.asarray(dataset.extra(role))[rows],
         classes=classes,
-        clusters=outcome.clusters,
+        clusters=outcome.kept_whole,
         n_imputations=dataset.outcome.n_imputations,
     )
 

@@ -6,7 +6,7 @@ imputations of one subject. Without such sets each row is a unit, and so is each
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ import scipy.sparse
 from penreg.arrays import Array, Ragged
 from penreg.caching import cached_property
 from penreg.data.model_data import InMemoryModelData
+from penreg.data.units import joined
+from penreg.design import Design
 from penreg.errors import DataError, check_count
 from penreg.selection.cross_validation import CV
 from penreg.selection.folds import Splitter, assign_group_folds
@@ -65,11 +67,14 @@ class Units:
 
     def __init__(self, dataset: InMemoryModelData) -> None:
         outcome = dataset.outcome
-        labellings = [labels for labels in (outcome.clusters, dataset.extra("groups")) if labels is not None]
+        given = dataset.extra("groups")
+        # Groups that the user gave take the place of a random effect's.
+        labellings = [outcome.kept_whole] if given is None else [outcome.clusters, given]
+        labellings = [labels for labels in labellings if labels is not None]
         self.rows = outcome.copies()
         self.subjects = np.arange(len(self.rows)) % (len(self.rows) // outcome.n_imputations)
         self.grouped = bool(labellings) or outcome.n_imputations > 1
-        self.codes = _joined(labellings)[self.rows] if labellings else self.subjects
+        self.codes = joined(labellings)[self.rows] if labellings else self.subjects
         self.count = int(self.codes.max()) + 1
         classes = dataset.family.classes(outcome)
         self._classes = None if classes is None else classes[self.rows]
@@ -77,6 +82,12 @@ class Units:
     @cached_property
     def _members(self) -> Ragged:
         return Ragged.from_labels(self.codes, self.count)
+
+    def contain(self, design: Design) -> bool:
+        """Tell whether each column of a sparse design on the model's rows is zero outside of one unit."""
+        entries = scipy.sparse.coo_array(design.take(self.rows).explicit())
+        n_pairs = len(np.unique(entries.col.astype(np.int64) * self.count + self.codes[entries.row]))
+        return n_pairs == len(np.unique(entries.col))
 
     def count_folds(self, folds: int) -> int:
         """Check the ``folds=`` option. With fewer units than folds, each unit is one."""
@@ -121,21 +132,6 @@ def repeat_seeds(seed: int, count: int) -> list[int]:
 def folds_of(n_folds: int, repeats: int, seed: int) -> list[Fold]:
     """List the folds of one repeat after another."""
     return [Fold(number, n_folds, each) for each in repeat_seeds(seed, repeats) for number in range(n_folds)]
-
-
-def _joined(labellings: Sequence[Array]) -> Array:
-    """Number the smallest sets of rows that keep the groups of every labelling whole."""
-    codes = [np.unique(labels, return_inverse=True)[1] for labels in labellings]
-    if len(codes) == 1:
-        return codes[0]
-    from scipy.sparse.csgraph import connected_components
-
-    # Two groups of the first labelling are linked if they share a group of another.
-    first, *others = codes
-    ones = np.ones(len(first))
-    shared = scipy.sparse.hstack([scipy.sparse.csr_array((ones, (first, other))) for other in others])
-    _, components = connected_components(shared @ shared.T, directed=False)
-    return components[first]
 
 
 def keeping_copies_together(rule: Rule, originals: Array, groups: Array) -> Rule:

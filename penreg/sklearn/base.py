@@ -153,7 +153,7 @@ class PenalizedEstimator(BaseEstimator):
         by_column = np.abs(np.atleast_2d(self.coef_)).sum(axis=0)
         if self._design_is_x:
             return by_column
-        spec = self.results_._record.predictor.spec
+        spec = self.results_._record.predictor.spec.fixed
         by_term = np.bincount(spec.terms.of_column, by_column, len(spec.terms))
         importances = dict.fromkeys(self._input_names(), 0.0)
         for term in np.flatnonzero(by_term).tolist():
@@ -215,7 +215,7 @@ class PenalizedEstimator(BaseEstimator):
             rule = self._rule(X, y, weights, fold_groups)
             path = model.path(self.lam, n_lam=self.n_lam, lam_min_ratio=self.lam_min_ratio)
             self.results_ = path.select(rule)
-        predictor = self.results_._record.predictor
+        predictor = self.results_._record.predictor.fixed
         self.lam_ = self.results_.lam
         self.coef_names_ = np.array(list(predictor.spec.names), dtype=object)
         return predictor.coefs.full(len(self.coef_names_))[0], predictor.coefs.intercepts[0].copy()

@@ -43,6 +43,10 @@ class Coefs(NamedTuple):
         used = slopes.any(axis=(0, 1))
         return Coefs(self.columns[used], slopes[:, :, used], self.intercepts[fits])
 
+    def on(self, kept: Array) -> Coefs:
+        """Keep the slopes of the `columns` in a mask, so that the others are zero."""
+        return Coefs(self.columns[kept], self.slopes[:, :, kept], self.intercepts)
+
     def centred_over_classes(self, unpenalized: Array) -> Coefs:
         """Make unpenalized slopes sum to zero over the classes, as nothing else determines their sum.
 

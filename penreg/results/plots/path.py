@@ -14,7 +14,7 @@ def plot_path(path: SolvedPath, ax: Axes | None) -> Axes:
     """Draw each coefficient, times its column's SD, against lam."""
     regression = path.regression
     terms = regression.structure.terms
-    coefs = path.predictor.coefs
+    coefs = path.predictor.fixed.coefs
     values = coefs.slopes
     # Fused coefficients are equal only as they stand.
     standardize = not regression.penalty.fuses

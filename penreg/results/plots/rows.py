@@ -120,7 +120,7 @@ def _draw_binned_means(ax: Axes, fitted: Array, residuals: Array) -> None:
 def plot_survival(fit: FitRecord, new: Any, ax: Axes | None, unseen: str, offset: Any) -> Axes:
     """Draw each row's survival, up to the last event of its stratum; without rows, a typical one's."""
     baseline = fit.required_baseline()
-    curves = _typical_curves(fit.predictor) if new is None else _given_curves(fit.predictor, new, unseen, offset)
+    curves = _typical_curves(fit.predictor.fixed) if new is None else _given_curves(fit.predictor, new, unseen, offset)
     if not len(curves.eta):
         raise DataError("No row is complete, so there is no survival curve to draw.")
     ax = axes(ax)
