@@ -86,7 +86,7 @@ def test_start_stop_offsets_and_strata(df):
         ("y ~ log(xx)", "'xx'.*Did you mean 'x'"),
         ("y ~ sqr(z)", "Did you mean 'sqrt'"),
         ("y ~ x | a", "Random effects"),
-        ("y ~ x + (1 | a)", "Random effects"),
+        ("y ~ x + 1 | a", "term of its own in parentheses"),
         ("y ~ x +", "ends"),
         ("y ~ (x", "unbalanced"),
         ("y + x", "exactly one '~'"),
