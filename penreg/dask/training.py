@@ -15,13 +15,13 @@ import numpy as np
 
 from penreg.dask.frame import DaskFrame, check_extra
 from penreg.dask.learning import check_row_wise, learn_state, trial_rows
-from penreg.dask.passes import Partitions, refuse
+from penreg.dask.passes import Partitions, by_key, refuse
 from penreg.dask.reader import ChunkReader
 from penreg.dask.survey import Survey, survey_table
 from penreg.data.frame import extra_columns
 from penreg.data.missing import refuse_indicator, refuse_missing, warn_of_missing
 from penreg.data.refusal import UnusableColumns, refusing_all
-from penreg.data.table import Table
+from penreg.data.table import Table, distinct_numbers
 from penreg.errors import ArgumentError, FormulaError, SizeError
 from penreg.families import Family
 from penreg.families.multinomial import MAX_CLASSES
@@ -42,6 +42,17 @@ RESPONSE_VALUES = 7
 
 class _Header(Table):
     """The names of a table's columns, without its rows."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(Partitions(data).meta)
+        self._data = data
+
+    def _distinct_numbers(self, names: list[str], count: int) -> dict[str, set[float]]:
+        if not names:
+            return {}
+        partitions = Partitions(self._data, names)
+        join = partial(by_key, set.union)
+        return partitions.reduce(lambda chunk, _: distinct_numbers(chunk, names, count), join) or {}
 
     def add(self, name: str, column: Any) -> None:
         raise FormulaError(f"{name!r} is not a column of the Dask DataFrame. Add it with data.assign().")
@@ -82,7 +93,7 @@ def build_dask_frame(
     for role, given in extras.items():
         check_extra(role, given)
     text = formula_text(formula)
-    header = _Header(Partitions(data).meta)
+    header = _Header(data)
     reserved = [name for name in extra_columns(extras).values() if name]
     for name in reserved:
         header.column(name)  # which refuses a name that is no column

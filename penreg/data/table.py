@@ -95,6 +95,14 @@ class Table:
         candidates = np.flatnonzero(pd.isna(ends).all(axis=0))
         return [names[position] for position in candidates if self.frame.iloc[:, position].isna().all()]
 
+    def with_many_values(self, names: Iterable[str], count: int) -> set[str]:
+        """Return those of some columns that hold numbers, with at least `count` distinct ones."""
+        numeric = [name for name in names if self.column(name).dtype.kind in NUMERIC_KINDS]
+        return {name for name, values in self._distinct_numbers(numeric, count).items() if len(values) >= count}
+
+    def _distinct_numbers(self, names: list[str], count: int) -> dict[str, set[float]]:
+        return distinct_numbers(self.frame, names, count)
+
     def add(self, name: str, column: Any) -> None:
         """Take in a variable of the caller's that is not in the DataFrame, but has a value for each row."""
         align(column, self.frame.index, self.n_rows, name)
@@ -165,6 +173,20 @@ class Table:
                 one_column = take(value, rows)[None]
                 inputs[name] = _describe_numbers(one_column, repeats)[0]
         return inputs
+
+
+def distinct_numbers(frame: pd.DataFrame, names: Iterable[str], count: int) -> dict[str, set[float]]:
+    """Return `count` distinct values of each of some numeric columns, or as many as it has."""
+    table = Table(frame)
+    distinct = {}
+    for name in names:
+        column = table.column(name).to_numpy(dtype=np.float64, na_value=np.nan)
+        # The first rows settle it for most measurements.
+        for part in (column[: 2 * count], column):
+            distinct[name] = set(np.unique(part[~np.isnan(part)])[:count].tolist())
+            if len(distinct[name]) == count:
+                break
+    return distinct
 
 
 def _on_training_levels(factor: Factor, levels: tuple[Level, ...], ordered: bool) -> Factor:

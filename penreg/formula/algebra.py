@@ -14,7 +14,7 @@ from penreg.data.backticks import quote, unquote
 from penreg.errors import FormulaError, SizeError
 from penreg.formula.adapter import TermTree, expand_terms, exponent_of, operands_of, parse_terms, symbol_of
 from penreg.formula.ancestry import check_links
-from penreg.formula.syntax import CLOSERS, OPENERS, Token, spell
+from penreg.formula.syntax import CLOSERS, OPENERS, Token, spell, tokenize
 
 MAX_TERMS = 2_000_000
 #: Counts stop at this many variables and this order, since they are by then far beyond any limit.
@@ -46,6 +46,14 @@ class RightSide:
     def __init__(self, tokens: Sequence[Token], columns: Container[str]) -> None:
         self.words = list(_words([*tokens, Token("end", "")], columns))
         self.variables = [word.text for word in self.words if word.kind == "variable"]
+
+    def substitute(self, text: str, summands: Sequence[str]) -> None:
+        """Put a sum of variables wherever one variable stands. An empty sum is written as the dot less itself."""
+        added = [word for summand in summands for word in (Token("symbol", "+"), Token("variable", summand))]
+        inner = added[1:] or tokenize(". - .")
+        replacement = [Token("symbol", "("), *inner, Token("symbol", ")")]
+        replaced = Token("variable", text)
+        self.words = [new for word in self.words for new in (replacement if word == replaced else [word])]
 
     def expand(self, number: Callable[[str], int], dot: Sequence[str]) -> tuple[list[list[int]], bool]:
         """Return the terms, lowest order first, and whether there is an intercept.

@@ -126,6 +126,11 @@ class ColumnMap:
         """Return the coding of a piece's variable."""
         return self.codings[variable_of(piece)]
 
+    def suffixes_of(self, piece: int) -> Sequence[str]:
+        """Return what follows the variable's label in the name of each of a piece's columns."""
+        coding = self.coding_of(piece)
+        return [f"[{level}]" for level in coding.levels or ()] if has_all_levels(piece) else coding.suffixes
+
     def contrast_variables(self, terms: Array) -> list[int]:
         """Return, in order, the factors that any of some terms codes by contrasts, rather than by all levels."""
         pieces = np.unique(self.pieces[terms]).tolist()

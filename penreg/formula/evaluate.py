@@ -24,8 +24,10 @@ from penreg.formula.adapter import built_in_name, is_stateful
 from penreg.formula.functions import elementwise
 from penreg.formula.logic import both, compare, either, is_in, negate
 from penreg.formula.scope import resolve
+from penreg.formula.smooth_basis import learn_basis
+from penreg.formula.smooth_calls import as_state, bases_in, curved_columns, read_call, smoothed_values
 from penreg.formula.syntax import parse
-from penreg.formula.training_column import LEARNT, TRAINING_COLUMN, InMemoryColumn, State, TrainingColumn
+from penreg.formula.training_column import LEARNT, TRAINING_COLUMN, InMemoryColumn, State, TrainingColumn, state_key
 
 #: Below this, a float64 holds every whole number exactly.
 MAX_EXACT_INTEGER = 2**53
@@ -71,7 +73,7 @@ class EvaluatedCall(NamedTuple):
     @property
     def key(self) -> str:
         """The text under which the call's state is kept."""
-        return ast.unparse(self.node)
+        return state_key(self.node)
 
     def with_data_first(self, transform: Callable[..., Any]) -> EvaluatedCall:
         """Return the call with its first argument by position, which is the only way that formulaic takes it."""
@@ -161,6 +163,9 @@ class Evaluator:
         return reduce(getattr, reference.attributes, outside.export(column))
 
     def _call(self, node: ast.Call) -> Any:
+        name = getattr(node.func, "id", "")
+        if name in functions.SMOOTHS and functions.is_builtin_function(name, self.constants):
+            return self._call_smooth(node)
         args = [self.evaluate(argument) for argument in node.args]
         options = {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
         call = EvaluatedCall(node, args, options)
@@ -175,6 +180,20 @@ class Evaluator:
         if builtin is not None:
             return self._call_builtin(call, builtin)
         return self._call_outside(call, function, name.rpartition(".")[2])
+
+    def _call_smooth(self, node: ast.Call) -> Block:
+        """Return a smooth's curves. Its straight parts and its ``by=`` are variables of their own."""
+        call = read_call(node, self.evaluate)
+        variables = [smoothed_values(self.evaluate(each), ast.unparse(each)) for each in call.arguments]
+        key = state_key(node)
+        if key not in self.state and self.training:
+            bases = []
+            for argument, x, margin in zip(call.arguments, variables, call.margins, strict=True):
+                # Sorted values are quicker to take quantiles of, and to place among knots.
+                column = self._training_column(ast.Call(node.func, [argument], []), np.sort(x))
+                bases.append(learn_basis(column, margin))
+            self.state[key] = as_state(bases)
+        return Block.numbered(curved_columns(bases_in(self.state[key]), variables))
 
     def _call_builtin(self, call: EvaluatedCall, name: str) -> Any:
         if name == "cbind":

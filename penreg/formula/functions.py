@@ -220,8 +220,10 @@ FORMULAIC_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cc": bases.cubic_regression_spline(cyclic_cubic_spline),
     "hashed": factors.hashed,
 }
+#: mgcv's smooths, which the evaluator does itself. A function of the caller's wins over these too.
+SMOOTHS = ("s", "te", "ti")
 #: ``cbind`` names its columns by the text of its arguments, so the evaluator does it itself.
-FUNCTION_NAMES = {*FUNCTIONS, *FORMULAIC_FUNCTIONS, "cbind"}
+FUNCTION_NAMES = {*FUNCTIONS, *FORMULAIC_FUNCTIONS, *SMOOTHS, "cbind"}
 CONSTANTS: dict[str, Any] = {
     **CONTRASTS,
     "TRUE": True,
@@ -237,6 +239,6 @@ CONSTANTS: dict[str, Any] = {
 
 def is_builtin_function(name: str, scope: Mapping[str, Any]) -> bool:
     """Return whether a call of this name means a built-in function, given the caller's variables."""
-    if name in FORMULAIC_FUNCTIONS:
+    if name in FORMULAIC_FUNCTIONS or name in SMOOTHS:
         return not callable(scope.get(name))
     return name in FUNCTION_NAMES

@@ -15,6 +15,13 @@ from penreg.formula.algebra import RightSide
 from penreg.formula.bars import Bar, WrittenBar, split_bars
 from penreg.formula.column_map import PADDING
 from penreg.formula.scope import Binder, names_in
+from penreg.formula.smooth_terms import (
+    dot_smooths,
+    expand_dot_smooths,
+    read_smooth,
+    refuse_inner_smooths,
+    with_parts_of_smooths,
+)
 from penreg.formula.syntax import Token, parse, spell, split_at, split_sides, tokenize
 from penreg.formula.terms import pad_terms
 from penreg.formula.variables import Variable, canonical_text, inputs_of, present
@@ -149,15 +156,28 @@ def _parse_response(tokens: Sequence[Token], binder: Binder, counts: bool) -> Va
 def _parse_right_side(tokens: Sequence[Token], binder: Binder, reserved: Collection[str]) -> ParsedFormula:
     side = RightSide(tokens, binder.table.positions)
     calls = {text for text in side.variables if not text.startswith("`")}
-    written = {text: _variable(text, binder, calls) for text in side.variables}
+    refuse_inner_smooths(calls, binder.scope)
+    smooths_of_dot = dot_smooths(side, binder.scope)
+    written = {text: _variable(text, binder, calls) for text in side.variables if text not in smooths_of_dot}
     dot: dict[str, Variable] = {}
     if any(token.text == "." for token in tokens):
         specials = (written[text] for text in calls if _special_of(text))
         excluded = {*reserved, *inputs_of(specials), *binder.table.empty_columns()}
         columns = (_column(name, calls) for name in binder.table.positions if name not in excluded)
         dot = {column.text: column for column in columns}
-    numbering = _Numbering(dot | written)
-    terms, intercept = side.expand(numbering.number, list(dot))
+    if smooths_of_dot:
+        expand_dot_smooths(side, smooths_of_dot, [column.inputs[0] for column in dot.values()], binder)
+    by_text = dot | written
+    numbering = _Numbering(by_text)
+
+    def number(text: str) -> int:
+        if text not in by_text:  # a smooth brings variables that were not written
+            by_text[text] = _variable(text, binder, calls)
+        return numbering.number(text)
+
+    terms, intercept = side.expand(number, list(dot))
+    if calls:
+        terms = with_parts_of_smooths(terms, numbering.variables, number, binder.constants)
     return _separate_specials(numbering.variables, pad_terms(terms), intercept)
 
 
@@ -180,6 +200,8 @@ def _with_bar(parsed: ParsedFormula, bar: WrittenBar, columns: tuple[str, ...], 
     slopes = _parse_right_side(bar.effects, binder, ())
     if slopes.has_specials:
         raise FormulaError(f"cluster(), offset() and strata() cannot be part of {bar.text}.")
+    if any(read_smooth(variable.text, binder.constants) for variable in slopes.variables):
+        raise FormulaError(f"A smooth cannot be part of {bar.text}. For a curve in each group, write s(x, by=g).")
     variables = [*parsed.variables, *slopes.variables]
     numbering = _Numbering({variable.text: variable for variable in reversed(variables)})
     numbers = [numbering.number(variable.text) for variable in variables]

@@ -18,7 +18,7 @@ from penreg.data.needs import Needs, predictable_rows
 from penreg.data.refusal import Refusals
 from penreg.data.table import Input, Table
 from penreg.data.values import Factor, Value, as_numbers, check_finite, take
-from penreg.design import Design
+from penreg.design import Design, VarianceComponent
 from penreg.design.terms import Terms
 from penreg.errors import DataError
 from penreg.formula.assemble import assemble
@@ -41,6 +41,7 @@ from penreg.formula.prediction import (
     stand_in,
     variables_used,
 )
+from penreg.formula.smooths import SmoothIndex, find_smooths
 from penreg.formula.terms import TermIndex
 from penreg.formula.training_column import State
 from penreg.formula.variables import Variable, evaluate_all, gaps_in, inputs_of, present
@@ -90,7 +91,19 @@ class FormulaSpec(DesignSpec):
 
     @cached_property
     def terms(self) -> Terms:
-        return self._term_index.with_columns(self.column_map.of_column)
+        if self.smooth_index is None:
+            return self._term_index.with_columns(self.column_map.of_column)
+        return Terms(self._term_index.labels, self.column_map.of_column, self.smooth_index.ancestors())
+
+    @cached_property
+    def smooth_index(self) -> SmoothIndex | None:
+        """What the formula's smooths mean for its terms; None if it has none."""
+        written = find_smooths(self.variables, self.constants) if self.state else {}
+        return SmoothIndex(self.variables, written, self.column_map, self.state) if written else None
+
+    @cached_property
+    def components(self) -> tuple[VarianceComponent, ...]:
+        return () if self.smooth_index is None else self.smooth_index.components
 
     @cached_property
     def _with_missing_level(self) -> set[str]:
@@ -114,7 +127,10 @@ class FormulaSpec(DesignSpec):
         return self._term_index.inputs(term)
 
     def _search(self, label: str) -> int | None:
-        return self._term_index.find(label)
+        term = self._term_index.find(label)
+        if term is None and self.smooth_index is not None:
+            return self.smooth_index.find(label, self.constants)
+        return term
 
     def _apply(self, new: Any, options: ApplyOptions) -> ModelFrame:
         """Return the rows that some fit can predict. Columns that no fit uses hold arbitrary numbers."""

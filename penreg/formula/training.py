@@ -50,6 +50,7 @@ from penreg.formula.indicators import (
 from penreg.formula.mixed import MixedSpec
 from penreg.formula.parsing import ParsedFormula, parse_formula
 from penreg.formula.scope import Binder
+from penreg.formula.smooth_terms import read_smooth
 from penreg.formula.spec import FormulaSpec
 from penreg.formula.syntax import tokenize
 from penreg.formula.text import formula_text
@@ -200,7 +201,9 @@ def train(
         inputs = with_known_ranges(inputs, medians)
         fill = GapFiller(evaluator, medians, inputs)
         for v, variable in enumerate(parsed.variables):
-            codings[v] = _coding_with_gaps(variable, codings[v], values[variable.text], table, rows, weights)
+            smooth = read_smooth(variable.text, constants)
+            if smooth is None or smooth.is_cyclic:  # otherwise its straight part has the indicator
+                codings[v] = _coding_with_gaps(variable, codings[v], values[variable.text], table, rows, weights)
             values[variable.text] = fill(variable, codings[v], values[variable.text])
         inputs = listing_missing_level(inputs, columns_with_missing_level(parsed.variables, codings), listed=True)
     spec = FormulaSpec(

@@ -8,6 +8,7 @@ evaluator provides through the protocol's ``_metadata``.
 
 from __future__ import annotations
 
+import ast
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -30,6 +31,11 @@ Metadata = Mapping[str, Callable[[Value], "TrainingColumn"]]
 LEARNT = "_learnt"
 #: The key in the metadata of the function that `training_column` calls.
 TRAINING_COLUMN = "training_column"
+
+
+def state_key(call: ast.expr) -> str:
+    """Return the text under which a call's state is kept."""
+    return ast.unparse(call)
 
 
 def training_column(x: Value, metadata: Metadata) -> TrainingColumn:
@@ -108,8 +114,12 @@ class TrainingColumn(ABC):
 
     def count_distinct(self, limit: int) -> int:
         """Return the number of distinct values, or `limit` if there are more."""
+        return len(self.smallest_distinct(limit))
+
+    def smallest_distinct(self, limit: int) -> Array:
+        """Return the distinct values in ascending order, or the first `limit` of them."""
         smallest = partial(_smallest_distinct, limit)
-        return len(self.reduce(smallest, smallest))
+        return self.reduce(smallest, smallest)
 
 
 def _smallest_distinct(limit: int, *parts: Array) -> Array:

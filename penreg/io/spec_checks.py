@@ -262,7 +262,7 @@ def _is_consistent(coding: Coding) -> bool:
     """Return whether a variable's columns, contrasts, reference and shares suit its levels."""
     n_columns = len(coding.suffixes)
     if coding.levels is None:
-        return n_columns > 0 and coding.matrix is None and coding.shares is None
+        return coding.matrix is None and coding.shares is None
 
     n_levels = len(coding.levels)
     if coding.shares is not None and (len(coding.shares) != n_levels or not np.isclose(sum(coding.shares), 1)):

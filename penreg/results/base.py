@@ -36,6 +36,7 @@ from penreg.results.report import Summary
 from penreg.results.result_table import ResultTable
 from penreg.results.scoring import score_new
 from penreg.results.selection import Selection
+from penreg.results.smooths import smooth_table
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.stability import Stability
 from penreg.results.statsmodels_fit import StatsmodelsResults
@@ -101,6 +102,15 @@ class BaseResults(ABC):
         """
         predictor = self._record.predictor.fixed
         return predictor.labelled(pd.DataFrame(predictor.params()[0].T, index=predictor.names))
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """For each smooth, its `shape`, which is "out", "linear" or "curved", and its `edf`.
+
+        The effective degrees of freedom count the straight part too, as mgcv's do, so a line has one.
+        A smooth by a factor has a row for each level.
+        """
+        return smooth_table(self._record.fixed)
 
     @property
     def variance_components(self) -> pd.Series:

@@ -13,6 +13,7 @@ from penreg.results.ratios import columns_with_ratio, ratios
 from penreg.results.record import FitRecord
 from penreg.results.report import Fact, ReportTable, Summary, abridge, check_max_rows, exceeds, show
 from penreg.results.shortlist import by_effect
+from penreg.results.smooths import curved_terms, is_basis_column, smooth_table, smooths_of
 from penreg.results.tables import term_table
 
 #: This many columns of coefficients fit in the width of a report.
@@ -35,12 +36,13 @@ def summarize(fit: FitRecord, max_rows: int | None) -> Summary:
     outputs = fit.predictor.outputs
     # With one coefficient for each term, a table of terms would only repeat that of the coefficients.
     terms_are_columns = outputs is None and list(fit.terms.labels) == list(fit.predictor.spec.names)
-    tables = [] if terms_are_columns else _term_tables(fit, max_rows)
+    tables = _smooth_tables(fit, max_rows)
+    tables += [] if terms_are_columns else _term_tables(fit, max_rows)
     tables += _coefficient_tables(fit, max_rows, with_effects=terms_are_columns)
     tables += _penalty_tables(fit, max_rows)
     tables += tables_of_variances
 
-    notes = _notes(fit)
+    notes = _notes(fit, shows_effects=not smooths_of(fit) or any("effect" in table.frame for table in tables))
     hides_rows = any(exceeds(len(table.frame), max_rows) for table in tables)
     hides_outputs = max_rows is not None and fit.predictor.n_outputs > _MAX_OUTPUTS
     if hides_rows or hides_outputs:
@@ -179,12 +181,29 @@ def _order_caption(fit: FitRecord) -> str:
     return "unpenalized terms and then largest effect first" if len(fit.unpenalized) else "largest effect first"
 
 
+def _smooth_tables(fit: FitRecord, max_rows: int | None) -> list[ReportTable]:
+    """Return the table of smooths, if the model has any."""
+    if not smooths_of(fit):
+        return []
+    table = smooth_table(fit)
+    counts = table["shape"].value_counts()
+    caption = "Smooths: " + ", ".join(f"{counts.get(shape, 0):,} {shape}" for shape in ("curved", "linear", "out"))
+    if exceeds(len(table), max_rows):
+        table = table.sort_values("edf", ascending=False, kind="stable")
+        caption += "; largest edf first"
+    return [ReportTable(caption, table, max_rows)]
+
+
 def _term_tables(fit: FitRecord, max_rows: int | None) -> list[ReportTable]:
     """Return the table of terms, if there are any to show."""
     terms = np.arange(len(fit.terms))
     caption = _count_caption(fit)
+    if smooths_of(fit):
+        straight = [term for smooth in smooths_of(fit) for term in smooth.straight]
+        terms = np.setdiff1d(terms, [*straight, *curved_terms(fit)])
+        caption = f"Other terms: {fit.in_model[terms].sum():,} of {len(terms):,} selected"
     if exceeds(len(terms), max_rows):
-        terms = np.flatnonzero(fit.in_model)
+        terms = terms[fit.in_model[terms]]
         caption += "; the others are not shown"
     if exceeds(len(terms), max_rows):
         is_penalized = ~np.isin(terms, fit.unpenalized)
@@ -224,16 +243,17 @@ def _coefficient_tables(fit: FitRecord, max_rows: int | None, with_effects: bool
 
 def _coefficient_rows(fit: FitRecord, params: Array, max_rows: int | None) -> tuple[Array, str]:
     """Return the rows of `params`, of shape (names, outputs), in the order to show them, and a caption for that."""
-    if max_rows is None or len(params) <= max_rows:
-        return np.arange(len(params)), "Coefficients"
     n_intercepts = fit.predictor.n_intercepts
-    is_listed = np.count_nonzero(params, axis=1) > 0
+    is_listed = np.append(np.ones(n_intercepts, dtype=bool), ~is_basis_column(fit))
+    if max_rows is None or np.count_nonzero(is_listed) <= max_rows:
+        return np.flatnonzero(is_listed), "Coefficients"
+    is_listed &= np.count_nonzero(params, axis=1) > 0
     is_listed[:n_intercepts] = True
     if np.count_nonzero(is_listed) <= max_rows:
         return np.flatnonzero(is_listed), "Nonzero coefficients"
     columns = fit.predictor.coefs.columns[by_effect(fit, max_rows - n_intercepts)]
     rows = np.append(np.arange(n_intercepts), columns + n_intercepts)
-    return rows, f"Nonzero coefficients, {_order_caption(fit)}"
+    return rows[is_listed[rows]], f"Nonzero coefficients, {_order_caption(fit)}"
 
 
 def _split_by_output(caption: str, table: pd.DataFrame, max_rows: int | None) -> list[ReportTable]:
@@ -261,7 +281,7 @@ def _penalty_tables(fit: FitRecord, max_rows: int | None) -> list[ReportTable]:
     return tables
 
 
-def _notes(fit: FitRecord) -> list[str]:
+def _notes(fit: FitRecord, shows_effects: bool) -> list[str]:
     """Return the notes that explain the tables."""
     if not len(fit.terms):
         return []
@@ -269,7 +289,13 @@ def _notes(fit: FitRecord) -> list[str]:
         return ["No term is selected."]
     has_interactions = len(fit.terms.ancestors.values) > 0
     qualifier = ", apart from what its parents can explain" if has_interactions else ""
-    notes = [f"Effect: the SD of the term's part of the linear predictor{qualifier}.", *_reference_notes(fit)]
+    notes = [f"Effect: the SD of the term's part of the linear predictor{qualifier}."] if shows_effects else []
+    if smooths_of(fit):
+        notes.append(
+            "edf: effective degrees of freedom, of which a line has one. The coefficient of a curved variable is the "
+            "slope of the line closest to its curve; plot_effect() draws the curve."
+        )
+    notes += _reference_notes(fit)
     if fit.family.multiclass:
         notes.append("No class is the reference: the difference of two columns is a log odds ratio.")
     if fit.lam > 0:

@@ -24,6 +24,7 @@ from penreg.results.canvas import (
 )
 from penreg.results.record import FitRecord
 from penreg.results.shortlist import by_effect
+from penreg.results.smooths import is_basis_column
 
 #: More series than this could not be told apart by their colours.
 MAX_SERIES = 12
@@ -40,9 +41,9 @@ def plot_coefficients(fit: FitRecord, ax: Axes | None, standardize: bool | None,
         standardize = not fit.penalty.fuses
     coefs = fit.predictor.coefs
     slopes = coefs.slopes[0]
-    nonzero = np.flatnonzero(slopes.any(axis=0))
+    nonzero = _one_for_each_curve(fit, np.flatnonzero(slopes.any(axis=0)))
     if len(nonzero) > check_count("max_rows", max_rows):
-        shown = by_effect(fit, max_rows)[:max_rows]
+        shown = _one_for_each_curve(fit, by_effect(fit, max_rows))[:max_rows]
     else:
         shown = nonzero[np.argsort(coefs.columns[nonzero])]
     columns = coefs.columns[shown]
@@ -50,11 +51,15 @@ def plot_coefficients(fit: FitRecord, ax: Axes | None, standardize: bool | None,
     if standardize:
         # A slope that is zero stays so, though an interaction may have handed it a part.
         values = np.where(values != 0, fit.anova.standardized[:, shown], 0.0)
+    names = [literal(fit.predictor.spec.names[j]) for j in columns]
+    for row in np.flatnonzero(is_basis_column(fit)[columns]).tolist():
+        term = fit.terms.of_column[columns[row]]
+        values[:, row] = _size_of_curve(fit, term)
+        names[row] = f"{literal(fit.terms.labels[term])} (SD)"
 
     height = float(np.clip(_MARGIN_HEIGHT + _ROW_HEIGHT * len(shown), _MIN_HEIGHT, MAX_FIGURE_HEIGHT))
     ax = axes(ax, (FIGURE_WIDTH, height))
     ax.axvline(0, **ZERO_LINE)
-    names = [literal(fit.predictor.spec.names[j]) for j in columns]
     ax.set_yticks(np.arange(len(shown)), names, fontsize="small")
     has_interactions = len(fit.terms.ancestors.values) > 0
     ax.set_xlabel(coefficient_label(standardize, has_interactions))
@@ -65,6 +70,22 @@ def plot_coefficients(fit: FitRecord, ax: Axes | None, standardize: bool | None,
     if len(shown) < len(nonzero):
         ax.set_title(f"The largest {len(shown):,} of {len(nonzero):,} nonzero coefficients", fontsize="medium")
     return ax
+
+
+def _one_for_each_curve(fit: FitRecord, positions: Array) -> Array:
+    """Return some positions among the fit's slopes, with only the first of those of each smooth's basis."""
+    columns = fit.predictor.coefs.columns[positions]
+    is_kept = ~is_basis_column(fit)[columns]
+    _, first_of_terms = np.unique(fit.terms.of_column[columns], return_index=True)
+    is_kept[first_of_terms] = True
+    return positions[is_kept]
+
+
+def _size_of_curve(fit: FitRecord, term: int) -> Array:
+    """Return the SD of a curved term's part, shared among the outputs."""
+    is_own = fit.terms.of_column[fit.predictor.coefs.columns] == term
+    sizes = np.linalg.norm(fit.anova.standardized[:, is_own], axis=1)
+    return fit.effects[term] * sizes / (np.linalg.norm(sizes) or 1.0)
 
 
 def coefficient_label(standardize: bool, orthogonalized: bool = False) -> str:
