@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from penreg.errors import ArgumentError, suggest
 from penreg.model import Model, Results
-from penreg.penalties import Penalty
+from penreg.penalties import PenaltyLike
 from penreg.results.source import read_labels
 from penreg.selection import Rule, as_rule
 
@@ -55,7 +55,7 @@ def fit(
     data: Any,
     *,
     family: Any = "gaussian",
-    penalty: Penalty | str = "auto",
+    penalty: PenaltyLike = "auto",
     lam: ArrayLike | None = None,
     select: Rule | str = "auto",
     grid: Mapping[str, Any] | None = None,
@@ -90,7 +90,7 @@ def fit(
     family : str or family, default "gaussian"
         "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
         a statsmodels family with any link.
-    penalty : str or Penalty, default "auto"
+    penalty : str, Penalty or mapping, default "auto"
         An object from `penreg.penalties`, or its name, such as "lasso". "auto" is strong heredity if an interaction
         comes with a parent, else the group lasso if a term has several columns, else the lasso.
     lam : float or array_like, optional

@@ -19,7 +19,7 @@ from penreg.arrays import Array
 from penreg.data.snapshot import snapshot
 from penreg.errors import check_choice, check_count, check_number
 from penreg.families import Family, as_family
-from penreg.penalties import Penalty, as_penalty
+from penreg.penalties import Penalty, PenaltyLike, as_penalty
 from penreg.results import tables
 from penreg.results.base import BaseResults
 from penreg.results.canvas import Axes
@@ -34,7 +34,15 @@ from penreg.results.regression import Regression
 from penreg.results.rule_comparison import Rules, compare_rules
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.solved_path import SolvedPath, solve_path
-from penreg.results.source import FrameReader, ModelSource, array_reader, formula_reader, matrices_reader, read_labels
+from penreg.results.source import (
+    FrameReader,
+    ModelSource,
+    array_reader,
+    check_one_way,
+    formula_reader,
+    matrices_reader,
+    read_labels,
+)
 from penreg.results.validation import ValidationResults, validate
 from penreg.selection import Auto, Rule, as_rule
 from penreg.selection.perturbation import Draws
@@ -59,9 +67,10 @@ class Model:
     family : str or family, default "gaussian"
         "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
         a statsmodels family with any link.
-    penalty : str or Penalty, default "auto"
+    penalty : str, Penalty or mapping, default "auto"
         An object from `penreg.penalties`, or its name, such as "lasso". "auto" is strong heredity if an interaction
-        comes with a parent, else the group lasso if a term has several columns, else the lasso.
+        comes with a parent, else the group lasso if a term has several columns, else the lasso. A mapping, such as
+        ``{"region": "fused_levels"}``, gives terms their own; its key "." sets the rest, which is otherwise "auto".
     weights : str or array_like, optional
         A column's name, or a weight for each row.
     weight_type : {"sampling", "precision", "frequency"}, optional
@@ -105,7 +114,7 @@ class Model:
         data: Any,
         *,
         family: Any = "gaussian",
-        penalty: Penalty | str = "auto",
+        penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
@@ -118,6 +127,7 @@ class Model:
         labels: Mapping[str, Any] | None = None,
     ) -> None:
         family = as_family(family)
+        check_one_way(cluster)
         is_automatic = isinstance(penalty, str) and penalty == "auto"
         given_penalty = None if is_automatic else as_penalty(penalty)
         # The other constructors bring a reader of their own in place of a formula.
@@ -142,7 +152,7 @@ class Model:
         *,
         intercept: bool = True,
         family: Any = "gaussian",
-        penalty: Penalty | str = "auto",
+        penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
@@ -207,7 +217,7 @@ class Model:
         *,
         data: Any = None,
         family: Any = "gaussian",
-        penalty: Penalty | str = "auto",
+        penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
         offset: str | ArrayLike | None = None,
@@ -262,7 +272,7 @@ class Model:
             standardize=standardize,
         )
 
-    def _with_penalty(self, penalty: Penalty | str) -> Self:
+    def _with_penalty(self, penalty: PenaltyLike) -> Self:
         """Return the model with another penalty, which shares this one's design."""
         return self._with(self._source, self._regression.with_penalty(as_penalty(penalty)))
 

@@ -63,7 +63,10 @@ def _with_random_terms(fixed: PenaltyStructure, spec: DesignSpec) -> PenaltyStru
 def automatic_penalty(structure: PenaltyStructure) -> Penalty:
     """Return the simplest penalty that respects the model's structure."""
     groups = structure.groups
-    has_interactions = len(groups.ancestors.values) > 0
+    own = structure.own_columns
+    # A term without columns belongs to no part of a sum, but counts in a whole model.
+    foreign_groups = structure.groups_with(~own)
+    has_interactions = not foreign_groups[groups.ancestors.owners].all()
     if has_interactions:
         return StrongHeredity()
     largest_group_size = np.bincount(groups.of_column[~structure.random_columns]).max(initial=0)

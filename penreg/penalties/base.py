@@ -194,6 +194,11 @@ class Penalty:
         """Whether it can make coefficients equal, in the user's own units."""
         return False
 
+    @property
+    def merges_levels(self) -> bool:
+        """Whether it can make the levels of a factor equal, which shows only if they are coded by indicators."""
+        return False
+
     def dependence(self, structure: PenaltyStructure) -> Dependence:
         """Tell which columns the penalty depends on even if they are unpenalized.
 

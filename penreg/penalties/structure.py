@@ -24,6 +24,9 @@ class ColumnSpec(Protocol):
     @property
     def terms(self) -> Terms: ...
 
+    @property
+    def components(self) -> tuple[VarianceComponent, ...]: ...
+
 
 class VariableCoding(Protocol):
     """How one variable of a formula becomes columns."""
@@ -48,6 +51,10 @@ class VariableCoding(Protocol):
     def reference(self) -> int:
         """The position of the reference level."""
 
+    @property
+    def shares(self) -> Sequence[float] | None:
+        """Each level's share of the training weight, if it is known."""
+
 
 class ColumnProducts(Protocol):
     """The columns of a design as products of the columns of its variables."""
@@ -70,6 +77,12 @@ class CodedSpec(Protocol):
 
     @property
     def column_map(self) -> ColumnProducts: ...
+
+    @property
+    def terms(self) -> Terms: ...
+
+    @property
+    def intercept(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +126,7 @@ class PenaltyStructure:
     @classmethod
     def of_spec(cls, spec: ColumnSpec) -> PenaltyStructure:
         """Return the structure of a design with every option at its default."""
-        return cls(spec.names, spec.terms, spec.terms, np.ones(len(spec.terms)), spec=spec)
+        return cls(spec.names, spec.terms, spec.terms, np.ones(len(spec.terms)), spec=spec, components=spec.components)
 
     @property
     def column_factors(self) -> Array:
@@ -138,6 +151,14 @@ class PenaltyStructure:
             is_random[component.columns] = component.random
         return is_random
 
+    @property
+    def component_columns(self) -> Array:
+        """Whether each column is in the curved part of a smooth, or in a random effect."""
+        covered = np.zeros(len(self.names), bool)
+        for component in self.components:
+            covered[component.columns] = True
+        return covered
+
     def groups_with(self, columns: Array) -> Array:
         """Tell whether each group has any of the columns in a mask."""
         return np.bincount(self.groups.of_column, columns, len(self.groups)) > 0
@@ -147,12 +168,12 @@ class PenaltyStructure:
         ancestors = self.groups.ancestors
         return np.isin(self.groups.of_column, ancestors.values[groups[ancestors.owners]])
 
-    def restricted_to(self, columns: Array, weight: float = 1.0) -> PenaltyStructure:
+    def restricted_to(self, columns: Array, weight: Array | float = 1.0) -> PenaltyStructure:
         """Return the structure for a penalty on the whole groups in a mask of columns, with factors times `weight`."""
         own_groups = self.groups_with(columns)
         included = own_groups & np.isfinite(self.factors)
         factors = np.full(len(self.factors), np.inf)
-        factors[included] = weight * self.factors[included]
+        factors[included] = np.broadcast_to(weight, len(factors))[included] * self.factors[included]
 
         bounds = None
         if self.bounds is not None:

@@ -207,7 +207,9 @@ def equal_sets(values: Array, pairs: Array, tolerance: float) -> list[Array]:
 
 
 def _abridged(members: tuple[Hashable, ...]) -> str:
-    listing = ", ".join(map(str, members))
+    # A cell of two factors is a pair of levels.
+    names = [":".join(map(str, member)) if isinstance(member, tuple) else str(member) for member in members]
+    listing = ", ".join(names)
     if len(listing) <= _MAX_LISTING or len(members) < _MIN_ABRIDGED:
         return listing
-    return f"{members[0]}, ..., {members[-1]} ({len(members):,})"
+    return f"{names[0]}, ..., {names[-1]} ({len(members):,})"

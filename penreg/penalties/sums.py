@@ -138,6 +138,10 @@ class PenaltySum(Penalty):
     def fuses(self) -> bool:
         return any(penalty.fuses for penalty in self._penalties)
 
+    @property
+    def merges_levels(self) -> bool:
+        return any(penalty.merges_levels for penalty in self._penalties)
+
     def split(self, structure: PenaltyStructure) -> list[tuple[Penalty, PenaltyStructure]]:
         """Return each penalty that has any columns, with the structure that confines it to them."""
         uncovered = np.ones(len(structure.names), bool)

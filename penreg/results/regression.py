@@ -11,15 +11,28 @@ from penreg.dask import DaskCandidates, DaskModelData, code_new
 from penreg.data.frame import Frame
 from penreg.data.model_data import InMemoryModelData, ModelData
 from penreg.data.needs import Needs
+from penreg.data.term_penalties import find_penalized_terms
 from penreg.errors import ArgumentError, DataWarning, warn
 from penreg.families import Family
 from penreg.penalties import Penalty
+from penreg.penalties.by_term import ByTerm
 from penreg.penalties.structure import PenaltyStructure
 from penreg.results.predictor import Predictor
 from penreg.selection.regression import InMemoryCandidates, RegressionCandidates
+from penreg.solvers.balance import balanced
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.problem import Problem
 from penreg.solvers.solution_path import SolutionPath
+
+
+def bound_penalty(penalty: Penalty, structure: PenaltyStructure, dataset: ModelData) -> Penalty:
+    """Return a penalty as it is or, if it goes by term, with its terms found and its parts balanced."""
+    if not isinstance(penalty, ByTerm):
+        return penalty
+    found = find_penalized_terms(penalty, structure, dataset.frame.spec)
+    if len(found.by_term) == 1:
+        return found.by_term[0].penalty
+    return balanced(found, structure, dataset.sample)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +71,7 @@ class Regression:
         return Problem(self.dataset.sample, self.structure, self.penalty)
 
     def with_penalty(self, penalty: Penalty) -> Regression:
-        return replace(self, penalty=penalty, automatic_penalty=False)
+        return replace(self, penalty=bound_penalty(penalty, self.structure, self.dataset), automatic_penalty=False)
 
     def with_family(self, family: Family) -> Regression:
         return replace(self, dataset=self.dataset.with_family(family))

@@ -21,9 +21,12 @@ from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
 from penreg.formula import build, build_arrays, build_matrices, caller_scope, pin_variables, split_matrices
 from penreg.formula.mixed import MixedSpec
-from penreg.penalties import FusedLevels, Penalty
+from penreg.penalties import Penalty
 from penreg.penalties.structure import PenaltyStructure
-from penreg.results.regression import Regression
+from penreg.results.regression import Regression, bound_penalty
+
+#: A list of up to this many texts is taken for names of columns, since so few rows could not be clustered.
+_MAX_WAYS = 3
 
 
 class FrameReader(NamedTuple):
@@ -60,6 +63,19 @@ def read_labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(labels, Mapping) or labels.keys() & {"weights", "offset", "cluster"}:
         raise ArgumentError("labels must map 'folds' or 'groups' to a column, as in {'groups': 'patient'}.")
     return dict(labels)
+
+
+def check_one_way(cluster: Any) -> None:
+    """Refuse a ``cluster=`` that gives several labels for each row, by name or in full."""
+    is_names = isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster)
+    shape = getattr(cluster, "shape", ())
+    if (is_names and 1 < len(cluster) <= _MAX_WAYS) or (len(shape) == 2 and shape[1] > 1):
+        raise ArgumentError(
+            "cluster= takes one column: two-way clustering is not supported. If one grouping is nested in the other, "
+            "pass the larger. If they cross, cluster on one and put the other in the formula, as (1 | b) or C(b)."
+        )
+    if is_names and len(cluster) == 1:
+        raise ArgumentError(f"cluster= takes a column's name, and not a list of names. Write cluster={cluster[0]!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +115,7 @@ class ModelSource:
         regression = Regression(
             dataset=dataset,
             structure=structure,
-            penalty=penalty or automatic_penalty(structure),
+            penalty=bound_penalty(penalty or automatic_penalty(structure), structure, dataset),
             automatic_penalty=penalty is None,
             weight_type=self.weight_type,
             warned=warned,
@@ -133,7 +149,7 @@ class ModelSource:
         return self.read(
             extras=extras,
             # Merged levels show as equal coefficients only under indicators.
-            polynomial=not isinstance(penalty, FusedLevels),
+            polynomial=penalty is None or not penalty.merges_levels,
             counts=family.classifier is not None,
             frequency=frequency,
         )

@@ -23,7 +23,7 @@ from penreg.data.table import Table
 from penreg.errors import ArgumentError, DataError, check_choice, check_flag
 from penreg.families import Family
 from penreg.model import Model
-from penreg.penalties import Penalty, as_penalty
+from penreg.penalties import PenaltyLike, as_penalty
 from penreg.results.penalty_grid import changed_penalty
 from penreg.selection import CV, Rule, as_rule
 from penreg.sklearn.inputs import RenumberedSplits, read_groups, with_response
@@ -32,8 +32,9 @@ from penreg.sklearn.inputs import RenumberedSplits, read_groups, with_response
 SHARED_SECTIONS = """
     Parameters
     ----------
-    penalty : str or Penalty, default "auto"
-        As in `penreg.Model`. A search can set its parameters, as in ``penalty__l1_ratio``.
+    penalty : str, Penalty or mapping, default "auto"
+        As in `penreg.Model`. A search can set its parameters, as in ``penalty__l1_ratio``, or those of one
+        term's in a mapping, as in ``penalty__region__l1_ratio``.
     formula : str, optional
         The right side of a formula, as in ``"~ region + ns(age, 4)"``. An array's columns are x1, x2, ...
     lam : float or array_like, optional
@@ -75,7 +76,7 @@ SHARED_SECTIONS = """
 class PenalizedEstimator(BaseEstimator):
     """The base of both estimators. A dataclass has the plain ``__init__`` that scikit-learn requires."""
 
-    penalty: Penalty | str = "auto"
+    penalty: PenaltyLike = "auto"
     _: dataclasses.KW_ONLY
     formula: str | None = None
     lam: ArrayLike | None = None

@@ -36,6 +36,13 @@ class Graph:
         in_order = np.array_equal(self.heads, nodes[:-1]) and np.array_equal(self.tails, nodes[1:])
         return in_order and bool((self.strength == 1).all())
 
+    def copies(self, count: int) -> Graph:
+        """Return several copies of the graph side by side, as one."""
+        firsts = self.n_nodes * np.arange(count)[:, None]
+        heads = (firsts + self.heads).ravel()
+        tails = (firsts + self.tails).ravel()
+        return Graph(count * self.n_nodes, heads, tails, np.tile(self.strength, count))
+
     def differences(self, values: Array) -> Array:
         """Return, for each edge, the value at its head less that at its tail."""
         return values[self.heads] - values[self.tails]
