@@ -69,7 +69,7 @@ def automatic_penalty(structure: PenaltyStructure) -> Penalty:
     has_interactions = not foreign_groups[groups.ancestors.owners].all()
     if has_interactions:
         return StrongHeredity()
-    largest_group_size = np.bincount(groups.of_column[~structure.random_columns]).max(initial=0)
+    largest_group_size = np.bincount(groups.of_column[own & ~structure.random_columns]).max(initial=0)
     return GroupLasso() if largest_group_size > 1 else Lasso()
 
 

@@ -75,7 +75,7 @@ def _for_columns(entry: TermPenalty, confined: PenaltyStructure) -> TermPenalty:
 
 
 def _check_not_random(key: str, columns: Array, structure: PenaltyStructure) -> None:
-    if any(component.random and columns[component.columns].any() for component in structure.components):
+    if structure.random_columns[columns].any():
         raise ArgumentError(f"{key!r} is a random effect, which its estimated variance shrinks. It takes no penalty.")
 
 

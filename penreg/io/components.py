@@ -16,8 +16,9 @@ from penreg import families, penalties
 from penreg.errors import FileFormatError
 from penreg.families import Family, Statsmodels
 from penreg.families.glm import statsmodels_families
-from penreg.io.codec import JsonObject, store_plain
+from penreg.io.codec import JsonObject, read_value, store_plain
 from penreg.penalties import Penalty
+from penreg.penalties.by_term import ByTerm, TermPenalty
 
 #: The arguments that statsmodels' families and links may take, and keep as attributes of the same names.
 _FAMILY_PARAMETERS = ("alpha", "var_power", "eql")
@@ -26,6 +27,8 @@ _LINK_PARAMETERS = ("alpha", "power", "dbn")
 
 def store_penalty(penalty: Penalty) -> JsonObject:
     """Return a penalty's name and parameters, with any penalties within it under "parts"."""
+    if isinstance(penalty, ByTerm):
+        return {"name": penalty.name, "entries": [_store_term_penalty(entry) for entry in penalty.by_term]}
     parameters = {}
     parts = {}
     for name, value in _fields_of(penalty, penalties.BY_NAME.values(), "penalty").items():
@@ -38,9 +41,25 @@ def store_penalty(penalty: Penalty) -> JsonObject:
 
 def read_penalty(stored: JsonObject) -> Penalty:
     """Return the penalty that `store_penalty` was given. Its constructor checks the parameters."""
+    if stored["name"] == ByTerm.name:
+        return ByTerm(by_term=tuple(map(_read_term_penalty, stored["entries"])))
     parts = {name: read_penalty(part) for name, part in stored["parts"].items()}
     penalty_class = penalties.BY_NAME[stored["name"]]
     return penalty_class(**stored["parameters"], **parts)
+
+
+def _store_term_penalty(entry: TermPenalty) -> JsonObject:
+    penalty = store_penalty(entry.penalty)
+    return {"key": entry.key, "penalty": penalty, "automatic": entry.automatic, "terms": list(entry.terms)}
+
+
+def _read_term_penalty(stored: JsonObject) -> TermPenalty:
+    return TermPenalty(
+        key=read_value(stored["key"], str),
+        penalty=read_penalty(stored["penalty"]),
+        automatic=read_value(stored["automatic"], bool),
+        terms=tuple(read_value(label, str) for label in stored["terms"]),
+    )
 
 
 def store_family(family: Family) -> JsonObject:

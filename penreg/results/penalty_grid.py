@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from penreg.errors import ArgumentError, suggest
-from penreg.penalties import Penalty
+from penreg.penalties import Penalty, term_penalty
+from penreg.penalties.by_term import ByTerm
 from penreg.results.selection import Selection
 from penreg.selection.rule import SelectionResult
 
@@ -32,6 +33,10 @@ def _lists_values(values: Any) -> bool:
 
 def changed_penalty(penalty: Penalty, setting: dict[str, Any]) -> Penalty:
     """Set parameters of a penalty or, failing that, of its base."""
+    if isinstance(penalty, ByTerm):
+        for name, value in setting.items():
+            penalty = _changed_by_term(penalty, name, value)
+        return penalty
     known = [field.name for field in dataclasses.fields(penalty)]
     changes = {name: value for name, value in setting.items() if name in known}
     others = {name: value for name, value in setting.items() if name not in known}
@@ -44,6 +49,33 @@ def changed_penalty(penalty: Penalty, setting: dict[str, Any]) -> Penalty:
             )
         changes["base"] = changed_penalty(base, others)
     return dataclasses.replace(penalty, **changes)
+
+
+def _changed_by_term(penalty: ByTerm, name: str, value: Any) -> ByTerm:
+    """Set the penalty of a key, ``key__parameter`` of that penalty, or a parameter of all that have it."""
+    keys = [entry.key for entry in penalty.by_term]
+    key, _, parameter = name.rpartition("__")
+    entries = []
+    for entry in penalty.by_term:
+        if name == entry.key:
+            entries.append(term_penalty(name, value))
+        elif key == entry.key or _has_parameter(entry.penalty, name):
+            changed = changed_penalty(entry.penalty, {parameter: value})
+            entries.append(dataclasses.replace(entry, penalty=changed, automatic=False))
+        else:
+            entries.append(entry)
+    if all(new is old for new, old in zip(entries, penalty.by_term, strict=True)):
+        raise ArgumentError(
+            f"{name!r} is neither a parameter of one of the penalties nor one of their keys, {keys}. "
+            f"For a parameter of one term's penalty, write '{keys[0]}__l1_ratio' or the like."
+        )
+    return ByTerm(by_term=tuple(entries))
+
+
+def _has_parameter(penalty: Penalty, name: str) -> bool:
+    base = getattr(penalty, "base", None)
+    is_own = any(field.name == name for field in dataclasses.fields(penalty))
+    return is_own or (base is not None and _has_parameter(base, name))
 
 
 def beats(result: SelectionResult, best: SelectionResult) -> bool:

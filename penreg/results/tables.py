@@ -11,6 +11,7 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.data.frame import ModelFrame
 from penreg.errors import SizeError
+from penreg.penalties.by_term import ByTerm
 from penreg.penalties.structured import StructuredPenalty
 from penreg.results.ratios import columns_with_ratio, ratio_key, ratios
 from penreg.results.record import FitRecord
@@ -59,6 +60,12 @@ def structure_table(regression: Regression) -> pd.DataFrame:
         "parents": [[labels[parent] for parent in terms.parents(term)] for term in range(len(terms))],
         "penalty_factor": np.append(structure.factors, 1.0)[group],
     }
+    if isinstance(regression.penalty, ByTerm):
+        titles = np.full(len(structure.groups), None, dtype=object)
+        for penalty, confined in regression.penalty.split(structure):
+            titles[structure.groups_with(confined.own_columns)] = penalty.title
+        table["penalty"] = np.append(titles, None)[group]
+        table["scale"] = np.append(regression.penalty.group_scales(structure), 1.0)[group]
     if structure.groups is not terms:
         table["group"] = np.array([*structure.groups.labels, None], dtype=object)[group]
     return pd.DataFrame(table, index=pd.Index(labels, name="term", dtype=object))
@@ -100,7 +107,7 @@ def tidy_table(fit: FitRecord, zeros: bool) -> pd.DataFrame:
 
 def fused_table(fit: FitRecord) -> pd.DataFrame:
     """Return the sets of coefficients that a structured penalty has made equal."""
-    if not isinstance(fit.penalty, StructuredPenalty):
+    if not (isinstance(fit.penalty, StructuredPenalty | ByTerm) and fit.penalty.fuses):
         raise AttributeError(f"The {fit.penalty.label} penalty fuses nothing.")
     return pd.DataFrame(fit.penalty.fused_table(fit.predictor.slopes()[0], fit.predictor.spec))
 
