@@ -16,10 +16,13 @@ import pandas as pd
 from timing import Timing, TooSlow, best_of
 
 HERE = Path(__file__).parent
-#: The environments of install_peers.sh that hold one package. The others share "glmnet" (R) or "python".
-OWN_ENVIRONMENTS = ("grpreg", "sparcl", "adelie")
-#: install_peers.sh cannot provide these. They are used if the "glmnet" environment has them.
-CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast")
+#: The environment of install_peers.sh that holds each package. The others share "glmnet" (R) or "python".
+ENVIRONMENTS = {
+    **{package: package for package in ("grpreg", "sparcl", "adelie")},
+    **dict.fromkeys(("mgcv", "lme4", "glmmLasso", "smurf"), "mixed"),
+}
+#: install_peers.sh cannot provide these. They are used if their environment has them.
+CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso")
 #: Starts a worker's answer, which tells it from whatever the package prints.
 ANSWER_MARK = b"answer:"
 
@@ -41,7 +44,8 @@ def peer_program(environment: str, program: str) -> Path:
 
 def is_missing(package: str) -> bool:
     """Return whether a package is one of the optional ones, and not installed."""
-    return package in CRAN_ONLY and not (peers_folder() / "glmnet/lib/R/library" / package).exists()
+    library = peers_folder() / ENVIRONMENTS.get(package, "glmnet") / "lib/R/library"
+    return package in CRAN_ONLY and not (library / package).exists()
 
 
 class Worker:
@@ -90,7 +94,7 @@ def _worker(package: str, shared_environment: str, program: str, script: str) ->
     if is_missing(package):
         raise NotInstalled(package)
     if package not in _workers:
-        environment = package if package in OWN_ENVIRONMENTS else shared_environment
+        environment = ENVIRONMENTS.get(package, shared_environment)
         _workers[package] = Worker(peer_program(environment, program), HERE / script, package)
     return _workers[package]
 
