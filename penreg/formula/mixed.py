@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -194,7 +193,7 @@ class MixedSpec(FormulaSpec):
         table = Table(self._as_frame(new))
         needs = options.needs or Needs.everything(len(self.terms.of_column), strata=False)
         _, uses_effect = self._split_needs(needs)
-        used = itertools.compress(self.effects, uses_effect.any(axis=0))
+        used = [self.effects[position] for position in np.flatnonzero(uses_effect.any(axis=0))]
         groupings = [self.groupings[position] for position in sorted({effect.grouping for effect in used})]
         _check_groups_present(groupings, table)
         frame = super()._apply(table.frame, options)

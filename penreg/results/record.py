@@ -161,7 +161,7 @@ class FitRecord(ABC):
         spec = self.predictor.spec
         n_random = len(spec.terms) - len(spec.fixed.terms)
         n_terms = len(self.terms) - n_random
-        fixed = {
+        fixed: dict[str, Any] = {
             "predictor": self.predictor.fixed,
             "terms": self.terms.first(n_terms),
             "unpenalized": self.unpenalized[self.unpenalized < n_terms],

@@ -69,8 +69,8 @@ class Units:
         outcome = dataset.outcome
         given = dataset.extra("groups")
         # Groups that the user gave take the place of a random effect's.
-        labellings = [outcome.kept_whole] if given is None else [outcome.clusters, given]
-        labellings = [labels for labels in labellings if labels is not None]
+        possible = [outcome.kept_whole] if given is None else [outcome.clusters, given]
+        labellings = [labels for labels in possible if labels is not None]
         self.rows = outcome.copies()
         self.subjects = np.arange(len(self.rows)) % (len(self.rows) // outcome.n_imputations)
         self.grouped = bool(labellings) or outcome.n_imputations > 1
