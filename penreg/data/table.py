@@ -95,9 +95,13 @@ class Table:
         candidates = np.flatnonzero(pd.isna(ends).all(axis=0))
         return [names[position] for position in candidates if self.frame.iloc[:, position].isna().all()]
 
+    def holds_numbers(self, name: str) -> bool:
+        """Tell whether there is such a column, and it has a numeric type."""
+        return name in self.positions and self.column(name).dtype.kind in NUMERIC_KINDS
+
     def with_many_values(self, names: Iterable[str], count: int) -> set[str]:
         """Return those of some columns that hold numbers, with at least `count` distinct ones."""
-        numeric = [name for name in names if self.column(name).dtype.kind in NUMERIC_KINDS]
+        numeric = [name for name in names if self.holds_numbers(name)]
         return {name for name, values in self._distinct_numbers(numeric, count).items() if len(values) >= count}
 
     def _distinct_numbers(self, names: list[str], count: int) -> dict[str, set[float]]:

@@ -8,6 +8,9 @@ A formula goes through these steps:
 3. `training` learns each factor's levels and contrasts (`coding`), and gathers all into a `FormulaSpec`.
 4. The specification lays out the columns (`column_map`) and builds the design (`assemble`), for new data too.
 
+A smooth is split into terms by `smooth_terms`, evaluated by `smooth_calls` on the bases of `smooth_basis`, and given
+its penalties and ancestors by `smooths`.
+
 `matrices` and `model_matrices` take designs that are already built. Only `adapter` imports formulaic.
 """
 

@@ -177,7 +177,7 @@ def _parse_right_side(tokens: Sequence[Token], binder: Binder, reserved: Collect
 
     terms, intercept = side.expand(number, list(dot))
     if calls:
-        terms = with_parts_of_smooths(terms, numbering.variables, number, binder.constants)
+        terms = with_parts_of_smooths(terms, numbering.variables, number, binder)
     return _separate_specials(numbering.variables, pad_terms(terms), intercept)
 
 

@@ -29,6 +29,8 @@ MAX_DISTINCT = 2000
 KNOTS_PER_DIMENSION = 4
 #: Tukey's outer fences lie this many interquartile ranges beyond the quartiles.
 FENCE = 3.0
+#: A shorter tail beyond a fence, in the same unit, is left as it is: compressing would hardly change it.
+MIN_TAIL = 1.0
 #: Knots closer than this many interquartile ranges count as one: they may differ only by rounding.
 MIN_KNOT_GAP = 1e-4
 #: A combination with less than this share of the largest variance, for its roughness, is rounding error.
@@ -228,9 +230,9 @@ def _learn_axis(points: Array, margin: Margin) -> Axis:
         raise DataError("a cyclic smooth needs at least two distinct values.")
     if margin.is_cyclic or margin.knots is not None:
         return Axis(lower_quartile, unit, low, high, low, high, margin.is_cyclic)
-    # A tail too short to need compressing is left as it is, since the axis could hardly be told from x.
-    lower_fence = -FENCE if low < -FENCE - 1 else low
-    upper_fence = 1 + FENCE if high > 2 + FENCE else high
+    # The quartiles are at 0 and 1.
+    lower_fence = -FENCE if low < -FENCE - MIN_TAIL else low
+    upper_fence = 1 + FENCE if high > 1 + FENCE + MIN_TAIL else high
     return Axis(lower_quartile, unit, low, high, lower_fence, upper_fence, is_cyclic=False)
 
 

@@ -103,6 +103,12 @@ def read_smooth(text: str, constants: Mapping[str, Any]) -> WrittenSmooth | None
     )
 
 
+def find_smooths(variables: Sequence[Variable], constants: Mapping[str, Any]) -> dict[int, WrittenSmooth]:
+    """Return the variables that are smooths, by position."""
+    smooths = (read_smooth(variable.text, constants) for variable in variables)
+    return {v: smooth for v, smooth in enumerate(smooths) if smooth}
+
+
 def _arguments_of(call: str) -> list[list[Token]]:
     return [part for part in split_at(tokenize(call)[2:-1], ",") if part]
 
@@ -181,23 +187,23 @@ def _subtracted_variables(words: Sequence[Token]) -> set[str]:
 
 
 def with_parts_of_smooths(
-    terms: list[list[int]], variables: list[Variable], number: Callable[[str], int], constants: Mapping[str, Any]
+    terms: list[list[int]], variables: list[Variable], number: Callable[[str], int], binder: Binder
 ) -> list[list[int]]:
     """Return the terms, lowest order first, with each smooth replaced by its parts.
 
     `number` gives the position in `variables` of any text, and appends it if it is new. Smooths get their labels.
     """
-    smooths = {v: smooth for v, variable in enumerate(variables) if (smooth := read_smooth(variable.text, constants))}
+    smooths = find_smooths(variables, binder.constants)
     if not smooths:
         return terms
-    used = {v for term in terms for v in term}
+    used = set(itertools.chain(*terms))
     smooths = {v: smooth for v, smooth in smooths.items() if v in used}
-    # The smooth of one variable that te() takes as a margin, where the formula has one.
+    # A smooth of one variable that the formula already has serves te() as a margin.
     singles = {smooth.subject: v for v, smooth in smooths.items() if len(smooth.arguments) == 1}
     parts = {}
     for v, smooth in smooths.items():
         variables[v] = variables[v]._replace(label=smooth.label)
-        parts[v] = _parts(v, smooth, number, _margins_of(smooth, variables, singles, number, constants))
+        parts[v] = _parts(v, smooth, number, _margins_of(smooth, variables, singles, number, binder.constants))
 
     expanded: dict[frozenset[int], list[int]] = {}
     for term in terms:
@@ -205,8 +211,13 @@ def with_parts_of_smooths(
             members = list(dict.fromkeys(itertools.chain(*choice)))
             expanded.setdefault(frozenset(members), members)
 
-    def order(term: list[int]) -> int:
-        return sum(len(smooths[v].arguments) if v in smooths else 1 for v in term)
+    # After a term such as x:w, R's rules would code x:g by contrasts, and so leave one level without a slope.
+    by_texts = (smooth.by for smooth in smooths.values() if smooth.by)
+    by_factors = {number(text) for text in by_texts if not binder.table.holds_numbers(unquote(text))}
+
+    def order(term: list[int]) -> tuple[int, bool]:
+        n_variables = sum(len(smooths[v].arguments) if v in smooths else 1 for v in term)
+        return n_variables, n_variables == 1 or by_factors.isdisjoint(term)
 
     return sorted(expanded.values(), key=order)
 

@@ -51,12 +51,6 @@ class _Penalty(NamedTuple):
     cell: str
 
 
-def find_smooths(variables: Sequence[Variable], constants: Mapping[str, Any]) -> dict[int, WrittenSmooth]:
-    """Return the variables that are smooths, by position."""
-    smooths = (read_smooth(variable.text, constants) for variable in variables)
-    return {v: smooth for v, smooth in enumerate(smooths) if smooth}
-
-
 class SmoothIndex:
     """What the smooths among a formula's variables mean for its terms.
 

@@ -41,7 +41,8 @@ from penreg.formula.prediction import (
     stand_in,
     variables_used,
 )
-from penreg.formula.smooths import SmoothIndex, find_smooths
+from penreg.formula.smooth_terms import find_smooths
+from penreg.formula.smooths import SmoothIndex
 from penreg.formula.terms import TermIndex
 from penreg.formula.training_column import State
 from penreg.formula.variables import Variable, evaluate_all, gaps_in, inputs_of, present
