@@ -170,6 +170,7 @@ class PenaltyStructure:
 
     def restricted_to(self, columns: Array, weight: Array | float = 1.0) -> PenaltyStructure:
         """Return the structure for a penalty on the whole groups in a mask of columns, with factors times `weight`."""
+        columns = columns & self.own_columns
         own_groups = self.groups_with(columns)
         included = own_groups & np.isfinite(self.factors)
         factors = np.full(len(self.factors), np.inf)

@@ -29,7 +29,9 @@ from penreg.selection import Auto, Rule
 from penreg.selection.clustered_rule import with_cluster_loadings
 from penreg.selection.criteria import Criterion
 from penreg.selection.early_stop import path_for_default_rule
+from penreg.selection.mixed_fit import relax_mixed
 from penreg.selection.plugin import Plugin, has_loadings, plugin_path
+from penreg.selection.pruning import Chosen
 from penreg.selection.regression import RegressionCandidates
 from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge
 from penreg.selection.rule import SelectionResult
@@ -90,11 +92,16 @@ def select_fit(path: SolvedPath, rule: Rule, relax: bool | None) -> SolvedFit:
     if isinstance(rule, Plugin):
         return _plugin_fit(path.regression, rule, relax)
     has_default_grid = path.solution.open_tol is not None
-    if rule == Auto() and path.regression.dataset.clustered and has_default_grid:
+    if rule == Auto() and _needs_loadings(path.regression) and has_default_grid:
         path = path if path.for_clusters else _path_for_clusters(path.regression)
     elif has_loadings(path.solution) or path.for_clusters:
         path = solve_path(path.regression)
     return _chosen_fit(_tune_path(path, rule, relax))
+
+
+def _needs_loadings(regression: Regression) -> bool:
+    """Tell whether the default rule weighs the penalty for clusters. With variance components it prunes instead."""
+    return regression.dataset.clustered and not regression.structure.components
 
 
 def _path_for_clusters(regression: Regression) -> SolvedPath:
@@ -105,6 +112,8 @@ def _path_for_clusters(regression: Regression) -> SolvedPath:
 
 def _plugin_fit(regression: Regression, rule: Plugin, relax: bool | None) -> SolvedFit:
     """Return the fit of the plug-in rule, which needs a path of its own, as its loadings change the penalty."""
+    if regression.structure.components:
+        raise ArgumentError("The plug-in rule has no loadings for smooths or random effects. Use the default rule.")
     path = SolvedPath(regression, plugin_path(regression.problem, rule))
     return _chosen_fit(_tune_path(path, rule, relax))
 
@@ -120,7 +129,7 @@ def _fit_once(regression: Regression, request: FitRequest) -> SolvedFit:
         return _plugin_fit(regression, request.rule, request.relax)
     if request.grid is not None:
         return _fit_grid(regression, request, grid_settings(request.grid))
-    if request.is_default and regression.dataset.clustered:
+    if request.is_default and _needs_loadings(regression):
         path = _path_for_clusters(regression)
     elif request.is_default:
         path = SolvedPath(regression, path_for_default_rule(regression.problem, DEFAULT_N_LAM))
@@ -149,8 +158,13 @@ def _given_fit(
     """Return the record of an exact fit at a lam that the user gave."""
     # At lam = 0 there is no shrinkage to undo.
     is_relaxed = _read_relax(relax, solution, default=False) and solution.lams[0] > 0
-    final = relax_by_ridge(solution) if is_relaxed else FinalFit((solution,))
+    final = _relax(regression, solution) if is_relaxed else FinalFit((solution,))
     return record_fit(regression, solution, final, path=path)
+
+
+def _relax(regression: Regression, penalized: SolutionPath, chosen: Chosen | None = None) -> FinalFit:
+    """Estimate again the model that a fit selects, or the part of it that a rule has `chosen`."""
+    return relax_mixed(penalized, chosen) if regression.structure.components else relax_by_ridge(penalized)
 
 
 def _read_relax(relax: bool | None, solution: SolutionPath, default: bool) -> bool:
@@ -191,7 +205,7 @@ def _chosen_fit(tuned: _TunedPath, grid: pd.DataFrame | None = None) -> SolvedFi
     if result.gamma is not None:
         final = relax_by_blend(penalized, result.gamma)
     elif _read_relax(tuned.relax, penalized, default=result.refitted):
-        final = relax_by_ridge(penalized)
+        final = _relax(tuned.path.regression, penalized, result.model)
     else:
         final = FinalFit((penalized,))
     selection = _selection(tuned)
@@ -238,7 +252,7 @@ def _fit_grid(regression: Regression, request: FitRequest, settings: list[dict[s
         if is_ridge_among_others and isinstance(rule, Criterion):
             rule = dataclasses.replace(rule, refit=False)
         relax = None if is_ridge_among_others else request.relax
-        for_clusters = request.is_default and regression.dataset.clustered
+        for_clusters = request.is_default and _needs_loadings(regression)
         path = _path_for_clusters(variants[i]) if for_clusters else solve_path(variants[i], request.lam)
         tuned = _tune_path(path, rule, relax)
         result = tuned.result

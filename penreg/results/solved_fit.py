@@ -21,8 +21,10 @@ from penreg.results.selection import Selection
 from penreg.results.solved_path import SolvedPath, warn_of_separation
 from penreg.results.survival import Baseline
 from penreg.selection import AIC, BIC, EBIC
+from penreg.selection.mixed_fit import with_components
 from penreg.selection.relaxing import FinalFit
 from penreg.solvers.fit_statistics import FitStatistics
+from penreg.solvers.mixed import MixedSolver
 from penreg.solvers.refit import refit
 from penreg.solvers.solution_path import SolutionPath
 
@@ -69,13 +71,10 @@ class SolvedFit(FitRecord):
 
     @cached_property
     def statistics(self) -> Statistics:
-        sample = self.solution.sample
+        sample = self.final.sample
         dataset = self.regression.dataset
-        coefs = self.final.prepared
-        df = self.final.df
-        deviance = sample.deviance(coefs)
-        llf = sample.loglike(deviance, df, lambda: coefs)
-        for_criteria = FitStatistics.of(sample, self.solution.p, llf, deviance, df)
+        deviance, df, scale, llf, llf_df = self.final.measures
+        for_criteria = FitStatistics.of(sample, self.solution.p, llf, deviance, llf_df)
         df_resid = sample.tally.nobs * sample.free_outputs - for_criteria.n_unpenalized - df
         null_fit = refit(sample, np.zeros(0, np.int64), tol=_NULL_FIT_TOL)
         return Statistics(
@@ -88,10 +87,10 @@ class SolvedFit(FitRecord):
             aic=float(AIC().score(for_criteria)[0]),
             bic=float(BIC().score(for_criteria)[0]),
             ebic=float(EBIC().score(for_criteria)[0]),
-            gcv=float(for_criteria.gcv()[0]),
+            gcv=float(for_criteria._replace(df=np.array([df])).gcv()[0]),
             deviance=deviance,
             null_deviance=sample.deviance(null_fit.coefs(sample)),
-            scale=sample.scale(deviance, df, lambda: coefs),
+            scale=scale,
             n_events=sample.tally.size if self.family.survival else None,
             concordance=self._concordance(),
             dispersion=self._dispersion(df_resid),
@@ -107,7 +106,7 @@ class SolvedFit(FitRecord):
 
     def _dispersion(self, df_resid: float) -> float | None:
         """Return Pearson's dispersion where the family fixes it at one, so that overdispersion can be seen."""
-        sample = self.solution.sample
+        sample = self.final.sample
         # A row that falls into one class has no variance apart from its mean.
         can_be_overdispersed = not (self.family.free_scale or sample.separable)
         if can_be_overdispersed and df_resid > 0:
@@ -176,7 +175,9 @@ def record_fit(
 ) -> SolvedFit:
     """Label an exact fit, and warn if it failed. The arguments are the attributes of `SolvedFit`."""
     structure = regression.structure
-    coefs = solution.sample.original(final.prepared)
+    if isinstance(solution.solver, MixedSolver):
+        final = with_components(final, solution.solver)
+    coefs = final.sample.original(final.prepared)
     status = Status(
         kkt=final.kkt,
         converged=bool(final.converged and tuning_converged and not final.separated),
@@ -189,7 +190,7 @@ def record_fit(
     lam = float(solution.lams[0])
     _warn_of_failure(final, lam)
     return SolvedFit(
-        predictor=regression.predictor(coefs, final.solutions[-1].lams),
+        predictor=regression.predictor(coefs, final.lams),
         lam=lam,
         penalty=regression.penalty,
         terms=structure.terms,
@@ -197,6 +198,7 @@ def record_fit(
         status=status,
         selection=selection,
         relaxation=final.relaxation,
+        components=final.components,
         regression=regression,
         solution=solution,
         final=final,

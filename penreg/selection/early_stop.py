@@ -15,6 +15,7 @@ There are three grounds for it, of which a ridge has only the first.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ _MAX_FULL_SLOPES = 1000
 _MAX_FULL_SLOPES_WITH_GRAM = 4000
 # Without it, the latest model must have this many more df than twice the best one's.
 _PATIENCE = 100
+# A path that will be pruned is solved at one in this many lams, each about two thirds of the one before.
+_PRUNED_SPACING = 4
 
 _REASON = "the default rule has passed its best"
 
@@ -112,12 +115,31 @@ def path_for_default_rule(problem: Problem, n_lams: int) -> SolutionPath:
     sample = problem.sample
     solver = problem.solver
     selects = solver.regularizer.selects
+    if problem.structure.components:
+        return _path_for_pruning(problem, n_lams) if selects else problem.path(count=n_lams)
     # A ridge's path is cheap for least squares, and competes to its end if the columns are few.
     is_whole_ridge = not selects and (sample.family.quadratic or 2 * sample.p <= sample.tally.size)
     if sample.n * sample.p <= SMALL_CELLS or is_whole_ridge:
         return problem.path(count=n_lams)
     stop = _SelectionStop(problem, n_lams) if selects else _RidgeStop(problem, n_lams)
     return stop.solution(solver.path(solver.grid(n_lams), PATH_TOL, stop))
+
+
+def _path_for_pruning(problem: Problem, n_lams: int) -> SolutionPath:
+    """Solve a path with variance components: on large data at every few lams, as pruning finds the models between."""
+    solver = problem.solver
+    sample = solver.sample
+    if sample.n * sample.p <= SMALL_CELLS:
+        return problem.path(count=n_lams)
+    n_coordinates = len(solver.regularizer.basis.coordinates())
+
+    def stop(fits: LatentSolutions) -> tuple[int, str] | None:
+        size = np.count_nonzero(solver.coefs(fits.take([-1])).slopes) + len(sample.intercepts)
+        is_full = size >= n_coordinates and not problem.penalty.fuses
+        return (len(fits.lams), _REASON) if is_full or size > sample.tally.size else solver.saturation(fits)
+
+    fits = solver.path(solver.grid(n_lams)[::_PRUNED_SPACING], PATH_TOL, stop)
+    return SolutionPath(solver, replace(fits, reason=_REASON), problem.n_candidates, open_tol=PATH_TOL)
 
 
 def was_ended_early(solution: SolutionPath) -> bool:

@@ -12,16 +12,15 @@ import scipy.sparse
 from penreg.arrays import Array
 from penreg.selection.dispersion import estimate_dispersion
 from penreg.selection.unique_parts import UniqueParts, column_runs
-from penreg.solvers.refit import Refit
+from penreg.solvers.coefs import Coefs
 from penreg.solvers.solver_data import InMemorySolverData
 
 
-def imputation_effects(sample: InMemorySolverData, fit: Refit) -> Array:
+def imputation_effects(sample: InMemorySolverData, coefs: Coefs, deviance: float, df: float) -> Array:
     """Return 1 + r for each column, from the spread of the tables' scores around a fit."""
     outcome = sample.outcome
     m = outcome.n_imputations
-    coefs = fit.coefs(sample)
-    dispersion = estimate_dispersion(sample, coefs, fit.deviance, fit.df).value
+    dispersion = estimate_dispersion(sample, coefs, deviance, df).value
     effects = np.ones(sample.p)
     if outcome.imputation is None or not dispersion > 0:
         return effects

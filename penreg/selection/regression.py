@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -22,13 +22,16 @@ from penreg.selection.default_rule import default_criterion
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.metrics import METRICS, Metric, find_metric
+from penreg.selection.mixed_fit import refits_at_strengths
+from penreg.selection.mixed_rule import Noise, choose_mixed, column_effects
 from penreg.selection.parallel import run_tasks
 from penreg.selection.refits import RefitSearch, mean_over_selected, support_key
 from penreg.selection.ridge_search import statistics_near_least_gcv
-from penreg.selection.rule import Auto, FoldScore, HeldOut, HeldOutScores, Rule, SelectionResult, Tunable
+from penreg.selection.rule import Auto, FoldScore, HeldOut, HeldOutScores, Refits, Rule, SelectionResult, Tunable
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.fit_statistics import FitStatistics
 from penreg.solvers.fold_solver import FoldSolver
+from penreg.solvers.mixed import MixedSolver
 from penreg.solvers.problem import Problem
 from penreg.solvers.refit import refit
 from penreg.solvers.solution_path import SolutionPath
@@ -142,9 +145,13 @@ class RegressionCandidates(Tunable):
     @cached_property
     def _column_charges(self) -> Array:
         """What each column's df count for if rows are clustered or imputed, measured around the default fit."""
+        solver = self.solution.solver
+        if isinstance(solver, MixedSolver):
+            return column_effects(solver.model, solver.model.pilot)[0]
         if not self.dataset.clustered:
             _, fit = self._refits.winner(default_criterion(self._refits).score)
-            return imputation_effects(self._refits.sample.in_memory(), fit)
+            sample = self._refits.sample.in_memory()
+            return imputation_effects(sample, fit.coefs(sample), fit.deviance, fit.df)
         if self.selects:
             return self._clustered_criterion.effects.values
         return null_design_effects(self.solution, self.problem.structure.groups).values
@@ -153,9 +160,11 @@ class RegressionCandidates(Tunable):
     def _clustered_criterion(self) -> ClusteredEBIC:
         return clustered_criterion(self._refits, self.problem.structure.groups)
 
-    def refits(self) -> RefitSearch:
+    def refits(self) -> Refits:
         if not self.selects:
             raise ArgumentError("refit=True scores selected sets, and ridge selects nothing. Use GCV or CV.")
+        if self.problem.structure.components:
+            return refits_at_strengths(self.solution, self._column_charges if self._has_charges else None)
         return self._refits.charging(self._column_charges) if self._has_charges else self._refits
 
     @cached_property
@@ -164,7 +173,7 @@ class RegressionCandidates(Tunable):
 
     def last_selecting(self, positions: list[int]) -> int:
         # Polishing can reveal a term that is just entering; the model is then that of the lam before.
-        key = self._refits.keys[positions[-1]]
+        key = support_key(self.solution.take([positions[-1]]).supports()[0], self.solution.sample)
         for position in reversed(positions[-_MAX_POLISHED:]):
             support = self.exact(position).supports()[0]
             if support_key(support, self.solution.sample) == key:
@@ -172,6 +181,8 @@ class RegressionCandidates(Tunable):
         return positions[-1]
 
     def default_rule(self) -> Rule:
+        if self.selects and self.problem.structure.components:
+            return _MarginalEBIC()
         if self.dataset.clustered:
             return self._clustered_criterion if self.selects else CV()
         if self.selects:
@@ -186,6 +197,8 @@ class RegressionCandidates(Tunable):
         sample = solution.sample
         if not sample.family.free_scale:
             return sample.tally.weight_unit
+        if isinstance(solution.solver, MixedSolver):
+            return solution.solver.model.pilot.dispersion
         if solution.p <= sample.tally.nobs / 2:
             fit = refit(sample, np.arange(sample.layout.size))
         else:
@@ -237,7 +250,7 @@ class InMemoryCandidates(RegressionCandidates):
     def _score_folds(self, plan: FoldPlan, grid: FoldGrid) -> tuple[Metric, list[FoldScore]]:
         dataset = self.dataset.in_memory()
         metric = find_metric(plan.metric, dataset.family)
-        if not grid.blend and FoldSolver.suits(self.problem, grid.lams):
+        if not (grid.blend or self.problem.structure.components) and FoldSolver.suits(self.problem, grid.lams):
             task = partial(_score_least_squares, FoldSolver(self.problem, grid.lams, grid.tol), dataset, metric)
         else:
             task = partial(_score_split, self.problem, dataset, metric, grid)
@@ -254,6 +267,20 @@ class _SearchedGCV(GCV):
         scores = np.where(np.isnan(statistics.df), np.nan, self.score(statistics))
         best = statistics.best(scores)
         return SelectionResult(best, self.label, self.label, scores, best)
+
+
+@dataclass(frozen=True, eq=False)
+class _MarginalEBIC(Rule):
+    """The default rule with variance components. Given the `noise` of another path, its scores compare with those."""
+
+    noise: Noise | None = None
+
+    def choose(self, candidates: Tunable) -> SelectionResult:
+        regression = as_regression(candidates, self)
+        if not regression.selects:
+            raise ArgumentError("The default rule cannot compare a ridge with selected models here. Use select='cv'.")
+        result, noise = choose_mixed(regression.solution, regression.problem.penalty.hereditary, self.noise)
+        return replace(result, settled=_MarginalEBIC(noise))
 
 
 def as_regression(candidates: Tunable, rule: Rule) -> RegressionCandidates:
@@ -287,7 +314,8 @@ def _score_split(
     # A fold's own risk sets are too small, and may hold no event. So take what it adds to the training rows'.
     unused = split.unseen[~np.isin(split.unseen, split.test)]
     with_fold = _deviances_without(dataset, coefs, unused)
-    without_fold = _deviances_without(dataset, coefs, split.unseen) if grid.blend else solution.fits.deviances
+    is_solved = not (grid.blend or problem.structure.components)
+    without_fold = solution.fits.deviances if is_solved else _deviances_without(dataset, coefs, split.unseen)
     return _fold_score(dataset, metric, split, coefs, converged, with_fold - without_fold)
 
 

@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penreg.arrays import Array
 from penreg.caching import cached_property
+from penreg.design.components import ComponentEstimate
 from penreg.selection.blending import blend
 from penreg.selection.dispersion import estimate_dispersion
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.relaxed import RidgeSearch, ridge_on_selected
 from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver import POLISH_TOL
+from penreg.solvers.solver_data import SolverData
 
 # Selection favours coefficients that came out too large, which the marginal likelihood does not know. Twice its
 # shrinkage is the most that is still no worse than the plain refit where there is no such bias (James and Stein).
@@ -56,6 +59,22 @@ class Relaxation:
     gamma: float | None = None
 
 
+class Measures(NamedTuple):
+    """How well one fit fits. `llf_df` is what criteria count beside the intercepts: `df`, unless `llf` is marginal."""
+
+    deviance: float
+    df: float
+    scale: float
+    llf: float
+    llf_df: float
+
+    @classmethod
+    def of(cls, sample: SolverData, coefs: Coefs, df: float) -> Measures:
+        deviance = sample.deviance(coefs)
+        scale = sample.scale(deviance, df, lambda: coefs)
+        return cls(deviance, df, scale, llf=sample.loglike(deviance, df, lambda: coefs), llf_df=df)
+
+
 @dataclass(frozen=True, eq=False)
 class FinalFit:
     """The coefficients that a result reports.
@@ -76,9 +95,30 @@ class FinalFit:
         """The first fit's share."""
         return 1.0 if self.relaxation is None or self.relaxation.gamma is None else self.relaxation.gamma
 
+    @property
+    def sample(self) -> SolverData:
+        """The rows, with the columns that `prepared` refers to."""
+        return self.solutions[0].sample
+
+    @property
+    def lams(self) -> Array:
+        """The strength, as an array of one, that the last of the fits is shrunken with."""
+        return self.solutions[-1].lams
+
+    @property
+    def components(self) -> tuple[ComponentEstimate, ...]:
+        return ()
+
+    @property
+    def measures(self) -> Measures:
+        return Measures.of(self.sample, self.prepared, self.df)
+
     @cached_property
     def prepared(self) -> Coefs:
         """The coefficients on the solver's own design."""
+        return self._blended()
+
+    def _blended(self) -> Coefs:
         first, *refit = self.solutions
         return blend(first.prepared, refit[0].prepared, self._share) if refit else first.prepared
 
@@ -120,7 +160,12 @@ def relax_by_ridge(penalized: SolutionPath) -> FinalFit:
     if not search.size > 0:
         # Nothing in the model is penalized, so there is no shrinkage to undo.
         return FinalFit((penalized,), Relaxation(ridge=0.0))
-    strength = _SELECTION_ALLOWANCE * _likeliest_strength(search, penalized)
+    return shrink_by_ridge(search, penalized)
+
+
+def shrink_by_ridge(search: RidgeSearch, penalized: SolutionPath) -> FinalFit:
+    """Find the strength of a ridge on a model that was derived from the fit `penalized`, and return the fit there."""
+    strength = _SELECTION_ALLOWANCE * _likeliest_strength(search, penalized) if search.size > 0 else 0.0
     if strength == 0:
         unpenalized = SolutionPath(search.solver, search.fit, penalized.p).exact(0.0)
         return FinalFit((unpenalized,), Relaxation(ridge=0.0))
@@ -132,7 +177,7 @@ def relax_by_ridge(penalized: SolutionPath) -> FinalFit:
 def _likeliest_strength(search: RidgeSearch, penalized: SolutionPath) -> float:
     """Return the strength at which MacKay's update stands still; zero for an exact relation."""
     solver = search.solver
-    sample = penalized.sample
+    sample = solver.sample
     unpenalized_df = SolutionPath(solver, solver.null.fits, penalized.p).df()[0]
 
     def update(df: float, shrunken_df: float) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import ArgumentError
 from penreg.selection.folds import FoldPlan
+from penreg.selection.pruning import Chosen
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.fit_statistics import FitStatistics
 
@@ -166,6 +167,8 @@ class SelectionResult:
         The blend that was chosen, and that the scores are of.
     settled : Rule, optional
         The rule with what it estimated from this path held fixed, so that other paths' scores compare with these.
+    model : Chosen, optional
+        With variance components, the part of the selected model that is to be kept, and its fit.
     """
 
     index: int
@@ -181,6 +184,7 @@ class SelectionResult:
     refitted: bool = False
     gamma: float | None = None
     settled: Rule | None = None
+    model: Chosen | None = None
 
     @property
     def loss(self) -> float:
@@ -244,7 +248,8 @@ class Auto(Rule):
     family says, as counts, proportions, amounts and weighted rows can, or the family has no likelihood, the deviance
     is divided by the design effect of the model that wins. Ridge selects nothing, and gets `GCV`. A signal gets `BIC`,
     or `CV` if its family has no likelihood. With clusters each term has its own design effect, whose root also
-    multiplies its penalty, and ridge gets `CV`.
+    multiplies its penalty, and ridge gets `CV`. With smooths or random effects, the likelihood integrates them out, and
+    each model of the path stands for the best that backward elimination finds in it.
 
     Examples
     --------
@@ -257,4 +262,5 @@ class Auto(Rule):
 
     def choose(self, candidates: Tunable) -> SelectionResult:
         rule = candidates.default_rule()
-        return replace(rule.choose(candidates), settled=rule)
+        result = rule.choose(candidates)
+        return replace(result, settled=result.settled or rule)

@@ -12,6 +12,8 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.binding import well_conditioned
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.dispatch import make_regularizer
+from penreg.solvers.mixed import MixedSolver, leaving_out
+from penreg.solvers.mixed_model import MixedModel
 from penreg.solvers.rotation import rotated_solver, rotation_pays
 from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver import PATH_TOL, Solver
@@ -43,13 +45,39 @@ class Problem:
     @cached_property
     def solver(self) -> Solver:
         """The solver, on whichever columns give this problem's fits fastest and most accurately."""
+        if self.structure.components:
+            return self._mixed_solver()
         sample = self._orthogonalize_unpenalized()
         ridge = self.penalty.ridge_spec()
         if ridge is not None and rotation_pays(sample, self.structure):
             return rotated_solver(sample, self.structure, ridge)
-        for part in self.penalty.whitened_parts(self.structure):
-            sample = well_conditioned(sample, part.structure, part.block_spec)
+        sample = self._conditioned(sample, self.structure)
         return Solver(sample, make_regularizer(self.penalty, self.structure, sample))
+
+    def _conditioned(self, sample: SolverData, structure: PenaltyStructure) -> SolverData:
+        """Return the sample, with nearly collinear columns orthogonalized within the blocks that ignore coding."""
+        for part in self.penalty.whitened_parts(structure):
+            sample = well_conditioned(sample, part.structure, part.block_spec)
+        return sample
+
+    def _mixed_solver(self) -> MixedSolver:
+        """Return the solver of a model with variance components, whose columns must stay as they are."""
+        structure = self.structure
+        has_component = np.zeros(self.sample.p, bool)
+        for component in structure.components:
+            has_component[component.columns] = True
+        inherits = structure.groups_with(has_component)
+        ancestors = structure.groups.ancestors
+        inherits[ancestors.owners[inherits[ancestors.values]]] = True
+        sample = self._conditioned(self.sample, leaving_out(structure, inherits[structure.groups.of_column]))
+        return MixedSolver(MixedModel(sample, structure), self.penalty)
+
+    @property
+    def n_candidates(self) -> int:
+        """How many of the user's columns there are to select from, which those of random effects are not."""
+        if not self.structure.components:
+            return self.sample.p
+        return self.sample.p - int(np.count_nonzero(self.structure.random_columns))
 
     def _orthogonalize_unpenalized(self) -> SolverData:
         """Return the sample, with unpenalized columns orthogonalized if they nearly repeat one another."""
@@ -75,10 +103,10 @@ class Problem:
         """
         solver = self.solver
         if lams is not None:
-            return SolutionPath(solver, solver.path(lams, tol), self.sample.p)
+            return SolutionPath(solver, solver.path(lams, tol), self.n_candidates)
         fits = solver.path(solver.grid(count, ratio), tol, solver.saturation)
-        return SolutionPath(solver, fits, self.sample.p, open_tol=tol if ratio is None else None)
+        return SolutionPath(solver, fits, self.n_candidates, open_tol=tol if ratio is None else None)
 
     def exact(self, lam: float) -> SolutionPath:
         """Return the one fit at a lam, polished to full accuracy."""
-        return SolutionPath(self.solver, self.solver.exact(lam), self.sample.p)
+        return SolutionPath(self.solver, self.solver.exact(lam), self.n_candidates)

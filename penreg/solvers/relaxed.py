@@ -25,7 +25,9 @@ from penreg.solvers.blockwise import Blockwise, free_blocks
 from penreg.solvers.latent_solutions import LatentSolutions
 from penreg.solvers.newton import Iterates, prox_newton
 from penreg.solvers.quadratic import PlusQuadratic
+from penreg.solvers.regularizer import Regularizer, SelectedModel
 from penreg.solvers.solver import EXACT_TOL, Solver
+from penreg.solvers.solver_data import SolverData
 
 #: Up to this many latents, the kernels for any block penalty are about as quick on a ridge as its own.
 _FEW_LATENTS = 100
@@ -36,6 +38,13 @@ _APPROACH_SHARE = 0.1
 def ridge_on_selected(solver: Solver, fit: LatentSolutions) -> tuple[Solver, LatentSolutions]:
     """Return the solver of a ridge on the model that one fit selects, and that fit as its starting point."""
     selected = solver.regularizer.selected_model(solver.every_latent(fit)[0])
+    return ridge_on(selected, solver.sample, solver.regularizer, fit)
+
+
+def ridge_on(
+    selected: SelectedModel, sample: SolverData, selector: Regularizer, fit: LatentSolutions
+) -> tuple[Solver, LatentSolutions]:
+    """Do as `ridge_on_selected` does, for any model that was derived from a fit of the regularizer `selector`."""
     n_latents = len(selected.theta)
 
     # Each latent is a block of its own, and the largest weight is one.
@@ -44,13 +53,13 @@ def ridge_on_selected(solver: Solver, fit: LatentSolutions) -> tuple[Solver, Lat
     blocks.coordinates[:, LOWER] = selected.lower
     blocks.coordinates[:, UPPER] = selected.upper
     ridge = Blockwise(blocks, selected.basis)
-    ridge.needs_matrix = solver.regularizer.needs_matrix
-    if isinstance(solver.regularizer, Blockwise) and n_latents <= _FEW_LATENTS:
+    ridge.needs_matrix = selector.needs_matrix
+    if isinstance(selector, Blockwise) and n_latents <= _FEW_LATENTS:
         # The kernels that the fit has used will do, so a first run has no others to compile.
-        ridge.elastic_net = solver.regularizer.elastic_net
+        ridge.elastic_net = selector.elastic_net
     # A fixed quadratic penalty, such as a smooth's roughness, is not relaxed.
     regularizer = ridge if selected.quadratic is None else PlusQuadratic(ridge, selected.quadratic)
-    ridge_solver = Solver(solver.sample, regularizer)
+    ridge_solver = Solver(sample, regularizer)
 
     start = replace(fit, blocks=np.arange(n_latents), thetas=selected.theta[None], separated=False)
     return ridge_solver, ridge_solver.trimmed(start, spare=start.blocks)

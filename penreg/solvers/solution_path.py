@@ -59,7 +59,7 @@ class SolutionPath:
     solver : Solver
     fits : LatentSolutions
     p : int
-        The number of the user's columns, which the solver may have replaced by fewer.
+        The number of the user's columns, which the solver may have replaced by fewer. Random effects do not count.
     open_tol : float, optional
         If the grid is a default one, which may be extended, the accuracy with which to go on.
     df : ndarray, optional

@@ -1,0 +1,322 @@
+"""The default rule for a model with smooths or random effects.
+
+It minimizes minus twice the log-likelihood, with the curves and the random effects integrated out, plus log n for each
+other df, plus twice the log of the number of models with as many plain terms and as many curves. The last is the charge
+of EBIC with gamma = 1, and of Scott and Berger's prior: strict where few terms matter, and lenient where most do.
+
+The likelihood depends on variances, and these on the model. So the rule takes turns: it prunes the path's models on
+a quadratic around one fit, estimates the winner's variances, and starts again from there until the winner stays.
+
+References
+----------
+Scott, J. G. and Berger, J. O. (2010). Bayes and empirical-Bayes multiplicity adjustment in the variable-selection
+problem. Annals of Statistics 38, 2587-2619.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtr, stdtrit
+
+from penreg.arrays import Array
+from penreg.selection.criteria import log_choose
+from penreg.selection.default_rule import FIRST_GUESS_FLOOR
+from penreg.selection.design_effects import design_effects
+from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
+from penreg.selection.imputation_effects import imputation_effects
+from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruner, QuadraticDeviance
+from penreg.selection.refits import Support
+from penreg.selection.rule import SelectionResult
+from penreg.solvers.basis import Basis
+from penreg.solvers.coefs import Coefs
+from penreg.solvers.fit_statistics import lowest
+from penreg.solvers.marginal.fit import ComponentFit
+from penreg.solvers.mixed import MixedSolver
+from penreg.solvers.mixed_model import MixedModel
+from penreg.solvers.profiled import ProfiledData
+from penreg.solvers.solution_path import SolutionPath
+from penreg.solvers.solver_data import InMemorySolverData
+from penreg.solvers.working import make_loss
+
+#: What a curve costs beyond its marginal likelihood, for the strength that was fitted to it: AIC's charge.
+_CURVE_CHARGE = 2.0
+#: The winner nearly always stays after one or two turns.
+_MAX_TURNS = 6
+#: Models with this many more terms than twice the best one's are not pruned.
+_PATIENCE = 60
+#: Nor are those with more directions than this, whose Hessian would take seconds to invert.
+_MAX_DIRECTIONS = 2000
+
+
+class Noise(NamedTuple):
+    """How much a df of noise lowers the deviance.
+
+    Attributes
+    ----------
+    dispersion : float or None
+        None if it is profiled out, as for least squares.
+    design_effects, df : ndarray of shape (terms,)
+        Each term's own multiple of that, and the df with which it is known.
+    """
+
+    dispersion: float | None
+    design_effects: Array
+    df: Array
+
+
+def selected_model(mixed: MixedModel, support: Support) -> Model:
+    """Return the model that a fit selects, in which a curve is whole and has its ancestors."""
+    layout = mixed.rows.layout
+    groups = mixed.structure.groups
+    identity = sparse.eye_array(layout.size, format="csr")
+    term_of_coordinate = layout.by_place(NO_TERM, groups.of_column).astype(int)
+    directions = (
+        support.sparse() if isinstance(support, Basis) else identity[np.union1d(support, mixed.rows.intercepts)]
+    )
+    directions = sparse.csr_array(directions).sorted_indices()
+    directions.eliminate_zeros()
+    terms = term_of_coordinate[directions.indices[directions.indptr[:-1]]]
+
+    present = np.isin(np.arange(len(groups)), terms)
+    curves = present & mixed.is_curve
+    lacking = np.zeros(len(groups), bool)
+    lacking[groups.ancestors.take(np.flatnonzero(curves)).values] = True
+    is_whole = np.append(curves | (lacking & ~present & np.isfinite(mixed.structure.factors)), False)
+    added = np.flatnonzero(is_whole[term_of_coordinate])
+    kept = np.flatnonzero(~is_whole[terms])
+    directions = sparse.vstack([directions[kept], identity[added]], format="csr")
+    terms = np.append(terms[kept], term_of_coordinate[added])
+    order = np.argsort(terms, kind="stable")
+    return Model(directions[order], terms[order])
+
+
+def estimate(mixed: MixedModel, model: Model, start: ComponentFit) -> Chosen:
+    """Estimate a model's strengths, with all its columns free."""
+    return Chosen(model, mixed.fit(mixed.rows.layout.columns(model.coordinates), start))
+
+
+def column_effects(mixed: MixedModel, fit: ComponentFit) -> tuple[Array, Array]:
+    """Return what each column's df count for around a fit, if rows are clustered or imputed, and the df of that."""
+    rows = mixed.rows
+    known = np.full(rows.p, np.inf)
+    if isinstance(rows, InMemorySolverData) and rows.outcome.clusters is not None:
+        effects = design_effects(rows, mixed.structure.groups, fit.coefs, fit.deviance, fit.df)
+        return effects.values, effects.df
+    if isinstance(rows, InMemorySolverData) and rows.outcome.n_imputations > 1:
+        return imputation_effects(rows, fit.coefs, fit.deviance, fit.df), known
+    return np.ones(rows.p), known
+
+
+class _Turn(NamedTuple):
+    """One search of the path: the score at each lam, the best lam, and what it led to."""
+
+    scores: Array
+    best: int
+    chosen: Chosen
+
+
+class _Expansion(NamedTuple):
+    """The deviance around a fit, with what integrating adds to it: for each curve, and for all random effects."""
+
+    quadratic: QuadraticDeviance
+    deviance: float
+    occam: Array
+    log_determinant: float
+
+
+def choose_mixed(solution: SolutionPath, hereditary: bool, noise: Noise | None) -> tuple[SelectionResult, Noise]:
+    """Apply the rule, with the noise that is given or else that around the winner, which is returned too."""
+    search = _Search(solution, hereditary)
+    turn, noise = search.run(noise)
+    detail = ""
+    if noise.dispersion is not None and not likelihood_is_trusted(search.rows):
+        detail = f" (design effect = {noise.dispersion / search.rows.tally.weight_unit:.3g})"
+    description = f"EBIC of marginal likelihoods{detail}"
+    result = SelectionResult(turn.best, "EBIC", description, turn.scores, turn.best, refitted=True, model=turn.chosen)
+    return result, noise
+
+
+class _Search:
+    """The models of one path, and the turns that find the best."""
+
+    def __init__(self, solution: SolutionPath, hereditary: bool) -> None:
+        assert isinstance(solution.solver, MixedSolver)
+        self.solution = solution
+        self.mixed = mixed = solution.solver.model
+        self.rows = mixed.rows
+        self.groups = mixed.structure.groups
+        self.needs_ancestors = mixed.is_curve | hereditary
+        factors = mixed.structure.factors
+        self.is_optional = (factors > 0) & np.isfinite(factors)
+        self.threshold = max(math.log(self.rows.tally.size), 1.0)
+        self.models = self._competing_models()
+        self.coordinates = np.unique(np.concatenate([model.coordinates for model in self.models]))
+
+    def _competing_models(self) -> list[Model]:
+        """Return each lam's model, as far as they are small enough."""
+        mixed = self.mixed
+        layout = self.rows.layout
+        df_by_coordinate = layout.by_place(0.0, mixed.df_by_column(mixed.pilot))
+        models: list[Model] = []
+        previous = None
+        for support in self.solution.supports():
+            if (
+                isinstance(support, np.ndarray)
+                and isinstance(previous, np.ndarray)
+                and np.array_equal(support, previous)
+            ):
+                models.append(models[-1])
+                continue
+            previous = support
+            model = selected_model(mixed, support)
+            df = df_by_coordinate[model.directions.indices[model.directions.indptr[:-1]]].sum()
+            if models and (df > self.solution.max_df or len(model.terms) > _MAX_DIRECTIONS):
+                break
+            models.append(model)
+        return models
+
+    def run(self, given: Noise | None) -> tuple[_Turn, Noise]:
+        """Return the turn that found the winner, and the noise around that."""
+        mixed = self.mixed
+        # A penalized fit is finite even if its terms separate the outcomes.
+        largest = self.solution.prepared.take([len(self.models) - 1])
+        expansion = self._expand(mixed.pilot, largest)
+        noise = given or self._first_noise()
+        latest = mixed.pilot
+        turns: dict[bytes, tuple[_Turn, _Expansion, Noise]] = {}
+        for _ in range(_MAX_TURNS):
+            is_guess = not turns and given is None and not likelihood_is_trusted(self.rows)
+            scores, best, model = self._search(expansion, self._charges(expansion, noise, is_guess))
+            if model.key in turns:
+                turn, *_ = turns[model.key]
+                if model.key == list(turns)[-1]:
+                    return _Turn(scores, best, turn.chosen), noise
+                break
+            chosen = estimate(mixed, model, latest)
+            latest = chosen.fit
+            around = (
+                self.solution.prepared.take([best]) if mixed.is_separated(latest) else mixed.fixed_part(latest.coefs)
+            )
+            expansion = self._expand(latest, around)
+            noise = given or self._noise(latest)
+            turns[model.key] = (_Turn(scores, best, chosen), expansion, noise)
+
+        # Several models take turns to win. Each is scored around its own fit, where the quadratic is exact.
+        strictest = max((noise for *_, noise in turns.values()), key=lambda noise: noise.dispersion or 0.0)
+
+        def own_score(turn: _Turn, expansion: _Expansion) -> float:
+            terms = turn.chosen.model.terms
+            sizes = np.bincount(terms[terms != NO_TERM], minlength=len(self.groups))
+            return self._charges(expansion, strictest, False).score(expansion.deviance, sizes)
+
+        return min(turns.values(), key=lambda entry: own_score(*entry[:2]))[0], strictest
+
+    def _search(self, expansion: _Expansion, charges: Charges) -> tuple[Array, int, Model]:
+        """Return the score of each lam's best submodel, the first lam with the least, and that submodel."""
+        prune = Pruner(expansion.quadratic, charges, self.groups, self.needs_ancestors)
+        scores = np.full(len(self.solution.lams), np.nan)
+        found = []
+        for position, model in enumerate(self.models):
+            is_new = not found or model is not self.models[position - 1]
+            if is_new and found and len(np.unique(model.terms)) > 2 * found[lowest(scores)].terms.sum() + _PATIENCE:
+                break
+            found.append(prune(model) if is_new else found[-1])
+            scores[position] = found[-1].score
+        best = lowest(scores)
+        # The larger models that only lead back to the winner have no score of their own.
+        scores[best + 1 :][scores[best + 1 :] == scores[best]] = np.nan
+        return scores, best, self.models[best].keeping(found[best].terms)
+
+    def _expand(self, fit: ComponentFit, around: Coefs) -> _Expansion:
+        """Return the quadratic around some fixed effects, at a fit's strengths or, for curves it lacks, the pilot's."""
+        mixed = self.mixed
+        sample = mixed.profiled(fit)
+        layout = sample.layout
+        point = mixed.coordinates_of(around)[self.coordinates]
+        loss = make_loss(sample)
+        loss.add(self.coordinates)
+        losses, gradients, _ = loss.evaluate(point[None])
+        loss.linearize(point)
+        hessian = sample.total * loss.hessian()
+        gradient = sample.total * gradients[0]
+        deviance = 2 * sample.total * float(losses[0])
+
+        by_place = layout.by_place(0.0, sample.total * mixed.roughness(fit))
+        precision = by_place[self.coordinates]
+        terms = layout.by_place(NO_TERM, self.groups.of_column)[self.coordinates].astype(int)
+        occam = np.zeros(len(self.groups))
+        for term in np.unique(terms[precision > 0]):
+            own = np.flatnonzero((terms == term) & (precision > 0))
+            prior_sds = precision[own] ** -0.5
+            occam[term] = np.linalg.slogdet(
+                np.eye(len(own)) + hessian[np.ix_(own, own)] * np.outer(prior_sds, prior_sds)
+            )[1]
+
+        quadratic = QuadraticDeviance(
+            coordinates=self.coordinates,
+            hessian=hessian + np.diag(precision),
+            slope=hessian @ point - gradient,
+            at_zero=deviance + float(point @ (hessian @ point - 2 * gradient)),
+        )
+        log_determinant = sample.log_determinant(around) if isinstance(sample, ProfiledData) else 0.0
+        return _Expansion(quadratic, deviance + float(precision @ point**2), occam, log_determinant)
+
+    def _first_noise(self) -> Noise:
+        """Return the noise before any model has been chosen."""
+        rows = self.rows
+        is_known = likelihood_is_trusted(rows) and not rows.family.quadratic
+        n_terms = len(self.groups)
+        return Noise(rows.tally.weight_unit if is_known else None, np.ones(n_terms), np.full(n_terms, np.inf))
+
+    def _noise(self, fit: ComponentFit) -> Noise:
+        """Return the noise around a fit."""
+        rows = self.rows
+        dispersion = self._first_noise().dispersion
+        if not likelihood_is_trusted(rows):
+            estimated = estimate_dispersion(rows, fit.coefs, fit.deviance, fit.df).for_threshold(self.threshold)
+            dispersion = max(estimated, self.solution.rounding / rows.tally.nobs)
+        effects, df = column_effects(self.mixed, fit)
+        # A term that is constant within groups is judged against a variance that only the groups tell of.
+        is_fitted = np.isin(np.arange(rows.p), fit.coefs.columns)
+        for n_levels, is_between in self.mixed.between_columns:
+            left = max(n_levels - 1 - np.count_nonzero(is_between & is_fitted), 1)
+            df = np.where(is_between, np.minimum(df, left), df)
+        of_column = self.groups.of_column
+        term_df = np.full(len(self.groups), np.inf)
+        np.minimum.at(term_df, of_column, df)
+        term_effects = np.bincount(of_column, effects, len(self.groups)) / self.groups.columns.sizes.clip(1)
+        return Noise(dispersion, term_effects, term_df)
+
+    def _charges(self, expansion: _Expansion, noise: Noise, is_guess: bool) -> Charges:
+        rows = self.rows
+        n_values = rows.tally.size
+        floor = self.solution.rounding
+        if is_guess:
+            floor += FIRST_GUESS_FLOOR * float(self.solution.solver.null.fits.deviances[0])
+
+        def of_deviance(deviance: Array) -> Array:
+            if noise.dispersion is None:
+                return n_values * np.log(np.maximum(deviance, 0.0) + floor) + expansion.log_determinant
+            return deviance / noise.dispersion + expansion.log_determinant
+
+        is_curve = self.mixed.is_curve
+        n_curves = np.count_nonzero(self.is_optional & is_curve)
+        n_plain = np.count_nonzero(self.is_optional) - n_curves
+        for_plain = 2 * log_choose(n_plain, np.arange(n_plain + 2))
+        for_curves = 2 * log_choose(n_curves, np.arange(n_curves + 2))
+
+        # Noise passes t's quantile as rarely as it would pass the normal's if its variance were known.
+        t_quantiles = stdtrit(noise.df, ndtr(-math.sqrt(self.threshold)))
+        effects = noise.design_effects * np.where(np.isinf(noise.df), 1.0, t_quantiles**2 / self.threshold)
+        return Charges(
+            of_deviance=of_deviance,
+            of_counts=lambda plain, curves: for_plain[plain] + for_curves[curves],
+            per_df=np.where(is_curve, 0.0, self.threshold * effects),
+            per_term=np.where(is_curve, (expansion.occam + _CURVE_CHARGE) * effects, 0.0),
+            is_curve=is_curve,
+            is_optional=self.is_optional,
+        )
