@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Array, Ragged, starts_of
-from penreg.errors import ArgumentError
 from penreg.kernels.blocks import CURVATURE, L1, LEVEL, LOWER, RIDGE, UPPER, Shapes
 from penreg.penalties.base import BlockPenaltySpec, BlockUnit, block_columns
 from penreg.penalties.structure import PenaltyStructure
@@ -224,8 +223,6 @@ def _whitened_latents(
 ) -> _Latents:
     """Return blocks whose latents have the SD of their part of the linear predictor as their norm."""
     bases = bases_of(structure, sample, block_spec.unit)
-    if structure.bounds is not None:
-        _check_bounds(structure, structure.bounds, block_columns(structure, block_spec.unit))
     vectors, owners, columns = _usable_vectors(structure, bases, factors.groups)
 
     members, sizes = np.unique(owners, return_counts=True)
@@ -308,15 +305,3 @@ def _basis_for_each_output(vectors: sparse.csr_array, intercepts: Array, sample:
     matrix = np.zeros(shape)
     matrix[positions] = entries
     return DenseMixing(matrix)
-
-
-def _check_bounds(structure: PenaltyStructure, bounds: Array, blocks: Ragged) -> None:
-    """Refuse bounds on a column that is whitened together with others, as no latent is then its coefficient."""
-    bounded = np.isfinite(bounds[:, blocks.values]).any(axis=0)
-    refused = bounded & (blocks.sizes[blocks.owners] > 1)
-    if refused.any():
-        term = structure.terms.labels[structure.terms.of_column[blocks.values[refused][0]]]
-        raise ArgumentError(
-            f"bounds cannot apply to {term!r}: this penalty acts on the joint effect of several columns, whatever "
-            'their coding, and not on single coefficients. Use penalty="sparse_group_lasso" or "lasso".'
-        )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from penreg.errors import ArgumentError
 from penreg.penalties import SHIM, Adaptive, Penalty
-from penreg.penalties.base import BlockPenalty
+from penreg.penalties.base import BlockPenalty, block_columns
 from penreg.penalties.structure import PenaltyStructure
 from penreg.penalties.structured import StructuredPenalty
 from penreg.penalties.sums import PenaltySum
@@ -17,6 +17,8 @@ from penreg.solvers.adaptive import adaptive_regularizer
 from penreg.solvers.basis import Scaling
 from penreg.solvers.binding import block_regularizer
 from penreg.solvers.blockwise import Blockwise, free_blocks
+from penreg.solvers.bounds import Bounded
+from penreg.solvers.collinear import mean_squares
 from penreg.solvers.piecewise import PiecewiseSmooth
 from penreg.solvers.quadratic import PlusQuadratic
 from penreg.solvers.regularizer import Regularizer
@@ -41,6 +43,8 @@ class CustomPenalty(Penalty):
 
 def make_regularizer(penalty: Penalty, structure: PenaltyStructure, sample: SolverData) -> Regularizer:
     """Return a penalty's regularizer for a sample."""
+    if bounds_mix_latents(penalty, structure):
+        return _bounded_regularizer(penalty, structure, sample)
     match penalty:
         case CustomPenalty():
             return penalty.regularizer(structure, sample)
@@ -55,6 +59,34 @@ def make_regularizer(penalty: Penalty, structure: PenaltyStructure, sample: Solv
         case PenaltySum():
             return _sum_regularizer(penalty, structure, sample)
     raise ArgumentError(f"There is no solver for the penalty {penalty!r}. Subclass BlockPenalty or CustomPenalty.")
+
+
+def bounds_mix_latents(penalty: Penalty, structure: PenaltyStructure) -> bool:
+    """Tell whether some bounded coefficient is not one latent that the penalty's own solver can hold in bounds."""
+    if structure.bounds is None:
+        return False
+    bounded = np.isfinite(structure.bounds).any(axis=0)
+    if isinstance(penalty, PenaltySum):
+        return any(bounds_mix_latents(part, confined) for part, confined in penalty.split(structure))
+    if isinstance(penalty, StructuredPenalty):
+        return bool(bounded[structure.own_columns].any())
+    if isinstance(penalty, BlockPenalty) and penalty.block_spec().whitened:
+        blocks = block_columns(structure, penalty.block_spec().unit)
+        return bool((bounded[blocks.values] & (blocks.sizes[blocks.owners] > 1)).any())
+    return False
+
+
+def _bounded_regularizer(penalty: Penalty, structure: PenaltyStructure, sample: SolverData) -> Bounded:
+    """Return the regularizer without any bounds, inside one that has them all."""
+    assert structure.bounds is not None
+    inner = make_regularizer(penalty, replace(structure, bounds=None), sample)
+    if not isinstance(inner, PiecewiseSmooth):
+        raise ArgumentError(f"bounds cannot be combined with the {penalty.label} penalty. Leave them out.")
+    # A column that the intercept absorbs, such as that of a level which a fold lacks, has nothing to bound.
+    columns = np.flatnonzero(mean_squares(sample) > 0)
+    limits = np.array([[-np.inf], [np.inf]]).repeat(sample.layout.size, axis=1)
+    limits[:, sample.layout.slopes_by_output(columns)] = structure.bounds[:, None, columns]
+    return Bounded(inner, limits, sample.gradient_scale)
 
 
 def _sum_regularizer(penalty: PenaltySum, structure: PenaltyStructure, sample: SolverData) -> Regularizer:

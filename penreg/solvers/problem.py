@@ -11,7 +11,7 @@ from penreg.penalties import Penalty
 from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.binding import well_conditioned
 from penreg.solvers.collinear import orthogonalized
-from penreg.solvers.dispatch import make_regularizer
+from penreg.solvers.dispatch import bounds_mix_latents, make_regularizer
 from penreg.solvers.mixed import MixedSolver, leaving_out
 from penreg.solvers.mixed_model import MixedModel
 from penreg.solvers.rotation import rotated_solver, rotation_pays
@@ -56,6 +56,8 @@ class Problem:
 
     def _conditioned(self, sample: SolverData, structure: PenaltyStructure) -> SolverData:
         """Return the sample, with nearly collinear columns orthogonalized within the blocks that ignore coding."""
+        if bounds_mix_latents(self.penalty, self.structure):
+            return sample  # a bound is on a column's own coefficient, which that would change
         for part in self.penalty.whitened_parts(structure):
             sample = well_conditioned(sample, part.structure, part.block_spec)
         return sample

@@ -86,6 +86,8 @@ class SelectedModel(NamedTuple):
     lower, upper : ndarray of shape (n_free,), or float
     quadratic : sparse array, optional
         The matrix, over the sample's coordinates, of a quadratic penalty that stays as it is in a relaxed fit.
+    limits : ndarray of shape (2, size), optional
+        Bounds on the sample's coordinates, where they are not bounds on single latents.
     """
 
     basis: Basis
@@ -94,6 +96,7 @@ class SelectedModel(NamedTuple):
     lower: Array | float = -np.inf
     upper: Array | float = np.inf
     quadratic: sparse.csr_array | None = None
+    limits: Array | None = None
 
 
 class Probe(Protocol):

@@ -22,8 +22,10 @@ import numpy as np
 
 from penreg.kernels.blocks import LOWER, RIDGE, UPPER
 from penreg.solvers.blockwise import Blockwise, free_blocks
+from penreg.solvers.bounds import Bounded
 from penreg.solvers.latent_solutions import LatentSolutions
 from penreg.solvers.newton import Iterates, prox_newton
+from penreg.solvers.piecewise import PiecewiseSmooth
 from penreg.solvers.quadratic import PlusQuadratic
 from penreg.solvers.regularizer import Regularizer, SelectedModel
 from penreg.solvers.solver import EXACT_TOL, Solver
@@ -58,10 +60,14 @@ def ridge_on(
         # The kernels that the fit has used will do, so a first run has no others to compile.
         ridge.elastic_net = selector.elastic_net
     # A fixed quadratic penalty, such as a smooth's roughness, is not relaxed.
-    regularizer = ridge if selected.quadratic is None else PlusQuadratic(ridge, selected.quadratic)
+    regularizer: PiecewiseSmooth = ridge if selected.quadratic is None else PlusQuadratic(ridge, selected.quadratic)
+    theta = selected.theta
+    if selected.limits is not None:
+        regularizer = Bounded(regularizer, selected.limits, sample.gradient_scale)
+        theta = regularizer.extended(theta)
     ridge_solver = Solver(sample, regularizer)
 
-    start = replace(fit, blocks=np.arange(n_latents), thetas=selected.theta[None], separated=False)
+    start = replace(fit, blocks=np.arange(len(regularizer.starts) - 1), thetas=theta[None], separated=False)
     return ridge_solver, ridge_solver.trimmed(start, spare=start.blocks)
 
 

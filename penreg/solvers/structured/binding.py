@@ -198,7 +198,7 @@ def structured_regularizer(
     penalty: StructuredPenalty, structure: PenaltyStructure, sample: SolverData
 ) -> StructuredRegularizer:
     """Return the regularizer of a structured penalty, which applies its matrix to each output's slopes."""
-    _check_options(penalty, structure, sample)
+    _check_size(penalty, structure, sample)
     rows = penalty.matrix(structure, sample.mean + sample.shift, np.sqrt(sample.variance))
     _check_own_columns(rows, penalty, structure)
     columns = np.flatnonzero(np.isfinite(structure.column_factors))
@@ -214,10 +214,8 @@ def structured_regularizer(
     return StructuredRegularizer(matrix, targets, scales, sample.layout.size)
 
 
-def _check_options(penalty: StructuredPenalty, structure: PenaltyStructure, sample: SolverData) -> None:
+def _check_size(penalty: StructuredPenalty, structure: PenaltyStructure, sample: SolverData) -> None:
     own = structure.own_columns
-    if structure.bounds is not None and np.isfinite(structure.bounds[:, own]).any():
-        raise ArgumentError(f"bounds cannot be combined with the {penalty.label} penalty. Leave them out.")
     n_coefficients = np.count_nonzero(own) * sample.n_outputs
     if n_coefficients > MAX_COEFFICIENTS:
         raise SizeError(
