@@ -104,9 +104,10 @@ class ByTerm(PenaltySum):
         )
         part_of_column = part_of_entry[entry_of_term[terms.of_column]]
         scales = self.group_scales(structure)
+        own = structure.own_columns
         return [
-            (penalties[part], structure.restricted_to(part_of_column == part, scales))
-            for part in np.unique(part_of_column).tolist()
+            (penalties[part], structure.restricted_to(own & (part_of_column == part), scales))
+            for part in np.unique(part_of_column[own]).tolist()
         ]
 
     def fused_table(self, coefs: Array, spec: ColumnSpec) -> dict[str, list[object]]:

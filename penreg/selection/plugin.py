@@ -19,6 +19,7 @@ from penreg.selection.regression import as_regression
 from penreg.selection.rule import Rule, SelectionResult, Tunable
 from penreg.solvers.binding import block_regularizer
 from penreg.solvers.blockwise import Blockwise
+from penreg.solvers.bounds import Bounded
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.problem import Problem
 from penreg.solvers.refit import refit
@@ -134,7 +135,7 @@ def plugin_fit(problem: Problem, rule: Plugin) -> PluginFit:
     """Find the loadings and the model in turn, until a model comes up again."""
     block_spec = _block_spec(problem)
     nobs = problem.sample.in_memory().tally.nobs
-    solver = problem.solver
+    solver = _without_joint_bounds(problem.solver)
     sample = solver.sample.in_memory()
     n_penalized = len(solver.regularizer.starts) - 1 - len(solver.regularizer.permanent)
     n_candidates = max(n_penalized, 1)
@@ -155,11 +156,27 @@ def plugin_fit(problem: Problem, rule: Plugin) -> PluginFit:
         refitted = _refit_with_residuals(solver, support)
         if refitted is not None:
             loaded = loaded_solver(refitted)
-        solution = SolutionPath(loaded, loaded.exact(lam), problem.sample.p)
+        bounded = _with_bounds_of(problem.solver, loaded)
+        solution = SolutionPath(bounded, bounded.exact(lam), problem.sample.p)
         support = sample.layout.slopes_by_output(solution.prepared.take([0]).columns).ravel()
         if support.tobytes() in seen:
             break
     return PluginFit(solution, n_candidates)
+
+
+def _without_joint_bounds(solver: Solver) -> Solver:
+    """Return a solver whose blocks are the penalty's own, which bounds on a factor join into one."""
+    regularizer = solver.regularizer
+    return Solver(solver.sample, regularizer.inner) if isinstance(regularizer, Bounded) else solver
+
+
+def _with_bounds_of(original: Solver, solver: Solver) -> Solver:
+    """Put back what `_without_joint_bounds` took from the `original`."""
+    if not isinstance(original.regularizer, Bounded):
+        return solver
+    assert isinstance(solver.regularizer, Blockwise)
+    sample = solver.sample
+    return Solver(sample, Bounded(solver.regularizer, original.regularizer.limits, sample.gradient_scale))
 
 
 def _block_spec(problem: Problem) -> BlockPenaltySpec:
@@ -178,7 +195,7 @@ def _block_spec(problem: Problem) -> BlockPenaltySpec:
 def _loadings(problem: Problem, block_spec: BlockPenaltySpec) -> Loadings:
     """Prepare the loadings of the plain penalty, so that the user's factors multiply them."""
     structure = problem.structure
-    solver = problem.solver
+    solver = _without_joint_bounds(problem.solver)
     sample = solver.sample.in_memory()
     is_penalized = (structure.factors > 0) & np.isfinite(structure.factors)
     plain = replace(structure, factors=np.where(is_penalized, 1.0, structure.factors), bounds=None)

@@ -94,8 +94,8 @@ class Bounded(PiecewiseSmooth):
         # Powers of two give the rows about unit length, and convert without rounding.
         units = 2.0 ** np.round(np.log2(lengths[coordinates]))
 
-        self._inner = inner
-        self._limits = limits
+        self.inner = inner
+        self.limits = limits
         self._coordinates = coordinates
         self._rows = matrix[:, coordinates].toarray().T / units[:, None]
         self._lower, self._upper = limits[:, coordinates] / units
@@ -124,7 +124,7 @@ class Bounded(PiecewiseSmooth):
         """Return all latents of a point, with exact zeros and bounds where it is within rounding of them."""
         margin = _VANISHED * size
         magnitudes = np.abs(point.theta) * self._is_involved
-        starts = self._inner.starts
+        starts = self.inner.starts
         largest_in_block = np.repeat(np.maximum.reduceat(magnitudes, starts[:-1]), np.diff(starts))
         # A norm's gradient is its block's direction, so a tiny block must vanish whole or not at all.
         vanishes = (largest_in_block <= margin) | (magnitudes <= _VANISHED * largest_in_block)
@@ -157,7 +157,7 @@ class Bounded(PiecewiseSmooth):
         return self
 
     def penalizes(self) -> bool:
-        return self._inner.penalizes()
+        return self.inner.penalizes()
 
     def origin(self) -> Array:
         return self._origin.copy()
@@ -165,19 +165,20 @@ class Bounded(PiecewiseSmooth):
     @cached_property
     def _origin(self) -> Array:
         """The point within the bounds that is nearest the inner regularizer's origin."""
-        start = self.extended(self._inner.origin())
+        start = self.extended(self.inner.origin())
         return start if self._allows_zero else self._proximal(start, np.zeros(self._splits[0]), 0.0, 1.0)
 
     def bounds(self, size: int) -> tuple[Array, Array]:
-        return self._limits[0], self._limits[1]
+        return self.limits[0], self.limits[1]
 
     def values(self, thetas: Array, lams: Array) -> Array:
-        return self._inner.values(thetas[:, : self._splits[0]], self._finite(lams))
+        return self.inner.values(thetas[:, : self._splits[0]], self._finite(lams))
 
     def violations(self, thetas: Array, gradients: Array, lams: Array) -> Array:
         multipliers = np.array([self._point(latents).multipliers for latents in thetas])
+        multipliers = multipliers.reshape(len(thetas), len(self._rows))  # a batch may be empty
         gradients = self._inner_gradients(gradients) + multipliers @ self._rows
-        by_block = self._inner.violations(thetas[:, : self._splits[0]], gradients, self._finite(lams))
+        by_block = self.inner.violations(thetas[:, : self._splits[0]], gradients, self._finite(lams))
         # A stand-in for an infinite lam brings rounding errors that are larger in proportion.
         slack = np.where(self._finite(lams) < lams, _NULL_LAM**2, 1.0)
         return by_block.max(axis=1, keepdims=True, initial=0.0) / slack[:, None]
@@ -186,7 +187,7 @@ class Bounded(PiecewiseSmooth):
         """Return the largest ratio of the loss's fall to the penalty's rise, over directions that the bounds allow."""
         start = theta[: self._splits[0]]
         gradient = self._inner_gradients(gradient)
-        unbounded = float(self._inner.entry_levels(start, gradient).max(initial=0.0))
+        unbounded = float(self.inner.entry_levels(start, gradient).max(initial=0.0))
         if not (self._allows_zero and 0 < unbounded < np.inf):
             return np.array([unbounded])
 
@@ -196,7 +197,7 @@ class Bounded(PiecewiseSmooth):
         # Dinkelbach's method: the ratio along the steepest direction at one lam is the next lam.
         for _ in range(_MAX_ROUNDS):
             moved = self._proximal(theta, gradient, lam, curvature)[: len(start)]
-            with_penalty, without = self._inner.values(np.array([moved, moved]), np.array([lam, 0.0]))
+            with_penalty, without = self.inner.values(np.array([moved, moved]), np.array([lam, 0.0]))
             if with_penalty <= without:
                 break
             rise = curvature * np.sum((moved - start) ** 2) / (with_penalty - without)
@@ -253,7 +254,7 @@ class Bounded(PiecewiseSmooth):
                 tolerances=np.array([accuracy or min(tolerance, _ROUNDING)]),
                 chained=False,
             )
-            solution = self._inner.minimize(problem)[0]
+            solution = self.inner.minimize(problem)[0]
             step = solution - theta
             change = self._rows @ step
             new_excess = self._excess(shifted + change)
@@ -310,7 +311,7 @@ class Bounded(PiecewiseSmooth):
 
         def objective(length: float) -> float:
             excess = self._excess(line.shifted + length * change)
-            penalty = self._inner.values((line.theta + length * line.step)[None], np.array([lam]))[0]
+            penalty = self.inner.values((line.theta + length * line.step)[None], np.array([lam]))[0]
             return float(length * line.slope + (length**2 * line.curvature + steepness * excess @ excess) / 2 + penalty)
 
         best = minimize_scalar(objective, bounds=(0, 1), method="bounded", options={"xatol": _VANISHED})
@@ -319,7 +320,7 @@ class Bounded(PiecewiseSmooth):
 
     def derivatives(self, theta: Array, lam: float) -> PenaltyDerivatives:
         inner_theta, coefs, _ = np.split(theta, self._splits)
-        inner = self._inner.derivatives(inner_theta, lam)
+        inner = self.inner.derivatives(inner_theta, lam)
         directions = np.zeros((len(inner.gradient), len(inner_theta)))
         directions[:, inner.free] = np.eye(len(inner.free)) if inner.directions is None else inner.directions.toarray()
 
@@ -339,15 +340,15 @@ class Bounded(PiecewiseSmooth):
         raise NotImplementedError("Bounds go around a whole sum, and are never a part of one.")
 
     def selected_model(self, theta: Array) -> SelectedModel:
-        return self._inner.selected_model(theta[: self._splits[0]])._replace(limits=self._limits)
+        return self.inner.selected_model(theta[: self._splits[0]])._replace(limits=self.limits)
 
     def support(self, theta: Array, basis: Basis, coordinates: Array) -> Array | Basis:
         inner_theta, coefs, _ = np.split(theta, self._splits)
         # The inner latents give a coefficient that is held at zero only to within rounding.
-        is_free = np.ones(self._limits.shape[1])
+        is_free = np.ones(self.limits.shape[1])
         is_free[self._coordinates[coefs == 0]] = 0.0
-        inner_basis = Mixing(self._inner.basis.sparse() @ sparse.diags_array(is_free))
-        return self._inner.support(inner_theta, inner_basis, np.arange(len(is_free)))
+        inner_basis = Mixing(self.inner.basis.sparse() @ sparse.diags_array(is_free))
+        return self.inner.support(inner_theta, inner_basis, np.arange(len(is_free)))
 
 
 class _Line(NamedTuple):

@@ -112,3 +112,11 @@ def test_unpenalized_fit_is_bounded_least_squares():
     res = model.fit(lam=0)
     np.testing.assert_allclose(res.params.iloc[1:], solve_by_cvxpy(model, 0, bounds), atol=1e-6)
     assert res.df_model == pytest.approx((~res.params.iloc[1:].isin([0, 0.3])).sum())
+
+
+def test_plug_in_rule_is_unchanged_by_bounds_that_do_not_bind():
+    data = table(3, n=1000)
+    free = penreg.fit("y ~ g + x + z", data, select="plugin")
+    bounded = penreg.fit("y ~ g + x + z", data, select="plugin", bounds={"g": (-50, 50)})
+    assert bounded.lam == free.lam
+    np.testing.assert_allclose(bounded.penalized.params, free.penalized.params, atol=1e-7)

@@ -61,8 +61,7 @@ def test_one_penalty_for_all_is_that_penalty(data, mapping):
 def test_graph_matches_cvxpy(data, graph):
     res = penreg.fit("y ~ region", data, penalty={"region": FusedLevels(graph=graph)}, lam=0.05)
     codes = pd.factorize(data["region"], sort=True)[0]
-    lam = 0.05 * res.model.terms.loc["region", "scale"]
-    expected = fused_by_cvxpy(data["y"].to_numpy(), codes, [(j, (j + 1) % 6) for j in range(6)], lam)
+    expected = fused_by_cvxpy(data["y"].to_numpy(), codes, [(j, (j + 1) % 6) for j in range(6)], 0.05)
     np.testing.assert_allclose(res.fittedvalues, expected, atol=1e-5)
 
 
@@ -80,8 +79,7 @@ def test_an_island_is_not_merged(data):
 def test_grid_matches_cvxpy(data):
     res = penreg.fit("corner ~ a:b", data, penalty={"a:b": "fused_levels"}, lam=0.03)
     codes = (3 * data["a"].cat.codes + data["b"].cat.codes).to_numpy()
-    lam = 0.03 * res.model.terms.loc["a:b", "scale"]
-    expected = fused_by_cvxpy(data["corner"].to_numpy(), codes, grid_edges(4, 3), lam)
+    expected = fused_by_cvxpy(data["corner"].to_numpy(), codes, grid_edges(4, 3), 0.03)
     np.testing.assert_allclose(res.fittedvalues, expected, atol=1e-5)
 
 
@@ -101,13 +99,13 @@ def test_an_empty_cell_follows_its_neighbours(data):
 def test_a_noise_factor_enters_as_often_as_a_noise_number(penalty):
     rng = np.random.default_rng(1)
     n = 2000
-    data = pd.DataFrame({"g": rng.choice(12, n, p=np.arange(1, 13) / 78).astype(str), "x": rng.normal(size=n)})
+    data = pd.DataFrame({"g": rng.choice(list("abcdefghijkl"), n, p=np.arange(1, 13) / 78), "x": rng.normal(size=n)})
     data["y"] = rng.normal(size=n)
-    problem = penreg.Model("y ~ g", data, penalty={"g": penalty})._regression.problem
+    problem = penreg.Model("y ~ g + x", data, penalty={"g": penalty, "x": "mcp"})._regression.problem
     regularizer = problem.solver.regularizer
     design = pd.get_dummies(data["g"], drop_first=True).to_numpy(float)
     gradients = rng.normal(size=(300, n)) @ (design - design.mean(axis=0)) / np.sqrt(n)
-    on_latents = regularizer.basis.contract(np.column_stack([np.zeros(300), gradients]))
+    on_latents = regularizer.basis.contract(np.column_stack([np.zeros(300), gradients, np.zeros(300)]))
     levels = np.array([regularizer.entry_levels(regularizer.origin(), row).max() for row in on_latents])
     # A number exceeds 1.645 a tenth of the time.
     assert 0.04 < np.mean(levels > 1.645) < 0.18

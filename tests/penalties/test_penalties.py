@@ -244,7 +244,6 @@ def test_a_full_set_of_dummies_stands_in_for_the_intercept(penalty):
         (lambda: penreg.fit("y ~ 0 + g*a", DATA, penalty="shim"), "main-effect column"),
         (lambda: penalties.Composite("group_lasso", "lasso"), "outer part"),
         (lambda: penreg.fit("y ~ a", DATA, penalty="laso"), "Did you mean 'lasso'"),
-        (lambda: penreg.fit("y ~ a + g", DATA, bounds={"g": (0, 1)}), "joint effect"),
         (lambda: penreg.fit("y ~ a", DATA, bounds={"a": (1, 0)}), "allows no value"),
         (lambda: penreg.fit("y ~ a", DATA, bounds={"a": 1}), "must be a pair"),
         (lambda: penreg.fit("y ~ a*b*c", DATA, penalty="shim"), "two-way"),

@@ -253,7 +253,6 @@ def test_saving(penalty, tmp_path):
         (lambda: {"penalty": GeneralizedLasso([(-1, np.eye(2))])}, "weight"),
         (lambda: {"penalty": GeneralizedLasso(pd.DataFrame({"w": [1.0]}))}, "'w'"),
         (lambda: {"penalty": "generalized_lasso"}, "no defaults"),
-        (lambda: {"penalty": FusedLasso(), "bounds": {"x": (0, None)}}, "bounds"),
     ],
 )
 def test_bad_input_is_named(options, message):
