@@ -18,7 +18,6 @@ Source
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -117,8 +116,12 @@ class Bounded(PiecewiseSmooth):
         self.vanishes_at_zero = inner.vanishes_at_zero
 
     def extended(self, theta: Array) -> Array:
-        """Return a point of the inner regularizer, which meets the bounds, as one of this."""
-        return self._joined(_Point(theta, np.zeros(len(self._rows))), self._size_of(theta))
+        """Return the point within the bounds that is nearest one of the inner regularizer."""
+        size = self._size_of(theta)
+        latents = self._joined(_Point(theta, np.zeros(len(self._rows))), size)
+        if np.abs(self._excess(self._rows @ theta)).max(initial=0.0) <= _VANISHED * size:
+            return latents
+        return self._proximal(latents, np.zeros(len(theta)), 0.0, 1.0)
 
     def _joined(self, point: _Point, size: float) -> Array:
         """Return all latents of a point, with exact zeros and bounds where it is within rounding of them."""
@@ -160,13 +163,7 @@ class Bounded(PiecewiseSmooth):
         return self.inner.penalizes()
 
     def origin(self) -> Array:
-        return self._origin.copy()
-
-    @cached_property
-    def _origin(self) -> Array:
-        """The point within the bounds that is nearest the inner regularizer's origin."""
-        start = self.extended(self.inner.origin())
-        return start if self._allows_zero else self._proximal(start, np.zeros(self._splits[0]), 0.0, 1.0)
+        return self.extended(self.inner.origin())
 
     def bounds(self, size: int) -> tuple[Array, Array]:
         return self.limits[0], self.limits[1]
