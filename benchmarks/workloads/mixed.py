@@ -115,7 +115,7 @@ WORKLOADS = {
     "30 smooths, 20000 rows, against bam": lambda: smooths(20_000, 30, "bam"),
     "30 smooths, 20000 rows, against gam": lambda: smooths(20_000, 30, "gam"),
     "10 smooths, 2000 rows, against gam": lambda: smooths(2000, 10, "gam"),
-    "random intercepts, tuned by BIC, 500 x 20 in 50 groups": lambda: against_glmmlasso(500, 20, 50),
+    "random intercepts, tuned by BIC, 1200 x 20 in 120 groups": lambda: against_glmmlasso(1200, 20, 120),
     "random intercepts, a whole selection, 50000 x 20 in 5000 groups": lambda: against_lmer(50_000, 20, 5000),
     "penalties by term, Poisson, tuned by BIC, 10000 rows": lambda: against_smurf(10_000, 10),
 }

@@ -140,6 +140,8 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         stored_baseline=_read_baseline(stored["baseline"], spec) if family.survival else None,
         stored_penalized=penalized,
     )
+    if [each.label for each in fit.components] != [each.label for each in spec.components]:
+        raise ValueError("each variance component must have its estimate")
     if stored.get("levels") is not None:
         fit.stored_level_totals = _read_level_totals(stored["levels"], fit)
     return fit
