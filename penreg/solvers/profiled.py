@@ -47,12 +47,19 @@ class _ModeHessian:
             by_entry = columns.data**2 * np.repeat(weights, np.diff(columns.indptr))
             self._pivots = np.bincount(columns.indices, by_entry, len(precision)) + precision
             return
+        self._matrix = columns.T @ sparse.diags_array(weights) @ columns + sparse.diags_array(precision)
+        self._pivots = self._factors.U.diagonal()
+
+    @cached_property
+    def _factors(self) -> Any:
         from scipy.sparse.linalg import splu
 
-        matrix = columns.T @ sparse.diags_array(weights) @ columns + sparse.diags_array(precision)
         options = {"SymmetricMode": True}
-        self._factors = splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
-        self._pivots = self._factors.U.diagonal()
+        return splu(self._matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # SuperLU's factors do not pickle, and are computed again on first use.
+        return {name: value for name, value in vars(self).items() if name != "_factors"}
 
     @property
     def log_determinant(self) -> float:
