@@ -25,6 +25,7 @@ from penreg.data.options import automatic_penalty
 from penreg.design import Dense
 from penreg.errors import DataError, DataWarning, SizeError, warn
 from penreg.families import Gaussian, Outcome
+from penreg.inference.components import ComponentTests, infer_with_components, screening_problem
 from penreg.inference.correlates import centred_products, with_close_correlates
 from penreg.inference.debiased import MAX_COEFFICIENTS
 from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
@@ -66,7 +67,7 @@ class DoubleSelection(NamedTuple):
     """
 
     columns: Array
-    tests: SlopeTests
+    tests: SlopeTests | ComponentTests
     kept: Array
     for_response: Array
     for_targets: dict[int, Array]
@@ -74,6 +75,8 @@ class DoubleSelection(NamedTuple):
 
 def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int | None) -> DoubleSelection:
     """Select controls for the response and for each column of the targets, and test the targets after them all."""
+    whole = problem
+    problem = screening_problem(problem)
     sample = problem.sample.in_memory()
     if not robust:
         check_model_covariance(sample.family)
@@ -98,6 +101,9 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
     _check_size(sample, _columns_of(controls, is_control | is_target))
     target_columns = _identified_columns(sample, controls, is_target, control_columns)
     columns = np.union1d(control_columns, target_columns)
+    if whole.structure.components:
+        found = infer_with_components(whole.sample.in_memory(), whole.structure, columns, robust, target_columns)
+        return DoubleSelection(columns, found, kept, for_response, for_targets)
     covariance_type = CovarianceType.SANDWICH if robust else CovarianceType.MODEL
     tests = infer_unpenalized(sample, columns, groups, covariance_type, tested=target_columns)
     warn_if_too_flat(tests, sample)

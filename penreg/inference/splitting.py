@@ -19,8 +19,9 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import check_count
+from penreg.errors import ArgumentError, check_count
 from penreg.families import Family
+from penreg.inference.components import infer_with_components, screening_problem
 from penreg.inference.halves import (
     check_divisible,
     gains_from_threads,
@@ -159,6 +160,12 @@ def split_repeatedly(
 
     If some groups are targets, every half keeps those, and only they are tested.
     """
+    whole = problem
+    problem = screening_problem(problem)
+    if whole.structure.components and problem.sample.in_memory().outcome.n_imputations > 1:
+        raise ArgumentError(
+            'method="split" cannot pool smooths or random effects over imputed tables. Use "debiased" or "double".'
+        )
     if is_target is not None:
         problem = _keeping(problem, is_target)
     sample = problem.sample.in_memory()
@@ -177,7 +184,7 @@ def split_repeatedly(
 
     # Combining the splits is conservative, so on well-behaved rows it needs no margin for an uncertain sandwich.
     covariance_type = CovarianceType.PLAIN_SANDWICH if robust else CovarianceType.MODEL
-    task = partial(_split_once, problem, max_columns, covariance_type, seed)
+    task = partial(_split_once, whole, problem, max_columns, covariance_type, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", heavy=gains_from_threads(sample))
     if is_target is not None:
         splits = [_only_targets(split, is_target) for split in splits]
@@ -245,8 +252,13 @@ def _combine(splits: list[_Split], problem: Problem, max_columns: int) -> Splits
     )
 
 
-def _split_once(problem: Problem, max_columns: int, covariance_type: CovarianceType, seed: int, draw: int) -> _Split:
-    """Select columns on the first half of one random split, and test them on the second."""
+def _split_once(
+    whole: Problem, problem: Problem, max_columns: int, covariance_type: CovarianceType, seed: int, draw: int
+) -> _Split:
+    """Select columns on the first half of one random split, and test them on the second.
+
+    `problem` is the `screening_problem` of `whole`.
+    """
     sample = problem.sample.in_memory()
     first, second = halves(sample, seed, draw)
     selected, converged = _select(with_cluster_loadings(problem.without(second)), max_columns)
@@ -256,11 +268,16 @@ def _split_once(problem: Problem, max_columns: int, covariance_type: CovarianceT
         empty = np.zeros((sample.free_outputs, 0))
         return _Split(columns, WaldTests(empty, empty, empty), groups, np.zeros(0), converged)
 
-    second_half = sample.without(first)
+    second_half = whole.sample.in_memory().without(first)
     spare_rows = second_half.tally.nobs - len(columns)
     max_correlates = min((max_columns + 1) // 2, spare_rows // _ROWS_PER_COLUMN_OF_LEAST_SQUARES)
     fitted = np.union1d(columns, _close_correlates(problem, selected)[: max(max_correlates, 0)])
-    tests, term_pvalues = unpenalized_tests(second_half, fitted, problem.structure.groups, covariance_type)
+    if whole.structure.components:
+        found = infer_with_components(second_half, whole.structure, fitted, covariance_type is not CovarianceType.MODEL)
+        tests = found.slopes
+        term_pvalues = found.term_pvalues
+    else:
+        tests, term_pvalues = unpenalized_tests(second_half, fitted, problem.structure.groups, covariance_type)
 
     # The correlates are only adjusted for, and their own tests are dropped.
     positions = np.searchsorted(fitted, columns)

@@ -70,7 +70,7 @@ class WaldTests(NamedTuple):
             return wald_pvalues((self.values / self.errors) ** 2, 1, self.df)
 
 
-def wald_pvalues(statistics: Array | float, rank: int, df: Array | float) -> Array:
+def wald_pvalues(statistics: Array | float, rank: float, df: Array | float) -> Array:
     """Refer Wald statistics of `rank` constraints to F, or to chi-squared if the variance is known."""
     return np.where(np.isinf(df), chdtrc(rank, statistics), fdtrc(rank, df, statistics / rank))
 

@@ -159,6 +159,26 @@ class PenaltyStructure:
             covered[component.columns] = True
         return covered
 
+    @property
+    def fixed(self) -> PenaltyStructure:
+        """The structure without the random effects, whose columns, terms and groups come last."""
+        n_random = sum(component.random for component in self.components)
+        if not n_random:
+            return self
+        p = len(self.names) - int(self.random_columns.sum())
+        terms = self.terms.first(len(self.terms) - n_random)
+        groups = terms if self.groups is self.terms else self.groups.first(len(self.groups) - n_random)
+        return replace(
+            self,
+            names=self.names[:p],
+            terms=terms,
+            groups=groups,
+            factors=self.factors[: len(groups)],
+            bounds=None if self.bounds is None else self.bounds[:, :p],
+            spec=getattr(self.spec, "fixed", None),
+            components=self.components[:-n_random],
+        )
+
     def groups_with(self, columns: Array) -> Array:
         """Tell whether each group has any of the columns in a mask."""
         return np.bincount(self.groups.of_column, columns, len(self.groups)) > 0

@@ -16,6 +16,7 @@ import pandas as pd
 
 from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
+from penreg.inference.components import screening_problem
 from penreg.inference.stability import select_stably
 from penreg.inference.targets import TermLabels
 from penreg.penalties import Penalty
@@ -449,7 +450,7 @@ class BaseResults(ABC):
         Returns
         -------
         statsmodels results
-            Of OLS, WLS, GLM, MNLogit or PHReg. Several responses give a dict of them. A list of imputed tables
+            Of OLS, WLS, GLM, MNLogit, PHReg or MixedLM. Several responses give a dict of them. A list of imputed tables
             gives a `PooledRefit` of each table's.
 
         Raises
@@ -479,6 +480,9 @@ class BaseResults(ABC):
         n_jobs: int | None = None,
     ) -> Inference:
         """Find valid intervals and p-values for slopes, selected or not. They do not depend on `lam`.
+
+        With smooths or random effects, the estimates are those of the REML or Laplace fit, with Satterthwaite's df.
+        Each curve is tested against a straight line, and its band is the Bayesian one.
 
         Parameters
         ----------
@@ -527,7 +531,7 @@ class BaseResults(ABC):
             seed=seed,
             n_jobs=n_jobs,
         )
-        return Inference(method, findings, regression)
+        return Inference(method, findings, regression.fixed)
 
     def stability(
         self,
@@ -569,7 +573,9 @@ class BaseResults(ABC):
         """
         regression = self._with_rows("stability").regression
         regression.check_weight_type()
-        frequencies = select_stably(regression.problem, q, threshold, max_false, n_pairs, seed, n_jobs)
+        frequencies = select_stably(
+            screening_problem(regression.problem), q, threshold, max_false, n_pairs, seed, n_jobs
+        )
         return Stability(regression, frequencies)
 
     def _with_rows(self, method: str) -> SolvedFit:

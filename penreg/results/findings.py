@@ -12,6 +12,7 @@ import pandas as pd
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, warn
 from penreg.inference.combinations import Combinations
+from penreg.inference.components import ComponentTests, check_enough_rows, curve_columns, infer_with_components
 from penreg.inference.debiased import debias
 from penreg.inference.double import DoubleSelection, select_twice
 from penreg.inference.expansion import compared_outputs
@@ -152,9 +153,12 @@ def infer(
     check_choice("method", method, ("debiased", "double", "split"))
     robust = check_choice("cov_type", cov_type, COV_TYPES) == "robust"
     regression.check_weight_type()
-    if not np.isfinite(regression.structure.column_factors).any():
+    fixed = regression.fixed
+    if not np.isfinite(fixed.structure.column_factors).any():
         raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
-    is_target = None if of is None else read_targets(of, regression.dataset.frame.spec, regression.structure)
+    is_target = None if of is None else read_targets(of, fixed.dataset.frame.spec, fixed.structure)
+    if method == "debiased" and regression.structure.components:
+        return _by_marginal_likelihood(regression, is_target, robust)
     if method == "debiased":
         return _by_debiasing(regression, is_target, robust, n_jobs)
     if method == "double":
@@ -181,7 +185,7 @@ def model_facts(regression: Regression) -> list[Fact]:
 
 def group_index(regression: Regression) -> pd.Index:
     """Return the labels of the terms, or of the groups that they were joined into."""
-    return pd.Index(list(regression.structure.groups.labels), name="term", dtype=object)
+    return pd.Index(list(regression.structure.fixed.groups.labels), name="term", dtype=object)
 
 
 def _cluster_notes(regression: Regression, robust: bool, estimates: Array, errors: Array) -> list[str]:
@@ -198,6 +202,11 @@ def _cluster_notes(regression: Regression, robust: bool, estimates: Array, error
 
 
 def _errors_fact(regression: Regression, robust: bool) -> Fact:
+    if regression.structure.components:
+        noise = "the family's variance"
+        if robust:
+            noise = "a clustered sandwich" if regression.dataset.clustered else "a sandwich (HC2)"
+        return "Errors", f"from the variance components and {noise}, with Satterthwaite's df"
     if regression.dataset.clustered and robust:
         kind = "CR3" if regression.family.survival else "CR2"
         return "Errors", f"clustered sandwich ({kind}), with t tests; clusters are independent, their rows need not be"
@@ -224,21 +233,39 @@ def _by_debiasing(
     return findings
 
 
+def _by_marginal_likelihood(regression: Regression, is_target: Array | None, robust: bool) -> LabelledFindings:
+    sample = regression.dataset.in_memory().sample
+    structure = regression.structure
+    columns = np.flatnonzero(np.isfinite(structure.fixed.column_factors))
+    check_enough_rows(sample, structure, columns)
+    tested = None if is_target is None else columns[is_target[structure.groups.of_column[columns]]]
+    tests = infer_with_components(sample, structure, columns, robust, tested)
+    origin = f"the {'REML' if sample.family.quadratic else 'Laplace'} fit of all terms, with none selected out"
+    return _wald_findings(regression, is_target, columns, tests, origin, robust)
+
+
+def _component_facts(regression: Regression) -> list[Fact]:
+    """Return what a reader must know of any random effects."""
+    labels = [component.label for component in regression.structure.components if component.random]
+    return [("Random effects", f"{', '.join(labels)}; effects are for a group whose own are zero")] if labels else []
+
+
 def _by_double_selection(
     regression: Regression, is_target: Array, robust: bool, n_jobs: int | None
 ) -> LabelledFindings:
     selection = select_twice(regression.problem, is_target, robust, n_jobs)
     controls = _controls_table(regression, selection)
-    n_controls = np.count_nonzero(np.isfinite(regression.structure.factors) & ~is_target)
-    origin = f"the unpenalized fit with {len(controls):,} of {n_controls:,} controls"
-    if selection.tests.bias_reduced:
+    n_controls = np.count_nonzero(np.isfinite(regression.fixed.structure.factors) & ~is_target)
+    kind = "marginal likelihood" if regression.structure.components else "unpenalized"
+    origin = f"the {kind} fit with {len(controls):,} of {n_controls:,} controls"
+    if isinstance(selection.tests, SlopeTests) and selection.tests.bias_reduced:
         origin += ", with Firth's bias reduction for few events"
     findings = _wald_findings(regression, is_target, selection.columns, selection.tests, origin, robust)
     findings.notes.append(
         "The method assumes that a few controls suffice to predict the response, and a few the terms of interest. "
         "The effects are causal only if the controls include every confounder."
     )
-    if _are_controls_many(regression, is_target):
+    if _are_controls_many(regression.fixed, is_target):
         findings.notes.append(
             "With more columns of controls than rows, confounding that is spread thinly over several of them "
             "cannot be told from noise. It would go unadjusted, and the intervals would cover too rarely."
@@ -264,11 +291,16 @@ def _controls_table(regression: Regression, selection: DoubleSelection) -> pd.Da
 
 
 def _wald_findings(
-    regression: Regression, is_target: Array | None, columns: Array, tests: SlopeTests, origin: str, robust: bool
+    regression: Regression,
+    is_target: Array | None,
+    columns: Array,
+    tests: SlopeTests | ComponentTests,
+    origin: str,
+    robust: bool,
 ) -> LabelledFindings:
     """Label the tests of some columns. `origin` says where the estimates come from."""
-    labels = SlopeLabels.of(regression)
-    groups = regression.structure.groups
+    labels = SlopeLabels.of(regression.fixed)
+    groups = regression.fixed.structure.groups
     estimates, errors, df = (labels.on_all_columns(values, columns) for values in tests.slopes)
     terms = {"columns": groups.columns.sizes, "p_value": tests.term_pvalues, "p_adjusted": holm(tests.term_pvalues)}
 
@@ -280,6 +312,9 @@ def _wald_findings(
     ]
     if groups.ancestors.sizes[is_shown].any():
         notes.append("A term is tested after all others except the interactions that contain it.")
+    if isinstance(tests, ComponentTests) and curve_columns(regression.structure).any():
+        terms = {"columns": terms["columns"], "edf": tests.term_edf} | terms
+        notes.append("A smooth has two rows: x tests its straight line, and s(x) its departure from that line.")
     shown_columns = is_shown[groups.of_column]
     notes += _cluster_notes(regression, robust, estimates[:, shown_columns], errors[:, shown_columns])
 
@@ -296,6 +331,7 @@ def _wald_findings(
             *model_facts(regression),
             ("Coefficients", n_coefficients),
             ("Estimates", origin),
+            *_component_facts(regression),
             _errors_fact(regression, robust),
         ],
         notes=notes,
@@ -333,8 +369,8 @@ def _by_splitting(
     seed: int,
     n_jobs: int | None,
 ) -> LabelledFindings:
-    labels = SlopeLabels.of(regression)
-    groups = regression.structure.groups
+    labels = SlopeLabels.of(regression.fixed)
+    groups = regression.fixed.structure.groups
     splits = split_repeatedly(regression.problem, n_splits, max_columns, robust, seed, n_jobs, is_target)
     if not splits.converged:
         warn("Some of the fits on halves of the data did not converge.", ConvergenceWarning)
@@ -358,6 +394,7 @@ def _by_splitting(
         facts=[
             *model_facts(regression),
             ("Splits", n_splits),
+            *_component_facts(regression),
             ("Selection", selection),
             _errors_fact(regression, robust),
         ],

@@ -11,6 +11,7 @@ import pandas as pd
 
 from penreg.caching import cached_property
 from penreg.errors import check_count, check_flag, check_number
+from penreg.inference.components import curve_columns
 from penreg.results.canvas import Axes
 from penreg.results.contrasts import find_band, find_contrast, held_notes
 from penreg.results.delta import NOT_ESTIMABLE, DeltaMethod, Scale
@@ -33,7 +34,7 @@ _TITLES = {
 #: The conventional level, at which the repr counts significant terms.
 _REPR_ALPHA = 0.05
 #: The facts of a report that a table of effects repeats.
-_METHOD_FACTS = ("Estimates", "Errors", "Imputations")
+_METHOD_FACTS = ("Estimates", "Errors", "Random effects", "Imputations")
 
 
 class Inference:
@@ -49,7 +50,7 @@ class Inference:
         The method that was used.
     terms : DataFrame
         A test of each term, or of each group of joined terms. ``p_adjusted`` controls the chance of any false
-        rejection among them.
+        rejection among them. The row ``s(x)`` tests a curve against a straight line, and the row ``x`` that line.
     controls : DataFrame or None
         For "double", a row for each control that was adjusted for, which tells the steps that chose it.
 
@@ -71,7 +72,8 @@ class Inference:
         self.controls = findings.controls
         is_target = np.ones(len(findings.terms), bool) if findings.is_target is None else findings.is_target
         self.terms = findings.terms[is_target]
-        self._is_shown = is_target[findings.labels.groups]
+        # The coefficients of a curve's basis mean nothing one by one.
+        self._is_shown = is_target[findings.labels.groups] & ~curve_columns(regression.structure)
         self._findings = findings
         self._labels = findings.labels
 

@@ -31,7 +31,7 @@ def infer_pooled(regression: Regression, method: str, **options: Any) -> Labelle
         # A half selects once for all the tables, so the pooling happens within each split.
         findings = infer(regression, method, **options)
     else:
-        findings = _pooled(regression, [infer(table, method, **options) for table in regression.tables()])
+        findings = _pooled(regression.fixed, [infer(table, method, **options) for table in regression.tables()])
     pooling = ("Imputations", f"{n_tables} tables, whose findings are pooled by Rubin's rules")
     return replace(findings, facts=[*findings.facts, pooling])
 
@@ -47,10 +47,13 @@ def _pooled(regression: Regression, by_table: Sequence[LabelledFindings]) -> Lab
     term_pvalues = pool_terms(pvalues, slopes, labels.for_each_output(labels.groups), groups)
     combinations = [table.combinations for table in by_table if table.combinations is not None]
     notes = dict.fromkeys(note for table in by_table for note in table.notes)
+    terms = first.terms.assign(p_value=term_pvalues, p_adjusted=holm(term_pvalues))
+    if "edf" in terms:
+        terms["edf"] = np.mean([table.terms["edf"] for table in by_table], axis=0)
     return replace(
         first,
         labels=SlopeLabels.of(regression),
-        terms=first.terms.assign(p_value=term_pvalues, p_adjusted=holm(term_pvalues)),
+        terms=terms,
         estimates=tests.values,
         errors=tests.errors,
         df=tests.df,

@@ -15,6 +15,7 @@ from penreg.design import Dense
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.families.capabilities import Survival
+from penreg.results.mixed_refit import check_mixed_refit, mixed_model
 from penreg.results.refit_clusters import cluster_cox_errors, with_clusters
 from penreg.results.refit_design import check_cells, refit_design
 from penreg.results.regression import Regression
@@ -41,6 +42,9 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
             f"refit() returns statsmodels' results, and statsmodels has no model like the {family.title} family. "
             "For estimates without a penalty, fit the selected terms with lam=0."
         )
+    if fit.regression.fixed is not fit.regression:
+        check_mixed_refit(fit.regression)
+        return mixed_model(fit.regression, refit_design(fit, whole_terms)).fit(**options)
     dataset = fit.regression.dataset.in_memory()
     response = str(dataset.frame.spec.response_name)
     outcome = _with_unit_weights(fit.regression)

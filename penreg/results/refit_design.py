@@ -113,6 +113,7 @@ def _free_directions(fit: SolvedFit, whole_terms: bool) -> _Directions:
     else:
         # Taking the only fit drops the columns whose slopes are all zero.
         columns = fit.predictor.coefs.take([0]).columns
+    columns = columns[~fit.regression.structure.random_columns[columns]]
     identity = scipy.sparse.eye_array(len(names), format="csr")
     return _Directions(identity[columns], [names[j] for j in columns])
 

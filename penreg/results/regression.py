@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.dask import DaskCandidates, DaskModelData, code_new
@@ -69,6 +71,18 @@ class Regression:
     @cached_property
     def problem(self) -> Problem:
         return Problem(self.dataset.sample, self.structure, self.penalty)
+
+    @cached_property
+    def fixed(self) -> Regression:
+        """The same rows with the fixed terms alone, which are those that inference reports on."""
+        spec = self.dataset.frame.spec
+        if spec.fixed is spec:
+            return self
+        dataset = self.dataset.in_memory()
+        design = dataset.frame.design.subset(np.arange(len(spec.fixed.names)))
+        frame = replace(dataset.frame, design=design, spec=spec.fixed)
+        fixed = InMemoryModelData(frame, self.family, frequency=dataset.frequency)
+        return replace(self, dataset=fixed, structure=self.structure.fixed)
 
     def with_penalty(self, penalty: Penalty) -> Regression:
         return replace(self, penalty=bound_penalty(penalty, self.structure, self.dataset), automatic_penalty=False)

@@ -53,20 +53,19 @@ class Stability:
         self.threshold = frequencies.threshold
         self.error_bound = frequencies.bound
         sizes = pd.RangeIndex(1, len(frequencies.path) + 1, name="q")
-        structure = regression.structure
-        is_fixed = ~structure.groups_with(structure.random_columns)
-        self.path = pd.DataFrame(frequencies.path, sizes, group_index(regression)).loc[:, is_fixed]
+        structure = regression.structure.fixed
+        self.path = pd.DataFrame(frequencies.path, sizes, group_index(regression))
         self.frequencies = self.path.loc[self.q].rename("frequency")
         self.selected: list[str] = list(self.frequencies.index[self.frequencies >= self.threshold])
         # Only these terms compete for the q places: a penalty factor keeps the others in or out.
-        self._is_candidate = frequencies.optional[is_fixed]
+        self._is_candidate = frequencies.optional
         self._units = "clusters" if regression.dataset.clustered else "rows"
         if regression.dataset.frame.spec.group_columns:
             self._units = "groups"
         # A group of joined terms takes the colour of its first.
         first_terms = np.full(len(structure.groups), len(structure.terms))
         np.minimum.at(first_terms, structure.groups.of_column, structure.terms.of_column)
-        self._terms = first_terms[is_fixed]
+        self._terms = first_terms
         self._facts: list[Fact] = [
             *model_facts(regression),
             ("Penalty", regression.penalty.title),

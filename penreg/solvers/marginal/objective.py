@@ -134,9 +134,10 @@ class Point:
     @cached_property
     def edf(self) -> Array:
         """The effective df of each penalized variable."""
-        return self._edf_among(len(self.values))
+        return self.edf_among(len(self.values))
 
-    def _edf_among(self, size: int) -> Array:
+    def edf_among(self, size: int) -> Array:
+        """Return the same if only the first `size` variables are estimated."""
         n_penalized = self.prior.n_penalized
         return 1 - self.penalty[:n_penalized] * self.factor.inverse_diagonal(size)[:n_penalized]
 
@@ -162,13 +163,13 @@ class Point:
         `moves` are the `mode_derivatives`. `through_mode` is any further gradient by the log variances.
         """
         shares = self.shares
-        edf = self.edf if self.n_integrated == len(self.values) else self._edf_among(self.n_integrated)
+        edf = self.edf if self.n_integrated == len(self.values) else self.edf_among(self.n_integrated)
         by_variable = (edf - self.squares) / 2
         own_gradient = shares @ by_variable
         gradient = own_gradient + through_mode
 
         # First by the log variances.
-        observed = (shares * self.squares) @ shares.T - self.forces.T @ moves[: len(edf)] / self.dispersion
+        observed = self._observed_products(moves)
         hessian = observed - self._expected_information(observed)
         hessian += 2 * (shares * by_variable) @ shares.T + np.diag(gradient - 2 * own_gradient)
         totals = shares @ self.squares
@@ -182,6 +183,17 @@ class Point:
     def log_variance_slopes(self) -> Array:
         """The derivative of each log variance by its parameter."""
         return -1 / np.expm1(-self.parameters)
+
+    def information(self) -> Array:
+        """Return Fisher's information on the log variances, with any unknown dispersion profiled out."""
+        expected = self._expected_information(self._observed_products(self.mode_derivatives(len(self.values))))
+        edf = self.shares @ self.edf
+        return expected - np.outer(edf, edf) / (2 * self.profiled_df)
+
+    def _observed_products(self, moves: Array) -> Array:
+        """Return twice the average of the observed and the expected information on the log variances."""
+        explained = self.forces.T @ moves[: self.prior.n_penalized] / self.dispersion
+        return (self.shares * self.squares) @ self.shares.T - explained
 
     def _expected_information(self, observed: Array) -> Array:
         """Return Fisher's information on the log variances. Half of `observed` estimates it for eliminated levels."""

@@ -62,12 +62,17 @@ class Rows:
                 sample.memo[key] = sparse.csr_array(by_level.T), by_level
             self.levels, self._by_level = sample.memo[key]
 
+    def changes(self, steps: Array) -> Array:
+        """Return how each row of `steps` moves the linear predictor, with shape (steps, n)."""
+        n_levels = self.variables.n_levels
+        changes = self.border.dot(steps[:, n_levels:])
+        if self.levels is not None:
+            changes += (self.levels @ steps[:, :n_levels].T).T
+        return changes
+
     def predictor(self, values: Array) -> Array:
         """Return the linear predictor, with shape (1, n)."""
-        n_levels = self.variables.n_levels
-        eta = self.border.dot(values[None, n_levels:])
-        if self.levels is not None:
-            eta += self.levels @ values[:n_levels]
+        eta = self.changes(values[None])
         offset = self.sample.outcome.offset
         return eta if offset is None else eta + offset
 
@@ -142,9 +147,9 @@ class Rows:
                 return self.tdot(self._joined_trace_gradient(eta, factor, size)) / 2
             below = family.curvature(outcome, eta - _FIRST_DIFFERENCE)
         third_derivatives = (above.diagonal[0] - below.diagonal[0]) / (2 * _FIRST_DIFFERENCE)
-        return self.tdot(third_derivatives * self._leverages(factor, size)) / 2
+        return self.tdot(third_derivatives * self.leverages(factor, size)) / 2
 
-    def _leverages(self, factor: Factor, size: int) -> Array:
+    def leverages(self, factor: Factor, size: int) -> Array:
         """Return ``x' H^-1 x`` for each row x of the first `size` variables."""
         directions = _border_directions(factor, size)
         width = directions.shape[1]
