@@ -217,7 +217,7 @@ class ComponentErrors:
 
     @cached_property
     def _curvature(self) -> Array:
-        return self._sample.family.curvature(self._sample.outcome, self._eta).diagonal[0]
+        return self._rows.curvature(self._eta, expected=self._sample.family.glm is not None).diagonal[0]
 
     @cached_property
     def _leverages(self) -> Array | float:

@@ -88,11 +88,11 @@ def test_laplace_equals_glmer(name, formula, family):
     assert_allclose(fit.loglike, answer["loglike"], atol=1e-3, rtol=0)
 
 
-def test_probit_is_near_glmer():
-    # Under a link that is not canonical, glmer's determinant has the expected information, and ours the observed.
+def test_probit_equals_glmer():
+    # Under a link that is not canonical, glmer's determinant has the expected information.
     fit = fit_all(engine("paired ~ x + (1 | g)", SIMULATED, family=families.Binomial(families.links.Probit())))
-    assert_allclose(fixed_effects(fit), ANSWERS["probit"]["fixed"], rtol=0.02)
-    assert_allclose(fit.variances, ANSWERS["probit"]["variances"], rtol=0.02)
+    assert_allclose(fixed_effects(fit), ANSWERS["probit"]["fixed"], rtol=3e-3)
+    assert_allclose(fit.variances, ANSWERS["probit"]["variances"], rtol=3e-3)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma", "cox"])

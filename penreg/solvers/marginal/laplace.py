@@ -13,6 +13,8 @@ Method
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from penreg.arrays import Array
@@ -150,14 +152,17 @@ class LaplaceObjective:
         The last of the modes.
     n_moving : int
         How many leading coefficients are at their mode.
+    expected : bool
+        Whether the determinant is that of the expected Hessian, as in lme4.
     """
 
     #: The search ends once Newton's step would gain less than this, and so move by under 0.002 standard errors.
     tolerance = 1e-6
     has_exact_hessian = False
 
-    def __init__(self, modes: Modes, start: Point, n_moving: int) -> None:
+    def __init__(self, modes: Modes, start: Point, n_moving: int, expected: bool) -> None:
         self._modes = modes
+        self._expected = expected
         self._start = start
         self._n_moving = n_moving
         first = n_moving - start.factor.n_levels
@@ -175,6 +180,8 @@ class LaplaceObjective:
             values[: self._n_moving] -= near.factor.solve(near.gram.dot(values - near.values)[: self._n_moving])
         self._modes.return_to(values, near.gram)
         self._modes.find(start.prior.penalty(of_prior), self._n_moving, MODE_TOLERANCE * start.dispersion)
+        if self._expected:
+            self._modes.gram = self._modes.sums.hessian(self._modes.values, expected=True)
         return point_at_mode(self._modes, start.prior, of_prior, start.dispersion, start.n_integrated)
 
     def noise(self, point: Point) -> float:
@@ -183,8 +190,13 @@ class LaplaceObjective:
     def derivatives(self, point: Point) -> tuple[Array, Array]:
         n_moving = self._n_moving
         sums = self._modes.sums
-        of_determinant = sums(Rows.determinant_gradient, point.values, point.factor, point.n_integrated)
-        moves = point.mode_derivatives(n_moving)
+        of_determinant = sums(Rows.determinant_gradient, point.values, point.factor, point.n_integrated, self._expected)
+        # It is the observed Hessian that says how the mode moves.
+        observed = point
+        if self._expected:
+            gram = sums.hessian(point.values)
+            observed = replace(point, gram=gram, factor=Factor(gram, point.penalty))
+        moves = observed.mode_derivatives(n_moving)
         gradient, hessian = point.derivatives(moves, through_mode=of_determinant[:n_moving] @ moves)
         if n_moving == len(point.values):
             return gradient, hessian
@@ -192,10 +204,10 @@ class LaplaceObjective:
         directions = self._fixed_directions
         _, of_loss = sums(Rows.loss, point.values)
         total = of_determinant + (of_loss + point.penalty * point.values) / point.dispersion
-        by_fixed = total[n_moving:] - self._on_fixed(point, point.factor.solve(total[:n_moving]))
-        cross = np.array([self._on_fixed(point, move) for move in moves.T]).reshape(len(gradient), len(directions))
+        by_fixed = total[n_moving:] - self._on_fixed(observed, observed.factor.solve(total[:n_moving]))
+        cross = np.array([self._on_fixed(observed, move) for move in moves.T]).reshape(len(gradient), len(directions))
         cross = point.log_variance_slopes[:, None] * cross @ directions / point.dispersion
-        of_fixed = directions.T @ point.factor.schur_complement(n_moving) @ directions / point.dispersion
+        of_fixed = directions.T @ observed.factor.schur_complement(n_moving) @ directions / point.dispersion
         return np.concatenate([gradient, by_fixed @ directions]), np.block([[hessian, cross], [cross.T, of_fixed]])
 
     def _on_fixed(self, point: Point, move: Array) -> Array:

@@ -37,6 +37,8 @@ _MAX_ROUNDS = 30
 _WITHIN_ROUND = 1e-2
 #: An estimated dispersion has settled once it changes by less than this share.
 _DISPERSION_TOLERANCE = 1e-3
+#: Hessians that differ by less than this share are the same but for rounding.
+_ROUNDING = 1e-8
 #: Keeps the dispersion of a perfect fit positive.
 _LEAST_DISPERSION = 1e-100
 
@@ -205,6 +207,7 @@ class _Search:
         self._sample = sample
         self._variables = variables
         self._weights = weights
+        self._method = method
         self._is_held = ~np.isnan(held)
         self._strengths = np.where(self._is_held, held, guessed)
         self._n_integrated = variables.size if method == "reml" else variables.n_penalized
@@ -238,9 +241,12 @@ class _Search:
         # A Cox model's fixed effects stay at their mode, as in Ripatti and Palmgren (2000).
         n_moving = self._n_integrated if sample.family.survival is None else variables.size
         n_outer = variables.size - n_moving
+        expected = False
+        if self._method == "ml" and sample.family.glm is not None:
+            expected = sums(Rows.departure_from_expected, point.values) > _ROUNDING * sample.total * sample.curvature
         for _ in range(_MAX_ROUNDS):
             parameters = np.append(point.parameters, np.zeros(n_outer))
-            objective = LaplaceObjective(modes, point, n_moving)
+            objective = LaplaceObjective(modes, point, n_moving, expected)
             point, converged = minimize(objective, parameters, self._bounds(prior, n_outer))
             if not is_estimated:
                 break

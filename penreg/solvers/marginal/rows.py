@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from penreg.arrays import Array, starts_of
 from penreg.caching import cached_property
 from penreg.design import Dense, Design, Sparse, Stacked
 from penreg.design.base import CHUNK_CELLS, row_chunks
+from penreg.families.base import Curvature
 from penreg.solvers.marginal.factor import Edge, Factor, LevelGram, MixedGram
 from penreg.solvers.marginal.variables import ONES, Variables
 from penreg.solvers.solver_data import InMemorySolverData, SolverData
@@ -115,11 +117,23 @@ class Rows:
     def _squared_by_level(self) -> sparse.csr_array:
         return self._by_level.power(2)
 
-    def hessian(self, values: Array) -> MixedGram:
+    @np.errstate(all="ignore")
+    def curvature(self, eta: Array, expected: bool = False) -> Curvature:
+        """Return the loss's Hessian by row or, for a GLM, its `expected` value."""
+        family = self.sample.family
+        outcome = self.sample.outcome
+        # A GLM's Hessian is linear in the response.
+        return family.curvature(replace(outcome, y=family.mean(eta)) if expected else outcome, eta)
+
+    def departure_from_expected(self, values: Array) -> float:
+        """Return how far a GLM's Hessian by row is from its expected value; zero under a canonical link."""
+        eta = self.predictor(values)
+        return float(np.abs(self.curvature(eta).diagonal - self.curvature(eta, expected=True).diagonal).sum())
+
+    def hessian(self, values: Array, expected: bool = False) -> MixedGram:
         """Return the Hessian of half the deviance."""
         eta = self.predictor(values)
-        with np.errstate(all="ignore"):
-            curvature = self.sample.family.curvature(self.sample.outcome, eta)
+        curvature = self.curvature(eta, expected)
         gram = self.gram(curvature.diagonal[0])
         width = len(gram.corner)
         if not curvature.joins_rows or not width:
@@ -136,17 +150,17 @@ class Rows:
         levels = None if gram.levels is None else gram.levels._replace(edge=Edge(None, np.hstack(edges)))
         return MixedGram(levels, gram.corner - root @ root.T)
 
-    def determinant_gradient(self, values: Array, factor: Factor, size: int) -> Array:
+    def determinant_gradient(self, values: Array, factor: Factor, size: int, expected: bool) -> Array:
         """Return the gradient of half the log determinant of the first `size` variables' penalized Hessian."""
-        family = self.sample.family
-        outcome = self.sample.outcome
         eta = self.predictor(values)
-        with np.errstate(all="ignore"):
-            above = family.curvature(outcome, eta + _FIRST_DIFFERENCE)
-            if above.joins_rows:
+        # Under some links the predictor has the units of the response, and a pole at zero.
+        steps = _FIRST_DIFFERENCE * np.abs(eta) + _FIRST_DIFFERENCE**2 * (float(np.abs(eta).mean()) or 1.0)
+        above = self.curvature(eta + steps, expected)
+        if above.joins_rows:
+            with np.errstate(all="ignore"):
                 return self.tdot(self._joined_trace_gradient(eta, factor, size)) / 2
-            below = family.curvature(outcome, eta - _FIRST_DIFFERENCE)
-        third_derivatives = (above.diagonal[0] - below.diagonal[0]) / (2 * _FIRST_DIFFERENCE)
+        below = self.curvature(eta - steps, expected)
+        third_derivatives = ((above.diagonal - below.diagonal) / (2 * steps))[0]
         return self.tdot(third_derivatives * self.leverages(factor, size)) / 2
 
     def leverages(self, factor: Factor, size: int) -> Array:
@@ -236,10 +250,10 @@ class RowSums:
             return method(self._rows, *args)
         return self._sample.reduce(_on_chunk, self._variables, method, args)
 
-    def hessian(self, values: Array) -> MixedGram:
+    def hessian(self, values: Array, expected: bool = False) -> MixedGram:
         if self._rows is not None:
-            return self._rows.hessian(values)
-        return MixedGram(None, self(_corner_of_hessian, values))
+            return self._rows.hessian(values, expected)
+        return MixedGram(None, self(_corner_of_hessian, values, expected))
 
 
 def _on_chunk(
@@ -248,8 +262,8 @@ def _on_chunk(
     return method(Rows(chunk, variables), *args)
 
 
-def _corner_of_hessian(rows: Rows, values: Array) -> Array:
-    return rows.hessian(values).corner
+def _corner_of_hessian(rows: Rows, values: Array, expected: bool) -> Array:
+    return rows.hessian(values, expected).corner
 
 
 def _plain_design(design: Design, columns: Array) -> Design:
