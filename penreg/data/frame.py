@@ -292,6 +292,10 @@ class DesignSpec(ABC):
     def _apply(self, new: Any, options: ApplyOptions) -> ModelFrame:
         """Do the work of `apply`."""
 
+    def smooth_parts(self, term: int) -> list[int]:
+        """Return the other terms of the smooth whose curves a term is, such as ``x`` for ``s(x)``, if any."""
+        return []
+
     def indicator_columns(self) -> Array:
         """Tell whether each column marks the gaps of a number, as under ``missing="indicator"``."""
         return np.zeros(len(self.names), dtype=bool)

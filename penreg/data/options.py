@@ -82,8 +82,15 @@ def _read_penalty_factors(given: Any, term_groups: TermGroups) -> Array:
     values = _penalty_factor_values(given)
     if is_labelled(given):
         by_term = np.ones(n_terms)
-        for (label, _), value in zip(given.items(), values, strict=True):
-            by_term[term_groups.find_terms(label)] = value
+        named = [
+            (term_groups.find_terms(label), value) for (label, _), value in zip(given.items(), values, strict=True)
+        ]
+        # A smooth is forced in as a whole, unless its other parts have factors of their own.
+        for terms, value in named:
+            if value == 0:
+                by_term[[part for term in terms.tolist() for part in term_groups.spec.smooth_parts(term)]] = 0
+        for terms, value in named:
+            by_term[terms] = value
         return _factors_by_group(by_term, term_groups)
     if len(values) == n_terms:
         return _factors_by_group(values, term_groups)

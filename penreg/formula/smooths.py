@@ -191,6 +191,10 @@ class SmoothIndex:
         keys = (frozenset([v, *others]) for v in within)
         return [self._term_positions[key] for key in keys if key in self._term_positions]
 
+    def parts(self, term: int) -> list[int]:
+        """Return the other terms of a curved term's smooth, and none for any other term."""
+        return [*self._straight_terms(term), *self._margin_terms(term)] if term in self.curved_terms else []
+
     @cached_property
     def smooths(self) -> list[Smooth]:
         """The smooths, in the order of their terms."""

@@ -127,6 +127,9 @@ class FormulaSpec(DesignSpec):
     def term_inputs(self, term: int) -> list[str]:
         return self._term_index.inputs(term)
 
+    def smooth_parts(self, term: int) -> list[int]:
+        return [] if self.smooth_index is None else self.smooth_index.parts(term)
+
     def _search(self, label: str) -> int | None:
         term = self._term_index.find(label)
         if term is None and self.smooth_index is not None:

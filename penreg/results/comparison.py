@@ -14,6 +14,7 @@ from penreg.results.random_effects import variance_facts
 from penreg.results.record import FitRecord
 from penreg.results.report import Fact, ReportTable, Summary, abridge, check_max_rows
 from penreg.results.shortlist import shortlist
+from penreg.results.smooths import edf_facts, is_basis_column
 from penreg.results.summary import fit_warnings, lam_origin, measures
 
 #: These close the table of statistics, whatever rows the fits' families put before them.
@@ -118,6 +119,7 @@ def _statistics(fit: FitRecord) -> dict[str, float]:
         "Rows used": fit.statistics.nobs,
         "Terms selected": len(fit.selected),
         "Df model": fit.statistics.df_model,
+        **edf_facts(fit),
         **variance_facts(fit),
         **measures(fit),
     }
@@ -160,7 +162,9 @@ def _add_importances(
     predictor = fit.predictor
     # The intercept is the column -1, and goes before all others.
     effects = np.append(fit.effects[fit.terms.of_column], np.inf)
-    for position in np.flatnonzero(predictor.params()[0].T).tolist():
+    is_shown = predictor.params()[0].T != 0
+    is_shown[predictor.n_intercepts :][is_basis_column(fit)] = False
+    for position in np.flatnonzero(is_shown).tolist():
         coefficient = coefficients[position]
         column = position // predictor.n_outputs - predictor.n_intercepts
         earlier = importances[coefficient].effect if coefficient in importances else 0.0

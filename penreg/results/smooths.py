@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
 from penreg.formula.smooths import Smooth
 from penreg.formula.spec import FormulaSpec
+from penreg.results.ratios import columns_with_ratio
 from penreg.results.record import FitRecord
 
 #: A curve with fewer degrees of freedom than this cannot be told from a line: it has been smoothed away.
@@ -29,13 +31,30 @@ def is_basis_column(fit: FitRecord) -> Array:
     return np.isin(fit.terms.of_column, curved_terms(fit))
 
 
+def has_interactions(fit: FitRecord) -> bool:
+    """Tell whether any term descends from another, other than a smooth of one variable from its line."""
+    n_ancestors = fit.terms.ancestors.sizes.copy()
+    n_ancestors[curved_terms(fit)] -= 1
+    return bool((n_ancestors > 0).any())
+
+
+def fit_columns_with_ratio(fit: FitRecord, columns: ArrayLike) -> Array:
+    """Do as `columns_with_ratio`. The line through a curve has no ratio either: the curve's own changes along it."""
+    curved = [smooth for smooth in smooths_of(fit) if _curved_edf(fit, smooth) >= MIN_CURVED_EDF]
+    lines = fit.terms.columns.take(np.array([term for smooth in curved for term in smooth.straight], np.int64)).values
+    return columns_with_ratio(fit.predictor.spec, columns) & ~np.isin(columns, lines)
+
+
+def edf_facts(fit: FitRecord) -> dict[str, float]:
+    """Return the edf of each smooth, under the name that a comparison of fits gives it."""
+    return {f"edf of {label}": edf for label, edf in smooth_table(fit.fixed)["edf"].items()}
+
+
 def smooth_table(fit: FitRecord) -> pd.DataFrame:
     """Return the shape and the effective degrees of freedom of each smooth."""
     smooths = smooths_of(fit)
     straight = np.array([np.count_nonzero(fit.nonzero[smooth.straight]) for smooth in smooths], dtype=float)
     curved = np.array([_curved_edf(fit, smooth) for smooth in smooths], dtype=float)
-    # Each class or response has a line of its own.
-    straight *= fit.predictor.n_outputs - int(fit.family.multiclass)
     shapes = np.select([curved >= MIN_CURVED_EDF, straight > 0], ["curved", "linear"], "out")
     index = pd.Index([smooth.label for smooth in smooths], name="smooth", dtype=object)
     return pd.DataFrame({"shape": shapes.astype(object), "edf": straight + curved}, index)

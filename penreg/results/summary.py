@@ -9,11 +9,18 @@ from penreg.arrays import Array
 from penreg.data.frame import DesignSpec
 from penreg.formula.spec import FormulaSpec
 from penreg.results.random_effects import variance_tables
-from penreg.results.ratios import columns_with_ratio, ratios
+from penreg.results.ratios import ratios
 from penreg.results.record import FitRecord
 from penreg.results.report import Fact, ReportTable, Summary, abridge, check_max_rows, exceeds, show
 from penreg.results.shortlist import by_effect
-from penreg.results.smooths import curved_terms, is_basis_column, smooth_table, smooths_of
+from penreg.results.smooths import (
+    curved_terms,
+    fit_columns_with_ratio,
+    has_interactions,
+    is_basis_column,
+    smooth_table,
+    smooths_of,
+)
 from penreg.results.tables import term_table
 
 #: This many columns of coefficients fit in the width of a report.
@@ -231,7 +238,7 @@ def _coefficient_tables(fit: FitRecord, max_rows: int | None, with_effects: bool
 
     estimates = params[rows, 0]
     table = pd.DataFrame({"coef": estimates}, names)
-    has_ratio = columns_with_ratio(predictor.spec, columns) & (estimates != 0)
+    has_ratio = fit_columns_with_ratio(fit, columns) & (estimates != 0)
     if fit.family.ratio_name and has_ratio.any():
         table[fit.family.ratio_name] = ratios(estimates, has_ratio)
     if with_effects and len(fit.terms):
@@ -287,8 +294,7 @@ def _notes(fit: FitRecord, shows_effects: bool) -> list[str]:
         return []
     if not fit.in_model.any():
         return ["No term is selected."]
-    has_interactions = len(fit.terms.ancestors.values) > 0
-    qualifier = ", apart from what its parents can explain" if has_interactions else ""
+    qualifier = ", apart from what its parents can explain" if has_interactions(fit) else ""
     notes = [f"Effect: the SD of the term's part of the linear predictor{qualifier}."] if shows_effects else []
     if smooths_of(fit):
         notes.append(

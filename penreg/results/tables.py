@@ -13,9 +13,10 @@ from penreg.data.frame import ModelFrame
 from penreg.errors import SizeError
 from penreg.penalties.by_term import ByTerm
 from penreg.penalties.structured import StructuredPenalty
-from penreg.results.ratios import columns_with_ratio, ratio_key, ratios
+from penreg.results.ratios import ratio_key, ratios
 from penreg.results.record import FitRecord
 from penreg.results.regression import Regression
+from penreg.results.smooths import fit_columns_with_ratio
 
 #: The largest dense design that `Model.exog` builds: 8 GB of doubles.
 MAX_EXOG_CELLS = 1_000_000_000
@@ -100,7 +101,7 @@ def tidy_table(fit: FitRecord, zeros: bool) -> pd.DataFrame:
     if predictor.outputs is not None:
         table.insert(0, "response", predictor.outputs[outputs])
     if fit.family.ratio_name:
-        has_ratio = columns_with_ratio(predictor.spec, columns)
+        has_ratio = fit_columns_with_ratio(fit, columns)
         table[ratio_key(fit.family.ratio_name)] = ratios(table["estimate"].to_numpy(), has_ratio)
     return table
 

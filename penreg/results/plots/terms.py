@@ -24,7 +24,7 @@ from penreg.results.canvas import (
 )
 from penreg.results.record import FitRecord
 from penreg.results.shortlist import by_effect
-from penreg.results.smooths import is_basis_column
+from penreg.results.smooths import has_interactions, is_basis_column
 
 #: More series than this could not be told apart by their colours.
 MAX_SERIES = 12
@@ -54,15 +54,14 @@ def plot_coefficients(fit: FitRecord, ax: Axes | None, standardize: bool | None,
     names = [literal(fit.predictor.spec.names[j]) for j in columns]
     for row in np.flatnonzero(is_basis_column(fit)[columns]).tolist():
         term = fit.terms.of_column[columns[row]]
-        values[:, row] = _size_of_curve(fit, term)
+        values[:, row] = fit.effects[term]
         names[row] = f"{literal(fit.terms.labels[term])} (SD)"
 
     height = float(np.clip(_MARGIN_HEIGHT + _ROW_HEIGHT * len(shown), _MIN_HEIGHT, MAX_FIGURE_HEIGHT))
     ax = axes(ax, (FIGURE_WIDTH, height))
     ax.axvline(0, **ZERO_LINE)
     ax.set_yticks(np.arange(len(shown)), names, fontsize="small")
-    has_interactions = len(fit.terms.ancestors.values) > 0
-    ax.set_xlabel(coefficient_label(standardize, has_interactions))
+    ax.set_xlabel(coefficient_label(standardize, has_interactions(fit)))
     if not len(shown):
         remark(ax, "Every coefficient is zero.")
         return ax
@@ -79,13 +78,6 @@ def _one_for_each_curve(fit: FitRecord, positions: Array) -> Array:
     _, first_of_terms = np.unique(fit.terms.of_column[columns], return_index=True)
     is_kept[first_of_terms] = True
     return positions[is_kept]
-
-
-def _size_of_curve(fit: FitRecord, term: int) -> Array:
-    """Return the SD of a curved term's part, shared among the outputs."""
-    is_own = fit.terms.of_column[fit.predictor.coefs.columns] == term
-    sizes = np.linalg.norm(fit.anova.standardized[:, is_own], axis=1)
-    return fit.effects[term] * sizes / (np.linalg.norm(sizes) or 1.0)
 
 
 def coefficient_label(standardize: bool, orthogonalized: bool = False) -> str:
