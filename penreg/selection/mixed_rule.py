@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr, stdtrit
+from scipy.special import chdtrc, chdtri, ndtr, stdtrit
 
 from penreg.arrays import Array
 from penreg.selection.criteria import log_choose
@@ -29,7 +29,7 @@ from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruner, QuadraticDeviance
-from penreg.selection.refits import Support
+from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
 from penreg.solvers.basis import Basis
 from penreg.solvers.coefs import Coefs
@@ -153,6 +153,9 @@ class _Search:
         factors = mixed.structure.factors
         self.is_optional = (factors > 0) & np.isfinite(factors)
         self.threshold = max(math.log(self.rows.tally.size), 1.0)
+        # Noise of any df passes its charge as rarely as one df passes BIC's.
+        largest = self.groups.columns.sizes[~mixed.structure.groups_with(mixed.is_random)].max(initial=0)
+        self.charges_by_df = np.append(0.0, chdtri(np.arange(1, largest + 1), chdtrc(1, self.threshold)))
         self.models = self._competing_models()
         self.coordinates = np.unique(np.concatenate([model.coordinates for model in self.models]))
 
@@ -164,14 +167,11 @@ class _Search:
         models: list[Model] = []
         previous = None
         for support in self.solution.supports():
-            if (
-                isinstance(support, np.ndarray)
-                and isinstance(previous, np.ndarray)
-                and np.array_equal(support, previous)
-            ):
+            key = support_key(support, self.rows)
+            if key == previous:
                 models.append(models[-1])
                 continue
-            previous = support
+            previous = key
             model = selected_model(mixed, support)
             df = df_by_coordinate[model.directions.indices[model.directions.indptr[:-1]]].sum()
             if models and (df > self.solution.max_df or len(model.terms) > _MAX_DIRECTIONS):
@@ -216,7 +216,10 @@ class _Search:
         return min(turns.values(), key=lambda entry: own_score(*entry[:2]))[0], strictest
 
     def _search(self, expansion: _Expansion, charges: Charges) -> tuple[Array, int, Model]:
-        """Return the score of each lam's best submodel, the first lam with the least, and that submodel."""
+        """Return the score of each lam's best submodel, the best lam, and its submodel.
+
+        That is the last lam of the first model that holds the winner, which shrinks it least.
+        """
         prune = Pruner(expansion.quadratic, charges, self.groups, self.needs_ancestors)
         scores = np.full(len(self.solution.lams), np.nan)
         found = []
@@ -227,6 +230,8 @@ class _Search:
             found.append(prune(model) if is_new else found[-1])
             scores[position] = found[-1].score
         best = lowest(scores)
+        while best + 1 < len(found) and self.models[best + 1] is self.models[best]:
+            best += 1
         # The larger models that only lead back to the winner have no score of their own.
         scores[best + 1 :][scores[best + 1 :] == scores[best]] = np.nan
         return scores, best, self.models[best].keeping(found[best].terms)
@@ -315,8 +320,9 @@ class _Search:
         return Charges(
             of_deviance=of_deviance,
             of_counts=lambda plain, curves: for_plain[plain] + for_curves[curves],
-            per_df=np.where(is_curve, 0.0, self.threshold * effects),
-            per_term=np.where(is_curve, (expansion.occam + _CURVE_CHARGE) * effects, 0.0),
+            by_df=self.charges_by_df,
+            multipliers=effects,
+            of_curves=expansion.occam + _CURVE_CHARGE,
             is_curve=is_curve,
             is_optional=self.is_optional,
         )

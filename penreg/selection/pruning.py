@@ -68,25 +68,29 @@ class QuadraticDeviance(NamedTuple):
 
 
 class Charges(NamedTuple):
-    """A criterion: ``of_deviance(deviance) + of_counts(plain terms, curves)``, plus `per_df` and `per_term` by term.
+    """A criterion: ``of_deviance(deviance) + of_counts(plain terms, curves)``, plus a charge for each term.
 
     Attributes
     ----------
-    per_df, per_term : ndarray of shape (terms,)
+    by_df : ndarray
+        What a plain term costs if it has so many df, from zero on.
+    multipliers, of_curves : ndarray of shape (terms,)
+        The factor on each term's cost, and what it costs if it is a curve.
     is_curve, is_optional : ndarray of shape (terms,)
         Only optional terms are counted, or dropped.
     """
 
     of_deviance: Callable[[Array], Array]
     of_counts: Callable[[Array, Array], Array]
-    per_df: Array
-    per_term: Array
+    by_df: Array
+    multipliers: Array
+    of_curves: Array
     is_curve: Array
     is_optional: Array
 
     def by_term(self, sizes: Array) -> Array:
         """Return what each term costs, given its number of directions."""
-        return self.per_df * sizes + self.per_term * (sizes > 0)
+        return self.multipliers * np.where(self.is_curve & (sizes > 0), self.of_curves, self.by_df[sizes])
 
     def counts(self, sizes: Array) -> tuple[int, int]:
         """Return how many plain terms and how many curves have been selected."""
@@ -163,7 +167,7 @@ class Pruner:
         self._known: dict[bytes, Pruned] = {}
 
     def __call__(self, model: Model) -> Pruned:
-        state = _Elimination(self.quadratic, model, len(self.charges.per_df))
+        state = _Elimination(self.quadratic, model, len(self.charges.is_curve))
         term_of_entry = np.repeat(model.terms, np.diff(model.directions.indptr))
         visited = []
         best = None
