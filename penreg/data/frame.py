@@ -303,6 +303,11 @@ class DesignSpec(ABC):
     def find_term(self, label: str | int) -> int:
         """Return a term's position. Spaces and the order of factors do not matter; "a" finds ``C(a)``."""
         term = self._search(str(label))
+        if term is None and str(label).startswith("(") and "|" in str(label):
+            raise ArgumentError(
+                f"{label} is no fixed term. A random effect is always in the model and takes no options; "
+                "its estimates are in variance_components and random_effects."
+            )
         if term is None:
             hint = suggest(label, self.terms.labels[:MAX_SUGGESTIONS])
             raise ArgumentError(f"The model has no term {label!r}.{hint}")

@@ -47,6 +47,15 @@ class Grouping(NamedTuple):
     def n_groups(self) -> int:
         return len(self.cells)
 
+    def check_count(self, n_used: int) -> None:
+        """Refuse a fit that would see fewer than two of the groups."""
+        if n_used < 2:
+            count = "a single group" if n_used else "no group"
+            raise DataError(
+                f"{self.label!r} has {count} in the rows used, so nothing shows how groups vary. "
+                "Leave out its random effects."
+            )
+
     def group_labels(self) -> pd.Index:
         """Return the label of each group, with a level for each column if there are several."""
         if len(self.columns) == 1:
@@ -97,12 +106,7 @@ def learn_grouping(columns: Sequence[str], table: Table, rows: Array | None) -> 
         # Numbering the cells anew after each column keeps the keys below the square of the rows.
         _, first_rows, cell_of_row = np.unique(cell_of_row * len(used) + codes, return_index=True, return_inverse=True)
     grouping = Grouping(tuple(columns), tuple(levels), np.column_stack(positions)[first_rows])
-    if grouping.n_groups < 2:
-        count = "a single group" if grouping.n_groups else "no group"
-        raise DataError(
-            f"{grouping.label!r} has {count} in the rows used, so nothing shows how groups vary. "
-            "Leave out its random effects."
-        )
+    grouping.check_count(grouping.n_groups)
     return grouping
 
 

@@ -163,15 +163,20 @@ class MixedSpec(FormulaSpec):
         slope_map = self._slope_specs[effect.bar].column_map
         return [v for v in slope_map.members[slope_map.of_column[effect.slope]].tolist() if v != PADDING]
 
-    def check_replicated(self, design: Design, repeats: Array) -> None:
-        """Refuse random intercepts of single rows, which least squares cannot tell from its residuals."""
+    def check_group_sizes(self, design: Design, repeats: Array, least_squares: bool) -> None:
+        """Refuse random intercepts whose variance the rows of positive weight cannot show."""
         # A column of indicators adds up to its group's rows. Shared among imputed tables, those may not be whole.
-        sizes = design.tdot(repeats[None])[0].round()
+        totals = design.tdot(repeats[None])[0]
         for position, effect in enumerate(self.effects):
-            if effect.slope is None and sizes[self.columns_of(position)].max() <= 1:
+            if effect.slope is not None:
+                continue
+            sizes = totals[self.columns_of(position)]
+            grouping = self.groupings[effect.grouping]
+            grouping.check_count(int(np.count_nonzero(sizes)))
+            if least_squares and sizes.round().max() <= 1:
                 raise DataError(
-                    f"Each group of {self.groupings[effect.grouping].label!r} has one row, so least squares cannot "
-                    f"tell their variance from the residuals'. Leave out {self._term_label(effect)}."
+                    f"Each group of {grouping.label!r} has one row, so least squares cannot tell their variance "
+                    f"from the residuals'. Leave out {self._term_label(effect)}."
                 )
 
     def _split_needs(self, needs: Needs) -> tuple[Needs, Array]:

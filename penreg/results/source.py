@@ -160,6 +160,6 @@ class ModelSource:
         if isinstance(frame, DaskFrame):
             return DaskModelData(frame, family, frequency=frequency)
         dataset = InMemoryModelData(frame, family, frequency=frequency)
-        if isinstance(frame.spec, MixedSpec) and family.quadratic:
-            frame.spec.check_replicated(dataset.design, dataset.outcome.repeats)
+        if isinstance(frame.spec, MixedSpec):
+            frame.spec.check_group_sizes(dataset.design, dataset.outcome.repeats, least_squares=family.quadratic)
         return dataset

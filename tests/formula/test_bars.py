@@ -115,3 +115,14 @@ def test_a_missing_group_costs_its_row_unless_gaps_are_kept(df):
 def test_refusals(df, formula, message):
     with pytest.raises(penreg.PenregError, match=message):
         penreg.Model(formula, df.assign(same="one"))
+
+
+def test_groups_of_zero_weight_do_not_count(df):
+    with pytest.raises(penreg.DataError, match="a single group"):
+        penreg.Model("y ~ x + (1 | a)", df, weights=1.0 * (df["a"] == "p"))
+
+
+@pytest.mark.parametrize("option", [{"penalty_factor": {"(1|a)": 2}}, {"penalty": {"(1 | a)": "lasso"}}])
+def test_a_random_term_takes_no_options(df, option):
+    with pytest.raises(penreg.ArgumentError, match="takes no options"):
+        penreg.Model("y ~ x + (1 | a)", df, **option)
