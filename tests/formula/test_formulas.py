@@ -85,7 +85,7 @@ def test_start_stop_offsets_and_strata(df):
         ("y ~ . - zz", "'zz'.*Did you mean 'z'"),
         ("y ~ log(xx)", "'xx'.*Did you mean 'x'"),
         ("y ~ sqr(z)", "Did you mean 'sqrt'"),
-        ("y ~ x | a", "Random effects"),
+        ("y ~ x | a", "random effect"),
         ("y ~ x + 1 | a", "term of its own in parentheses"),
         ("y ~ x +", "ends"),
         ("y ~ (x", "unbalanced"),
