@@ -85,7 +85,7 @@ def test_comparisons_show_edf(df, res):
 
 def test_bands_cover_the_curve(df, res):
     inference = res.inference()
-    band = inference.effect("s(x)", at={"z": 0}).frame
+    band = inference.effect("s(x)", at={"z": 0})
     truth = np.sin(6 * band.index)
     assert ((band.lower < truth) & (truth < band.upper)).mean() > 0.8
     assert (band.upper - band.lower).median() < 0.3
