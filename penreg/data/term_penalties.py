@@ -50,7 +50,8 @@ def _terms_of(key: str, structure: PenaltyStructure, spec: DesignSpec) -> Array:
     groups = structure.groups
     if groups is not spec.terms and key in groups.labels:
         return np.unique(spec.terms.of_column[groups.columns.at(list(groups.labels).index(key))])
-    return np.array([spec.find_term(key)])
+    labels = list(spec.terms.labels)
+    return np.array([labels.index(key) if key in labels else spec.find_term(key)])
 
 
 def _for_columns(entry: TermPenalty, confined: PenaltyStructure) -> TermPenalty:

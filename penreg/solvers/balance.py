@@ -40,7 +40,7 @@ ENTRY_CHANCE = 0.1
 _NUMBER_LEVEL = float(special.ndtri(1 - ENTRY_CHANCE / 2))
 
 #: A graph gets as many draws as have this many edges in all, within limits. Large graphs vary little between draws.
-_EDGES_IN_ALL = 30_000
+_EDGES_IN_ALL = 120_000
 _MIN_DRAWS = 5
 _MAX_DRAWS = 1000
 #: The draws for any other penalty, each of which costs a call.

@@ -185,3 +185,15 @@ def test_two_way_clustering_is_refused_by_name(data):
     for cluster in [["a", "b"], data[["a", "b"]]]:
         with pytest.raises(ArgumentError, match="two-way clustering"):
             penreg.fit("y ~ x", data, cluster=cluster)
+
+
+def test_beside_a_smooth_and_a_random_effect(data):
+    rng = np.random.default_rng(2)
+    groups = rng.integers(20, size=len(data))
+    rows = data.assign(g=groups, y=data["y"] + 2 * np.sin(2 * data["noise"]) + rng.normal(size=20)[groups])
+    formula = "y ~ region + x*z + s(noise) + (1 | g)"
+    res = penreg.fit(formula, rows, penalty=MAPPING, bounds={"region": (None, 1.5)})
+    assert res.smooths["shape"].tolist() == ["curved"]
+    assert res.params[["region[T.c]", "region[T.d]"]].tolist() == [1.5, 1.5]
+    with pytest.raises(ArgumentError, match="random effect"):
+        penreg.Model(formula, rows, penalty={"(1 | g)": "lasso"})
