@@ -92,7 +92,8 @@ def fit(
         a statsmodels family with any link.
     penalty : str, Penalty or mapping, default "auto"
         An object from `penreg.penalties`, or its name, such as "lasso". "auto" is strong heredity if an interaction
-        comes with a parent, else the group lasso if a term has several columns, else the lasso.
+        comes with a parent, else the group lasso if a term has several columns, else the lasso. A mapping, such as
+        ``{"region": "fused_levels"}``, gives terms their own; its key "." sets the rest, which is otherwise "auto".
     lam : float or array_like, optional
         The strength of the penalty, or a grid to choose it from. By default it is chosen from the whole path.
     select : str or Rule, default "auto"

@@ -68,7 +68,7 @@ def read_labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
 def check_one_way(cluster: Any) -> None:
     """Refuse a ``cluster=`` that gives several labels for each row, by name or in full."""
     is_names = isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster)
-    shape = getattr(cluster, "shape", ())
+    shape: tuple[int, ...] = getattr(cluster, "shape", ())
     if (is_names and 1 < len(cluster) <= _MAX_WAYS) or (len(shape) == 2 and shape[1] > 1):
         raise ArgumentError(
             "cluster= takes one column: two-way clustering is not supported. If one grouping is nested in the other, "

@@ -65,7 +65,7 @@ def structure_table(regression: Regression) -> pd.DataFrame:
         titles = np.full(len(structure.groups), None, dtype=object)
         for penalty, confined in regression.penalty.split(structure):
             titles[structure.groups_with(confined.own_columns)] = penalty.title
-        table["penalty"] = np.append(titles, None)[group]
+        table["penalty"] = np.array([*titles, None], dtype=object)[group]
         table["scale"] = np.append(regression.penalty.group_scales(structure), 1.0)[group]
     if structure.groups is not terms:
         table["group"] = np.array([*structure.groups.labels, None], dtype=object)[group]

@@ -70,7 +70,8 @@ def balanced(penalty: ByTerm, structure: PenaltyStructure, sample: SolverData) -
     terms = (structure.spec or structure).terms
     by_term = np.ones(len(terms))
     by_term[terms.of_column] = scales[structure.groups.of_column]
-    return replace(penalty, scales={terms.labels[term]: float(by_term[term]) for term in np.flatnonzero(by_term != 1)})
+    labelled = zip(terms.labels, by_term.tolist(), strict=True)
+    return replace(penalty, scales={label: scale for label, scale in labelled if scale != 1})
 
 
 def _part_scales(penalty: Penalty, structure: PenaltyStructure, sample: SolverData) -> Array:

@@ -65,7 +65,7 @@ def bounds_mix_latents(penalty: Penalty, structure: PenaltyStructure) -> bool:
     """Tell whether some bounded coefficient is not one latent that the penalty's own solver can hold in bounds."""
     if structure.bounds is None:
         return False
-    bounded = np.isfinite(structure.bounds).any(axis=0)
+    bounded = np.isfinite(structure.bounds[0]) | np.isfinite(structure.bounds[1])
     if isinstance(penalty, PenaltySum):
         return any(bounds_mix_latents(part, confined) for part, confined in penalty.split(structure))
     if isinstance(penalty, StructuredPenalty):
