@@ -158,6 +158,9 @@ def _parse_right_side(tokens: Sequence[Token], binder: Binder, reserved: Collect
     calls = {text for text in side.variables if not text.startswith("`")}
     refuse_inner_smooths(calls, binder.scope)
     smooths_of_dot = dot_smooths(side, binder.scope)
+    if smooths_of_dot:
+        # A column may be named like the smooth of another.
+        calls |= {name for name in binder.table.positions if name.startswith("s(")}
     written = {text: _variable(text, binder, calls) for text in side.variables if text not in smooths_of_dot}
     dot: dict[str, Variable] = {}
     if any(token.text == "." for token in tokens):

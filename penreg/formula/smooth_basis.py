@@ -25,8 +25,13 @@ BasisKind = Literal["thin plate", "cubic", "cyclic"]
 
 #: Knots go at quantiles of the distinct values if there are at most this many, and otherwise at those of the rows.
 MAX_DISTINCT = 2000
+#: If those are tied, this many stand in for the distinct values, which leaves 10 where 98% of the rows are tied.
+FINE_QUANTILES = 500
 #: A thin plate basis is drawn from this many knots for each of its dimensions. More do not change the fit visibly.
 KNOTS_PER_DIMENSION = 4
+#: A thin plate basis serves until one outer decile is this many times as far from the median as the other, as in a
+#: lognormal with a log SD of 1.25. In simulations, knots at quantiles were much more accurate beyond that.
+MAX_SKEW = 5.0
 #: Tukey's outer fences lie this many interquartile ranges beyond the quartiles.
 FENCE = 3.0
 #: A shorter tail beyond a fence, in the same unit, is left as it is: compressing would hardly change it.
@@ -121,7 +126,11 @@ class SmoothBasis(NamedTuple):
     def _locate(self, z: Array) -> tuple[Array, Array]:
         """Return the piece of each standardized value, and its distance from that piece's knot."""
         positions = self.axis.positions(z)
-        pieces = np.searchsorted(self.knots, positions, side="right")
+        # For the usual few dozen knots, counting them is several times faster than a binary search.
+        counts = np.zeros(len(z), np.min_scalar_type(len(self.knots)))
+        for knot in self.knots.tolist():
+            counts += (positions >= knot).view(np.uint8)
+        pieces = counts.astype(np.intp)
         return pieces, positions - np.append(self.knots[0], self.knots)[pieces]
 
     def curves(self, x: Array) -> Array:
@@ -176,6 +185,9 @@ def learn_basis(column: TrainingColumn, margin: Margin) -> SmoothBasis:
     """Return the curves for some training values. There are fewer than asked for if few values are distinct."""
     n_quantiles = KNOTS_PER_DIMENSION * margin.k if margin.kind == "thin plate" else margin.k
     points, shares = _spread_points(column, n_quantiles, midpoints=margin.kind == "thin plate")
+    if margin.kind == "thin plate" and _is_very_skewed(points):
+        # Its functions would resolve the long tail and not the crowded end. Knots at quantiles follow the rows.
+        return learn_basis(column, margin._replace(kind="cubic"))
     axis = _learn_axis(points, margin)
     if margin.knots is not None and len(margin.knots) > 2:
         points = np.array(margin.knots)
@@ -208,19 +220,37 @@ def _spread_points(column: TrainingColumn, count: int, midpoints: bool) -> tuple
     if len(distinct) <= count:
         return distinct, np.full(len(distinct), 1 / len(distinct))
     inner = (np.arange(count) + 0.5) / count if midpoints else np.linspace(0, 1, count)[1:-1]
-    if len(distinct) <= MAX_DISTINCT:
-        quantiles = np.interp(inner, np.linspace(0, 1, len(distinct)), distinct)
-    else:
-        # Ties are most common at the extremes, as in a cost that is often zero, and would use up the knots.
-        quantiles = column.quantiles(inner, np.nextafter(extent.low, np.inf), np.nextafter(extent.high, -np.inf))
+    quantiles = _interpolated(distinct, inner) if len(distinct) <= MAX_DISTINCT else _untied_quantiles(column, inner)
     borders = np.concatenate([[0, inner[0] / 2], (inner[1:] + inner[:-1]) / 2, [(inner[-1] + 1) / 2, 1]])
     return np.concatenate([[extent.low], quantiles, [extent.high]]), np.diff(borders)
+
+
+def _interpolated(ascending: Array, probs: Array) -> Array:
+    """Return quantiles of some values that are in order."""
+    return np.interp(probs, np.linspace(0, 1, len(ascending)), ascending)
+
+
+def _untied_quantiles(column: TrainingColumn, probs: Array) -> Array:
+    """Return quantiles of the rows, in which a value that very many of them share does not use up the knots."""
+    # Ties are most common at the extremes, as in a cost that is often zero, and are cheap to leave out there.
+    low = np.nextafter(column.extent.low, np.inf)
+    high = np.nextafter(column.extent.high, -np.inf)
+    quantiles = column.quantiles(probs, low, high)
+    if (np.diff(quantiles) > 0).all():
+        return quantiles
+    fine = column.quantiles(np.linspace(0, 1, FINE_QUANTILES), low, high)
+    return _interpolated(np.unique(fine), probs)
+
+
+def _is_very_skewed(points: Array) -> bool:
+    spans = np.diff(_interpolated(points, np.array([0.1, 0.5, 0.9])))
+    return bool(spans.max() > MAX_SKEW * spans.min())
 
 
 def _learn_axis(points: Array, margin: Margin) -> Axis:
     """Return the axis whose unit is the interquartile range of the distinct `points`."""
     distinct = np.unique(points)
-    lower_quartile, upper_quartile = np.interp([0.25, 0.75], np.linspace(0, 1, len(distinct)), distinct).tolist()
+    lower_quartile, upper_quartile = _interpolated(distinct, np.array([0.25, 0.75])).tolist()
     unit = upper_quartile - lower_quartile or 1.0
     ends = (points[0], points[-1]) if margin.knots is None else (margin.knots[0], margin.knots[-1])
     if margin.knots is not None and (points[0] < ends[0] or points[-1] > ends[1]):

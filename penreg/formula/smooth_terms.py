@@ -16,10 +16,10 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from penreg.data.advice import as_written
 from penreg.data.backticks import quote, unquote
 from penreg.errors import FormulaError, PenregError
 from penreg.formula.algebra import CROSSINGS, SIGNS, RightSide
@@ -162,8 +162,13 @@ def expand_dot_smooths(side: RightSide, texts: Sequence[str], dot: Sequence[str]
         summands = []
         for name in dot:
             is_smoothed = name in smoothed and name not in in_options
-            summands.append(own.get(quote(name), f"s({as_written(name)}{options}") if is_smoothed else quote(name))
+            summands.append(own.get(quote(name), f"s({_as_argument(name)}{options}") if is_smoothed else quote(name))
         side.substitute(text, summands)
+
+
+def _as_argument(name: str) -> str:
+    """Return a column's name as a user would write it in a call: bare if it can be, as Sepal.Length can."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) and name != "not" else quote(name)
 
 
 def _subtracted_variables(words: Sequence[Token]) -> set[str]:

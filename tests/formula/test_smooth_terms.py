@@ -55,6 +55,13 @@ def test_a_dot_without_columns_has_no_terms(df):
     assert not len(spec_of("s(.)", df[["y"]]).terms)
 
 
+def test_the_dot_smooths_columns_of_any_name(df):
+    names = ["x", "Sepal.Length", "a b", "not", "s(x)"]
+    spec = spec_of("s(.)", pd.DataFrame({name: df.x for name in (*names, "y")}))
+    assert spec.terms.labels[1::2] == ["s(x)", "s(Sepal.Length)", "s(`a b`)", "s(`not`)", "s(`s(x)`)"]
+    assert len(set(spec.terms.labels)) == 10
+
+
 def test_curves_descend_from_lines_and_products_from_margins(df):
     terms = spec_of("s(x) + s(z) + ti(x, z) + s(x, by=g) + I(x^3)", df).terms
     parents = {label: {terms.labels[p] for p in terms.parents(t)} for t, label in enumerate(terms.labels)}
@@ -97,6 +104,12 @@ def test_curves_are_orthonormal_and_straight_beyond_the_range(kind, basis):
     for end, direction in ((x.min(), -1), (x.max(), 1)):
         beyond = columns_at(frame.spec, x=end + direction * np.ptp(x) * np.arange(4))[:, 1:]
         np.testing.assert_allclose(np.diff(beyond, 2, axis=0), 0, atol=1e-6 * np.abs(beyond).max())
+
+
+@pytest.mark.parametrize("low", [0, -1])
+def test_a_common_value_does_not_use_up_the_knots(low):
+    x = np.append(np.zeros(30_000), np.random.default_rng(3).uniform(low, 1, 2500))
+    assert len(spec_of("s(x, bs='cr')", {"x": x, "y": x}).components[0].columns) == 8
 
 
 def test_weights_are_the_integrals_of_squared_second_derivatives(df):

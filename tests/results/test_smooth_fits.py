@@ -62,6 +62,13 @@ def test_outliers_do_not_ruin_the_curve(outliers):
     assert np.sqrt(np.mean(errors**2)) < 0.08
 
 
+def test_heavy_skew_does_not_ruin_the_curve():
+    rng = np.random.default_rng(2)
+    x, new = rng.lognormal(sigma=2, size=(2, 500))
+    fit = penreg.fit("y ~ s(x)", {"x": x, "y": np.sin(np.log(x)) + rng.normal(scale=0.4, size=500)})
+    assert np.sqrt(np.mean((fit.predict({"x": new}) - np.sin(np.log(new))) ** 2)) < 0.2
+
+
 def test_reports_show_shapes_and_no_basis(res):
     text = str(res.summary())
     assert "1 curved, 1 linear, 1 out" in text
