@@ -57,7 +57,7 @@ def test_a_dot_without_columns_has_no_terms(df):
 
 def test_the_dot_smooths_columns_of_any_name(df):
     names = ["x", "Sepal.Length", "a b", "not", "s(x)"]
-    spec = spec_of("s(.)", pd.DataFrame({name: df.x for name in (*names, "y")}))
+    spec = spec_of("s(.)", pd.DataFrame(dict.fromkeys((*names, "y"), df.x)))
     assert spec.terms.labels[1::2] == ["s(x)", "s(Sepal.Length)", "s(`a b`)", "s(`not`)", "s(`s(x)`)"]
     assert len(set(spec.terms.labels)) == 10
 
