@@ -11,6 +11,7 @@ from scipy import sparse
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design.components import ComponentEstimate
+from penreg.selection.merging import mergeable_terms, with_merged_sets
 from penreg.selection.mixed_rule import estimate, selected_model
 from penreg.selection.pruning import Chosen
 from penreg.selection.refits import mean_over_selected, support_key
@@ -207,7 +208,9 @@ def _latents(model: MixedModel, penalized: SolutionPath, chosen: Chosen) -> Sele
     sample = model.rows
     layout = sample.layout
     solver = penalized.solver
+    assert isinstance(solver, MixedSolver)
     own = solver.regularizer.selected_model(solver.every_latent(penalized.fits)[0])
+    own = with_merged_sets(own, chosen.model, mergeable_terms(solver))
     is_curved = layout.by_place(0.0, model.is_curved) > 0
     is_chosen = np.isin(np.arange(layout.size), chosen.model.coordinates)
     rows = own.basis.sparse()

@@ -28,6 +28,7 @@ from penreg.selection.default_rule import FIRST_GUESS_FLOOR
 from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
+from penreg.selection.merging import merge_sets, mergeable_terms
 from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruner, QuadraticDeviance
 from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
@@ -156,6 +157,8 @@ class _Search:
         # Noise of any df passes its charge as rarely as one df passes BIC's.
         largest = self.groups.columns.sizes[~mixed.structure.groups_with(mixed.is_random)].max(initial=0)
         self.charges_by_df = np.append(0.0, chdtri(np.arange(1, largest + 1), chdtrc(1, self.threshold)))
+        # The quadratic knows nothing of bounds, which may be what holds two sets apart or together.
+        self.mergeable = mergeable_terms(solution.solver) if mixed.structure.bounds is None else []
         self.models = self._competing_models()
         self.coordinates = np.unique(np.concatenate([model.coordinates for model in self.models]))
 
@@ -234,7 +237,8 @@ class _Search:
             best += 1
         # The larger models that only lead back to the winner have no score of their own.
         scores[best + 1 :][scores[best + 1 :] == scores[best]] = np.nan
-        return scores, best, self.models[best].keeping(found[best].terms)
+        winner = self.models[best].keeping(found[best].terms)
+        return scores, best, merge_sets(winner, self.mergeable, expansion.quadratic, charges)
 
     def _expand(self, fit: ComponentFit, around: Coefs) -> _Expansion:
         """Return the quadratic around some fixed effects, at a fit's strengths or, for curves it lacks, the pilot's."""

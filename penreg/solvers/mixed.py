@@ -43,6 +43,7 @@ class MixedSolver(Solver):
 
     def __init__(self, model: MixedModel, penalty: Penalty) -> None:
         self.model = model
+        self.penalty = penalty
         pilot = model.pilot
         sample = model.profiled(pilot)
         structure = _selectable(model, pilot, penalty)
