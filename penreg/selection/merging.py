@@ -50,6 +50,11 @@ def _coordinates(term: LevelGraph) -> Array:
     return term.columns + 1  # the intercept comes first
 
 
+def _directions_of(model: Model, term: LevelGraph) -> Array:
+    """Return the positions of a model's directions that move a term."""
+    return np.flatnonzero(abs(model.directions[:, _coordinates(term)]).sum(axis=1))
+
+
 def _neighbouring_sets(model: Model, term: LevelGraph) -> Array:
     """Return the pairs of a model's directions that hold neighbouring levels of a term."""
     entries = model.directions[:, _coordinates(term)].tocoo()
@@ -77,7 +82,12 @@ def merge_sets(model: Model, terms: Sequence[LevelGraph], quadratic: QuadraticDe
     heights = model.directions.data[model.directions.indptr[:-1]]
     loadings = np.vstack([heights[:, None] * factor.T, np.zeros(len(factor))])
 
-    sizes = np.bincount(model.terms[model.terms != NO_TERM], minlength=len(charges.per_df))
+    sizes = np.bincount(model.terms[model.terms != NO_TERM], minlength=len(charges.multipliers))
+    # A split must earn as much as a term of one column, and EBIC's charge for a search among the term's columns.
+    for_search = np.zeros(len(sizes))
+    for term in terms:
+        for_search[model.terms[_directions_of(model, term)]] = 2 * np.log(len(term.columns))
+    savings = charges.multipliers * (charges.by_df[1] + for_search)
     set_of = np.append(np.arange(len(heights)), _REFERENCE)
     while True:
         # The later set of a pair is never the reference's. Dropping a term's last set is a matter for pruning.
@@ -91,7 +101,7 @@ def merge_sets(model: Model, terms: Sequence[LevelGraph], quadratic: QuadraticDe
         increases = np.divide(
             (values[first] - values[second]) ** 2, variances, out=np.full(len(pairs), np.inf), where=variances > 0
         )
-        changes = charges.of_deviance(deviance + increases) - charges.per_df[model.terms[second]]
+        changes = charges.of_deviance(deviance + increases) - savings[model.terms[second]]
         if not changes.min(initial=np.inf) < charges.of_deviance(np.array(deviance)):
             return _with_sets(model, heights, set_of[:-1])
         closest = int(np.argmin(changes))
@@ -121,7 +131,7 @@ def with_merged_sets(selected: SelectedModel, model: Model, terms: Sequence[Leve
     for term in terms:
         rows = selected.basis.sparse()
         own = np.flatnonzero(abs(rows[:, _coordinates(term)]).sum(axis=1))
-        sets = model.directions[np.flatnonzero(abs(model.directions[:, _coordinates(term)]).sum(axis=1))]
+        sets = model.directions[_directions_of(model, term)]
         if not 0 < sets.shape[0] < len(own) or not len(_neighbouring_sets(model, term)):
             continue
         old = rows[own][:, _coordinates(term)].toarray()

@@ -38,10 +38,14 @@ _REFIT_TOL = 1e-6
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AtStrengths(FinalFit):
-    """A penalized fit, in which the components have the strengths of the fit `estimated`."""
+    """A penalized fit, in which the components have the strengths of the fit `estimated`.
+
+    A relaxed fit also has the `directions` in which it is free, which may be fewer than those that its lam selects.
+    """
 
     model: MixedModel
     estimated: ComponentFit
+    directions: sparse.csr_array | None = None
 
     @property
     def sample(self) -> SolverData:
@@ -195,12 +199,12 @@ def relax_mixed(penalized: SolutionPath, chosen: Chosen | None) -> AtStrengths:
     is_constrained = model.structure.bounds is not None or directions.nnz > directions.shape[0]
     if model.are_random.any() and not (is_constrained or model.is_separated(fit)):
         # A ridge would give the joint mode, which lacks Laplace's correction of the fixed effects.
-        return Unpenalized((penalized,), Relaxation(ridge=0.0), model=model, estimated=fit)
+        return Unpenalized((penalized,), Relaxation(ridge=0.0), model=model, estimated=fit, directions=directions)
 
     selected = _latents(model, penalized, chosen)
     search = RidgeSearch(*ridge_on(selected, model.profiled(fit), solver.regularizer, penalized.fits))
     relaxed = shrink_by_ridge(search, penalized)
-    return AtStrengths(relaxed.solutions, relaxed.relaxation, model=model, estimated=fit)
+    return AtStrengths(relaxed.solutions, relaxed.relaxation, model=model, estimated=fit, directions=directions)
 
 
 def _latents(model: MixedModel, penalized: SolutionPath, chosen: Chosen) -> SelectedModel:

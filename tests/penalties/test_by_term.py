@@ -197,3 +197,17 @@ def test_beside_a_smooth_and_a_random_effect(data):
     assert res.params[["region[T.c]", "region[T.d]"]].tolist() == [1.5, 1.5]
     with pytest.raises(ArgumentError, match="random effect"):
         penreg.Model(formula, rows, penalty={"(1 | g)": "lasso"})
+
+
+def test_sets_that_noise_has_split_are_merged_again():
+    rng = np.random.default_rng(0)
+    n = 2000
+    region, group = rng.integers(12, size=n), rng.integers(20, size=n)
+    x = rng.normal(size=n)
+    y = region // 4 + 0.1 * x + rng.normal(size=20)[group] + rng.normal(size=n)
+    rows = pd.DataFrame({"y": y, "x": x, "region": pd.Categorical(region), "g": group})
+    res = penreg.fit("y ~ region + x + (1 | g)", rows, penalty=MAPPING)
+    assert len(res.penalized.fused) > 3
+    assert res.fused["members"].tolist() == [(0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11)]
+    np.testing.assert_allclose(res.fused["value"], [0, 1, 2], atol=0.15)
+    assert len(res.refit().fe_params) == 4
