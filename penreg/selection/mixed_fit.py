@@ -87,7 +87,9 @@ class AtStrengths(FinalFit):
     def _marginal(self, conditional: Measures, llf: float) -> Measures:
         """Return the measures with a marginal likelihood, whose parameters are counted as in lme4."""
         n_variances = np.count_nonzero(self.model.are_random) + int(self.sample.family.free_scale)
-        return conditional._replace(llf=llf, llf_df=self.df - self._random_df + n_variances)
+        # The residual variance goes with the other variances, as only their ratios enter the fit.
+        scale = self.estimated.dispersion if self.sample.family.quadratic else conditional.scale
+        return conditional._replace(scale=scale, llf=llf, llf_df=self.df - self._random_df + n_variances)
 
     @cached_property
     def _edf(self) -> Array:

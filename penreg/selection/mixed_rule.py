@@ -1,8 +1,9 @@
 """The default rule for a model with smooths or random effects.
 
-It minimizes minus twice the log-likelihood, with the curves and the random effects integrated out, plus log n for each
-other df, plus twice the log of the number of models with as many plain terms and as many curves. The last is the charge
-of EBIC with gamma = 1, and of Scott and Berger's prior: strict where few terms matter, and lenient where most do.
+It minimizes minus twice the log-likelihood, with the curves and the random effects integrated out, plus BIC's charge
+for each other term, plus twice the log of the number of models with as many plain terms and as many curves. The last is
+the charge of EBIC with gamma = 1, and of Scott and Berger's prior: strict where few terms matter, and lenient where
+most do.
 
 The likelihood depends on variances, and these on the model. So the rule takes turns: it prunes the path's models on
 a quadratic around one fit, estimates the winner's variances, and starts again from there until the winner stays.
@@ -29,10 +30,10 @@ from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.merging import merge_sets, mergeable_terms
-from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruner, QuadraticDeviance
+from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruned, Pruner, QuadraticDeviance
 from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
-from penreg.solvers.basis import Basis
+from penreg.solvers.basis import Basis, Scaling
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.fit_statistics import lowest
 from penreg.solvers.marginal.fit import ComponentFit
@@ -73,13 +74,12 @@ def selected_model(mixed: MixedModel, support: Support) -> Model:
     """Return the model that a fit selects, in which a curve is whole and has its ancestors."""
     layout = mixed.rows.layout
     groups = mixed.structure.groups
-    identity = sparse.eye_array(layout.size, format="csr")
     term_of_coordinate = layout.by_place(NO_TERM, groups.of_column).astype(int)
-    directions = (
-        support.sparse() if isinstance(support, Basis) else identity[np.union1d(support, mixed.rows.intercepts)]
-    )
-    directions = sparse.csr_array(directions).sorted_indices()
-    directions.eliminate_zeros()
+    if isinstance(support, Basis):
+        directions = sparse.csr_array(support.sparse()).sorted_indices()
+        directions.eliminate_zeros()
+    else:
+        directions = _unit_directions(np.union1d(support, mixed.rows.intercepts), layout.size)
     terms = term_of_coordinate[directions.indices[directions.indptr[:-1]]]
 
     present = np.isin(np.arange(len(groups)), terms)
@@ -89,10 +89,14 @@ def selected_model(mixed: MixedModel, support: Support) -> Model:
     is_whole = np.append(curves | (lacking & ~present & np.isfinite(mixed.structure.factors)), False)
     added = np.flatnonzero(is_whole[term_of_coordinate])
     kept = np.flatnonzero(~is_whole[terms])
-    directions = sparse.vstack([directions[kept], identity[added]], format="csr")
+    directions = sparse.vstack([directions[kept], _unit_directions(added, layout.size)], format="csr")
     terms = np.append(terms[kept], term_of_coordinate[added])
     order = np.argsort(terms, kind="stable")
     return Model(directions[order], terms[order])
+
+
+def _unit_directions(coordinates: Array, size: int) -> sparse.csr_array:
+    return Scaling(coordinates, np.ones(len(coordinates)), size).sparse()
 
 
 def estimate(mixed: MixedModel, model: Model, start: ComponentFit) -> Chosen:
@@ -225,7 +229,7 @@ class _Search:
         """
         prune = Pruner(expansion.quadratic, charges, self.groups, self.needs_ancestors)
         scores = np.full(len(self.solution.lams), np.nan)
-        found = []
+        found: list[Pruned] = []
         for position, model in enumerate(self.models):
             is_new = not found or model is not self.models[position - 1]
             if is_new and found and len(np.unique(model.terms)) > 2 * found[lowest(scores)].terms.sum() + _PATIENCE:
@@ -292,7 +296,7 @@ class _Search:
         # A term that is constant within groups is judged against a variance that only the groups tell of.
         is_fitted = np.isin(np.arange(rows.p), fit.coefs.columns)
         for n_levels, is_between in self.mixed.between_columns:
-            left = max(n_levels - 1 - np.count_nonzero(is_between & is_fitted), 1)
+            left = max(n_levels - 1 - int(np.count_nonzero(is_between & is_fitted)), 1)
             df = np.where(is_between, np.minimum(df, left), df)
         of_column = self.groups.of_column
         term_df = np.full(len(self.groups), np.inf)
@@ -313,8 +317,8 @@ class _Search:
             return deviance / noise.dispersion + expansion.log_determinant
 
         is_curve = self.mixed.is_curve
-        n_curves = np.count_nonzero(self.is_optional & is_curve)
-        n_plain = np.count_nonzero(self.is_optional) - n_curves
+        n_curves = int(np.count_nonzero(self.is_optional & is_curve))
+        n_plain = int(np.count_nonzero(self.is_optional)) - n_curves
         for_plain = 2 * log_choose(n_plain, np.arange(n_plain + 2))
         for_curves = 2 * log_choose(n_curves, np.arange(n_curves + 2))
 

@@ -95,8 +95,8 @@ class Charges(NamedTuple):
     def counts(self, sizes: Array) -> tuple[int, int]:
         """Return how many plain terms and how many curves have been selected."""
         selected = (sizes > 0) & self.is_optional
-        n_curves = np.count_nonzero(selected & self.is_curve)
-        return np.count_nonzero(selected) - n_curves, n_curves
+        n_curves = int(np.count_nonzero(selected & self.is_curve))
+        return int(np.count_nonzero(selected)) - n_curves, n_curves
 
     def score(self, deviance: float, sizes: Array) -> float:
         n_plain, n_curves = self.counts(sizes)
@@ -148,7 +148,7 @@ class _Elimination:
         across = own_rows[:, rest]
         regression = np.linalg.solve(own_rows[:, own], across)
         self.values = self.values[rest] - self.values[own] @ regression
-        self.inverse = self.inverse[rest][:, rest] - across.T @ regression
+        self.inverse = self.inverse[rest].take(rest, axis=1) - across.T @ regression
         self.terms = self.terms[rest]
         self.sizes[term] = 0
         self.deviance += increase

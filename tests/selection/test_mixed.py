@@ -22,7 +22,7 @@ SHAPES = ["curved", "curved", "linear", "out"]
 @pytest.fixture(scope="module")
 def data():
     random = np.random.default_rng(1)
-    n = 600
+    n = 1000
     table = pd.DataFrame(random.uniform(-1, 1, (n, 4))).add_prefix("x")
     table["g"] = random.integers(0, 30, n)
     table["h"] = random.integers(0, 12, n)
