@@ -67,7 +67,7 @@ class ByTerm(PenaltySum):
         return repr({entry.key: "auto" if entry.automatic else entry.penalty for entry in self.by_term})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByTerm) and (self.by_term, self.quadratics) == (other.by_term, other.quadratics)
+        return isinstance(other, ByTerm) and self.by_term == other.by_term
 
     def __hash__(self) -> int:
         return hash(tuple(entry.key for entry in self.by_term))

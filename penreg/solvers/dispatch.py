@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from penreg.errors import ArgumentError
 from penreg.penalties import SHIM, Adaptive, Penalty
@@ -20,7 +19,6 @@ from penreg.solvers.blockwise import Blockwise, free_blocks
 from penreg.solvers.bounds import Bounded
 from penreg.solvers.collinear import mean_squares
 from penreg.solvers.piecewise import PiecewiseSmooth
-from penreg.solvers.quadratic import PlusQuadratic
 from penreg.solvers.regularizer import Regularizer
 from penreg.solvers.shim import shim_regularizer
 from penreg.solvers.solver_data import SolverData
@@ -90,7 +88,7 @@ def _bounded_regularizer(penalty: Penalty, structure: PenaltyStructure, sample: 
 
 
 def _sum_regularizer(penalty: PenaltySum, structure: PenaltyStructure, sample: SolverData) -> Regularizer:
-    """Return the intercepts, plus each part on its own columns, plus any quadratic penalties."""
+    """Return the intercepts plus each part on its own columns."""
     n_intercepts = len(sample.intercepts)
     intercepts = Scaling(sample.intercepts, np.ones(n_intercepts), sample.layout.size)
     parts: list[PiecewiseSmooth] = [Blockwise(free_blocks(np.arange(n_intercepts + 1)), intercepts)]
@@ -99,13 +97,4 @@ def _sum_regularizer(penalty: PenaltySum, structure: PenaltyStructure, sample: S
         if not isinstance(part, PiecewiseSmooth):
             raise ArgumentError(f"The {part_penalty.label} penalty cannot be added to others.")
         parts.append(part)
-    total = add_regularizers(parts, n_intercepts)
-    if not penalty.quadratics:
-        return total
-
-    # Each output's slopes get the same matrix.
-    on_columns = penalty.quadratic_matrix(sample.p)
-    on_slopes = sparse.block_diag([on_columns] * sample.n_outputs, format="csr")
-    slopes = sample.layout.slopes_by_output(np.arange(sample.p)).ravel()
-    placement = Scaling(slopes, np.ones(len(slopes)), sample.layout.size).sparse()
-    return PlusQuadratic(total, sparse.csr_array(placement.T @ on_slopes @ placement))
+    return add_regularizers(parts, n_intercepts)

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import copy
 
-import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Array, kernel_ready
 from penreg.solvers.basis import Basis
-from penreg.solvers.blockwise import Blockwise
 from penreg.solvers.hessians import GramHessian
 from penreg.solvers.piecewise import PenaltyDerivatives, PiecewiseSmooth
 from penreg.solvers.regularizer import Quadratic, SelectedModel
@@ -38,20 +36,12 @@ class PlusQuadratic(PiecewiseSmooth):
         self.basis = inner.basis
         self.convex = inner.convex
         self.selects = inner.selects
-        # A random effect may have too many levels for a Gram matrix, but block descent can take it as a ridge.
-        self.needs_matrix = inner.needs_matrix or not (isinstance(inner, Blockwise) and self._is_ridge())
 
     def _set_parts(self, inner: PiecewiseSmooth, latent_matrix: sparse.csr_array) -> None:
         self._inner = inner
         self._latent_matrix = latent_matrix
         self.starts = inner.starts
         self.permanent = inner.permanent
-
-    def _is_ridge(self) -> bool:
-        """Tell whether Q is diagonal, and touches only blocks of one latent."""
-        rows, columns = self._latent_matrix.nonzero()
-        sizes = np.diff(self.starts)
-        return bool((rows == columns).all() and (np.repeat(sizes, sizes)[rows] == 1).all())
 
     def _gradients(self, thetas: Array) -> Array:
         """Return the quadratic penalty's gradient at one point, or at each of a batch."""
@@ -81,8 +71,7 @@ class PlusQuadratic(PiecewiseSmooth):
         return self._inner.entry_levels(theta, gradient + self._gradients(theta))
 
     def minimize(self, problem: Quadratic) -> Array:
-        if not isinstance(problem.hessian, GramHessian):
-            return self._minimize_on_rows(problem)
+        assert isinstance(problem.hessian, GramHessian)
         hessian = self._added_to(problem.hessian, problem.damping)
         gradients = kernel_ready(problem.gradients + self._gradients(problem.thetas))
         return self._inner.minimize(problem._replace(hessian=hessian, gradients=gradients))
@@ -94,21 +83,6 @@ class PlusQuadratic(PiecewiseSmooth):
             total = GramHessian(hessian.matrix + self._latent_matrix.toarray() / damping)
             hessian.memo["plus_quadratic"] = (damping, total)
         return total
-
-    def _minimize_on_rows(self, problem: Quadratic) -> Array:
-        """Solve one lam at a time, with Q as a part of the blocks' own ridge."""
-        assert isinstance(self._inner, Blockwise)
-        ridge = self._latent_matrix.diagonal()[self.starts[:-1]]
-        for row, lam in enumerate(problem.lams):
-            problem.warm_start(row)
-            start = problem.thetas[row].copy()
-            single = problem.rows(slice(row, row + 1))
-            single = single._replace(gradients=single.gradients.copy(), lams=np.ones(1), chained=False)
-            problem.thetas[row] = self._inner.at_strength(lam, ridge).minimize(single)[0]
-            if problem.chained:
-                step = problem.thetas[row] - start
-                problem.gradients[row] += problem.damping * problem.hessian.dot(step[None])[0]
-        return problem.thetas
 
     def derivatives(self, theta: Array, lam: float) -> PenaltyDerivatives:
         inner = self._inner.derivatives(theta, lam)

@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose
 
 import penreg
 from penreg import penalties
-from penreg.penalties.sums import PenaltyPart, PenaltySum, QuadraticPenalty
+from penreg.penalties.sums import PenaltyPart, PenaltySum
 from penreg.selection import CV
 from penreg.solvers.dispatch import CustomPenalty, make_regularizer
+from penreg.solvers.quadratic import PlusQuadratic
 from tests import oracles
 from tests.cases import arrays, table
 from tests.optimality import Conditions, absolute_gap, norm_gap, shape_slope
@@ -32,6 +33,23 @@ AB = [10]
 FAMILIES = pytest.mark.parametrize("family", ["gaussian", "binomial"])
 DIFFERENCES = np.diff(np.eye(4), axis=0)
 ROUGHNESS = 0.05 * np.diff(np.eye(4), 2, axis=0).T @ np.diff(np.eye(4), 2, axis=0)
+
+
+@dataclass(frozen=True)
+class Rough(CustomPenalty):
+    """A penalty plus the roughness of the band's columns, and a fixed ridge on some others."""
+
+    base: penalties.Penalty
+    ridged: tuple = ()
+
+    name = label = "rough"
+
+    def regularizer(self, structure, sample):
+        matrix = np.zeros((sample.p, sample.p))
+        matrix[np.ix_(BAND, BAND)] = ROUGHNESS
+        matrix[self.ridged, self.ridged] += 0.1
+        with_intercept = scipy.sparse.csr_array(np.pad(matrix, (1, 0)))
+        return PlusQuadratic(make_regularizer(self.base, structure, sample), with_intercept)
 
 
 def model_of(family, penalty, **options):
@@ -112,8 +130,7 @@ def test_convex_sums_agree_with_cvxpy(name, family):
 @pytest.mark.parametrize("name", ["lasso and groups", "fusion and groups"])
 def test_a_quadratic_penalty_agrees_with_cvxpy_and_ignores_lam(name, lam, family):
     penalty, cost = CONVEX[name]
-    quadratics = [QuadraticPenalty(BAND, ROUGHNESS), QuadraticPenalty(A + G, scipy.sparse.eye_array(3) / 10)]
-    model = model_of(family, PenaltySum(penalty.parts, penalty.rest, quadratics))
+    model = model_of(family, Rough(penalty, ridged=tuple(A + G)))
     b = cp.Variable(11)
     quadratic = cp.quad_form(b[BAND], cp.psd_wrap(ROUGHNESS)) / 2 + cp.sum_squares(b[A + G]) / 20
     assert_fit(model, lam, cvxpy_predictor(model, family, b, lam * cost(b) + quadratic))
@@ -241,9 +258,7 @@ def test_screening_misses_nothing_in_a_wide_sum(family):
 
 @FAMILIES
 def test_a_relaxed_fit_keeps_a_quadratic_penalty(family):
-    penalty = PenaltySum(
-        [PenaltyPart(penalties.Lasso(), BAND, weight=0)], quadratics=[QuadraticPenalty(BAND, ROUGHNESS)]
-    )
+    penalty = Rough(PenaltySum([PenaltyPart(penalties.Lasso(), BAND, weight=0)]))
     model = model_of(family, penalty)
     at = Conditions(model, model.fit(0.05, relax=True).params)
     assert_allclose(at.gradient[BAND], -ROUGHNESS @ at.b[BAND], atol=1e-9)
@@ -253,48 +268,12 @@ def test_a_relaxed_fit_keeps_a_quadratic_penalty(family):
     assert_allclose(strengths, strengths[0, 0], rtol=1e-6)
 
 
-def test_a_quadratic_penalty_separates_nearly_collinear_columns_at_lam_zero():
-    x, eta, rng = arrays(100, 3, effects=2)
-    x[:, 2] = x[:, 0] + 1e-6 * rng.normal(size=100)
-    y = eta + rng.normal(size=100)
-    penalty = PenaltySum(quadratics=[QuadraticPenalty([0, 1, 2], np.eye(3) / 10)])
-    covariance = np.cov(x.T, y, ddof=0)
-    expected = np.linalg.solve(covariance[:3, :3] + np.eye(3) / 10, covariance[:3, 3])
-    assert_allclose(penreg.Model.from_arrays(y, x, penalty=penalty).fit(0).params.iloc[1:], expected, atol=1e-9)
-
-
 def test_a_quadratic_penalty_has_the_df_of_its_smoother():
     matrix = np.zeros((11, 11))
     matrix[np.ix_(BAND, BAND)] = ROUGHNESS
-    model = model_of("gaussian", PenaltySum(quadratics=[QuadraticPenalty(BAND, ROUGHNESS)]))
+    model = model_of("gaussian", Rough(penalties.Lasso()))
     gram = CENTRED.T @ CENTRED
     assert model.fit(0).df_model == pytest.approx(np.trace(np.linalg.solve(gram + matrix, gram)))
-
-
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-@pytest.mark.parametrize("n_levels", [20, 1400])
-def test_a_random_effect_is_an_unselected_part_with_a_ridge(n_levels, family):
-    """With many levels the solver works on the sparse rows, and forms no Gram matrix."""
-    n = 1400
-    x, eta, rng = arrays(n, 6, effects=2)
-    cluster = np.arange(n) % n_levels
-    y = oracles.draw(family, 0.5 * eta + 0.5 * rng.normal(size=n_levels)[cluster], rng)
-    indicators = scipy.sparse.csr_array((np.ones(n), (np.arange(n), cluster)), shape=(n, n_levels))
-    levels = 6 + np.arange(n_levels)
-    precision = 4 / n
-    penalty = PenaltySum(
-        [PenaltyPart(penalties.Lasso(), levels, weight=0)],
-        quadratics=[QuadraticPenalty(levels, precision * scipy.sparse.eye_array(n_levels))],
-    )
-    model = penreg.Model.from_arrays(y, scipy.sparse.hstack([x, indicators]), family=family, penalty=penalty)
-    solution = model._regression.problem.exact(0.05)
-    assert not solution.solver.regularizer.needs_matrix
-
-    coefs = solution.coefs
-    at = Conditions(model, np.append(coefs.intercepts, coefs.full(6 + n_levels)))
-    assert at.b[:2].all() and not at.b[2:6].all()
-    assert absolute_gap(at.t[:6], at.g[:6], 0.05).max() < 1e-9
-    assert_allclose(at.gradient[6:], -precision * at.b[6:], atol=1e-9)
 
 
 def test_parts_may_come_from_a_generator():
@@ -340,10 +319,6 @@ def test_an_outside_penalty_supplies_its_own_regularizer():
         (lambda: PenaltySum([PenaltyPart(penalties.SHIM(), A + AB)]), "must also cover 'b'"),
         (lambda: PenaltySum([PenaltyPart(penalties.FusedLasso(edges=[("a", "b")]), A)]), "links its columns to 'b'"),
         (lambda: PenaltySum(rest=PenaltySum()), "part of another"),
-        (lambda: PenaltySum(quadratics=[QuadraticPenalty(G, np.eye(3))]), "square matrix"),
-        (lambda: PenaltySum(quadratics=[QuadraticPenalty(G, np.tri(2))]), "symmetric"),
-        (lambda: PenaltySum(quadratics=[QuadraticPenalty(G, -np.eye(2))]), "semidefinite"),
-        (lambda: PenaltySum(quadratics=[QuadraticPenalty(G, 2 - np.eye(2))]), "semidefinite"),
         (lambda: PenaltySum([PenaltyPart(penalties.MCP(), np.arange(11) == 3)]), "integer positions"),
         (lambda: PenaltySum([PenaltyPart(penalties.MCP(), ["a"])]), "integer positions"),
         (lambda: PenaltySum([PenaltyPart("mcp", A)]), "penalty object"),

@@ -70,7 +70,9 @@ def test_the_likelihood_of_a_penalized_fit_is_marginal(data):
     res = penreg.fit("gaussian ~ x0 + x2 + x3 + (1 | g) + (1 | h)", data, lam=0.05)
     *variances, residual = res.variance_components
     blocks = indicators(data, "gh")
-    shape = np.eye(len(data)) + sum(variance / residual * z @ z.T for variance, z in zip(variances, blocks, strict=True))
+    shape = np.eye(len(data)) + sum(
+        variance / residual * z @ z.T for variance, z in zip(variances, blocks, strict=True)
+    )
     errors = data["gaussian"] - res.params["Intercept"] - data[["x0", "x2", "x3"]] @ res.params[["x0", "x2", "x3"]]
     scale = errors @ np.linalg.solve(shape, errors) / len(data)
     assert res.llf == pytest.approx(stats.multivariate_normal(cov=scale * shape).logpdf(errors))
@@ -86,7 +88,7 @@ def test_the_default_is_the_reml_fit_of_the_selected_terms(data):
     assert res.aic == pytest.approx(-2 * expected.llf + 2 * 5, abs=1e-3)
 
 
-@pytest.mark.parametrize("random", ["", " + (1 | g)"])
+@pytest.mark.parametrize("random", ["", " + (1 | g) + (1 | h)"])
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "cox"])
 def test_the_default_names_the_shapes(data, family, random):
     response = "Surv(time, event)" if family == "cox" else family
@@ -176,7 +178,9 @@ def test_pruning_scores_its_winner_by_least_squares(seed):
     y = x[:, 0] + x[:, 4] + random.normal(size=200)
     by_df = 7.0 * np.arange(4)
     everything = np.ones(4, bool)
-    charges = Charges(lambda deviance: deviance, lambda *_: np.array(0.0), by_df, np.ones(4), np.zeros(4), ~everything, everything)
+    charges = Charges(
+        lambda deviance: deviance, lambda *_: np.array(0.0), by_df, np.ones(4), np.zeros(4), ~everything, everything
+    )
     quadratic = QuadraticDeviance(np.arange(7), x.T @ x, x.T @ y, y @ y)
     prune = Pruner(quadratic, charges, Terms.unrelated("abcd", of_column), needs_ancestors=~everything)
 
