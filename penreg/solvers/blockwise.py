@@ -162,15 +162,6 @@ class Blockwise(SolvedBySweeps):
             restricted._blocks_to_check.coordinates[:, CURVATURE] = np.inf
         return restricted
 
-    def at_strength(self, lam: float, extra_ridge: Array) -> Blockwise:
-        """Return the regularizer that at lam = 1 is this one at `lam`, plus a ridge with a weight for each block."""
-        table = self.blocks.table.copy()
-        table[:, LEVEL] *= lam
-        table[:, RIDGE] = lam * table[:, RIDGE] + extra_ridge
-        coordinates = self.blocks.coordinates.copy()
-        coordinates[:, L1] *= lam
-        return Blockwise(self.blocks._replace(table=table, coordinates=coordinates), self.basis)
-
     def origin(self) -> Array:
         limits = self.blocks.coordinates
         return np.minimum(np.maximum(limits[:, LOWER], 0.0), limits[:, UPPER])
