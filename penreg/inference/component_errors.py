@@ -2,7 +2,8 @@
 
 The variance is the Bayesian one, ``l' H^-1 l`` times the dispersion, which is lme4's for fixed effects and mgcv's for
 smooths. It is a sum of two parts: one from the rows' noise, and one from the components' prior, which for a smooth
-allows for its bias. The robust variance replaces the first by the sandwich (HC2). Satterthwaite's df allow for the
+allows for its bias. The robust variance replaces the first by the sandwich (HC2). It also allows for curves that
+the fit has flattened, and for the downward bias of variances under maximum likelihood. Satterthwaite's df allow for the
 estimation of the variances, and so count the groups if a combination compares groups.
 
 References
@@ -76,6 +77,7 @@ class ComponentErrors:
         self.fit = fit
         self._robust = robust
         self._components = [component for component, present in zip(components, fit.is_present, strict=True) if present]
+        self._is_random = np.array([component.random for component in self._components], bool)
         self._point = fit.point
         self._sample = fit.sample.in_memory()
         self._n_penalized = fit.variables.n_penalized
@@ -131,7 +133,7 @@ class ComponentErrors:
         # Satterthwaite's df are twice the squared variance over the variance of its estimate.
         slopes = of_prior[:, : self._n_penalized] @ self._point.shares.T
         if self._robust:
-            variances += slopes @ self._likelihood_bias
+            variances += slopes @ (self._likelihood_bias + self._hidden_curvature)
         slopes -= np.outer(variances, self._point.shares @ self._point.edf) / self._point.profiled_df
         uncertainty = ((slopes @ self._log_variance_covariance) * slopes).sum(axis=1) / 2
         uncertainty += variances**2 / self._residual_df
@@ -156,15 +158,30 @@ class ComponentErrors:
         A variance of zero is left out, unless it is that of a few groups, which may well have hidden it.
         """
         point = self._point
-        is_random = np.array([component.random for component in self._components], bool)
-        has_few_groups = is_random & point.shares[:, point.factor.n_levels :].any(axis=1)
-        information = point.information()
+        has_few_groups = self._is_random & point.shares[:, point.factor.n_levels :].any(axis=1)
+        information = self._information
         kept = np.flatnonzero(((point.parameters > FLOOR) | has_few_groups) & (information.diagonal() > 0))
         scales = np.sqrt(np.outer(information.diagonal()[kept], information.diagonal()[kept]))
         relative = information[np.ix_(kept, kept)] / scales + _LEAST_INFORMATION * np.eye(len(kept))
         covariance = np.zeros_like(information)
         covariance[np.ix_(kept, kept)] = np.linalg.inv(relative) / scales
         return covariance
+
+    @cached_property
+    def _information(self) -> Array:
+        return self._point.information()
+
+    @cached_property
+    def _hidden_curvature(self) -> Array:
+        """The share by which each curve's prior variance is raised, to the root of its mean square.
+
+        A slight curve is often estimated as a straight line, whose band would then have no room for it.
+        """
+        information = self._information.diagonal()
+        is_curve = ~self._is_random & (information > 0)
+        shares = np.zeros(len(information))
+        shares[is_curve] = np.sqrt(1 + 1 / information[is_curve]) - 1
+        return shares
 
     @cached_property
     def _likelihood_bias(self) -> Array:
