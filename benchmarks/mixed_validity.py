@@ -37,7 +37,9 @@ def groups():
         for run in range(RUNS):
             random = np.random.default_rng(run)
             group = np.repeat(np.arange(12), np.tile([8, 16, 36], 4))
-            data = pd.DataFrame({"g": group, "between": random.normal(size=12)[group], "within": random.normal(size=240)})
+            data = pd.DataFrame(
+                {"g": group, "between": random.normal(size=12)[group], "within": random.normal(size=240)}
+            )
             eta = 0.3 * data.between + 0.3 * data.within + 0.7 * random.normal(size=12)[group]
             response, left = draw(random, eta, family)
             res = penreg.fit(f"{left} ~ between + within + (1 | g)", data.assign(**response), family=family, lam=0)

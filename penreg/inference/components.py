@@ -29,7 +29,10 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.linalg import whitener
+from penreg.solvers.marginal.factor import Factor
+from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.model import ComponentModel
+from penreg.solvers.marginal.rows import Rows
 from penreg.solvers.marginal.variables import ONES
 from penreg.solvers.problem import Problem
 from penreg.solvers.solver_data import InMemorySolverData
@@ -40,6 +43,9 @@ _HALVED_DIRECTION = 2
 _NEGLIGIBLE_INFORMATION = 1e-6
 #: A direction with fewer df than this, which are a difference from one, is only rounding.
 _ROUNDING = 1e-13
+#: A slope is separated if its error for one SD of its column is over this, and its variance has grown by that factor.
+_VAGUE_ERROR = 5.0
+_SEPARATED_GROWTH = 1e3
 #: The rows that each unpenalized coefficient needs: for least squares, and for Wald tests of another family.
 _ROWS_PER_COLUMN_OF_LEAST_SQUARES = 1.25
 _ROWS_PER_COLUMN = 2
@@ -91,11 +97,14 @@ class ComponentTests(NamedTuple):
     slopes : WaldTests
         A coefficient of a curve has no meaning alone, and gets only its posterior SD.
     term_pvalues, term_edf : ndarray of shape (fixed groups,)
+    separated : ndarray
+        The columns whose slopes have no finite estimate.
     """
 
     slopes: WaldTests
     term_pvalues: Array
     term_edf: Array
+    separated: Array
     combinations: ComponentCombinations
 
 
@@ -181,7 +190,25 @@ def infer_with_components(
             pvalues[term] = slopes.pvalues[is_own][0]
         else:
             pvalues[term] = _term_pvalue(combinations, plain, ignored, curved)
-    return ComponentTests(slopes, pvalues, term_edf, combinations)
+    return ComponentTests(slopes, pvalues, term_edf, _separated_columns(fit), combinations)
+
+
+def _separated_columns(fit: ComponentFit) -> Array:
+    """Return the unpenalized columns about which the fit, by nearing certainty, has lost almost all information."""
+    sample = fit.sample.in_memory()
+    variables = fit.variables
+    columns = variables.fixed[variables.fixed != ONES]
+    if sample.family.free_scale:
+        return columns[:0]
+    variances = fit.posterior_variances()[columns]
+    is_vague = variances * sample.variance[columns] > _VAGUE_ERROR**2
+    if not is_vague.any():
+        return columns[:0]
+    # Collinear columns are vague too, but they are so from the start.
+    null = np.where(variables.columns == ONES, sample.start[0], 0.0)
+    at_null = Factor(Rows(sample, variables).hessian(null), fit.point.penalty).inverse_diagonal(variables.size)
+    growth = variances / (fit.dispersion * at_null[variables.positions(sample.p)[columns]])
+    return columns[is_vague & (growth > _SEPARATED_GROWTH)]
 
 
 def _term_pvalue(combinations: ComponentCombinations, plain: Array, ignored: Array, curved: Array) -> float:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, ConvergenceWarning, check_choice, warn
+from penreg.errors import ArgumentError, ConvergenceWarning, DataWarning, check_choice, warn
+from penreg.families.outcome import listed
 from penreg.inference.combinations import Combinations
 from penreg.inference.components import ComponentTests, check_enough_rows, curve_columns, infer_with_components
 from penreg.inference.debiased import debias
@@ -305,16 +306,23 @@ def _wald_findings(
     terms = {"columns": groups.columns.sizes, "p_value": tests.term_pvalues, "p_adjusted": holm(tests.term_pvalues)}
 
     is_shown = np.ones(len(groups), bool) if is_target is None else is_target
-    n_coefficients = int(groups.columns.sizes[is_shown].sum()) * labels.n_outputs
+    is_curve = curve_columns(regression.fixed.structure)
+    n_coefficients = np.count_nonzero(is_shown[groups.of_column] & ~is_curve) * labels.n_outputs
     notes = [
         f"p_adjusted is Holm's, over {_tested_terms(is_target)}. "
         "The coefficients' p-values and intervals are not adjusted."
     ]
     if groups.ancestors.sizes[is_shown].any():
         notes.append("A term is tested after all others except the interactions that contain it.")
-    if isinstance(tests, ComponentTests) and curve_columns(regression.structure).any():
+    if isinstance(tests, ComponentTests) and is_curve.any():
         terms = {"columns": terms["columns"], "edf": tests.term_edf} | terms
         notes.append("A smooth has two rows: x tests its straight line, and s(x) its departure from that line.")
+    if isinstance(tests, ComponentTests) and len(tests.separated):
+        notes.append(
+            f"The outcomes are separated along {listed(labels.names[tests.separated].tolist())}, so those slopes have "
+            "no finite estimate, and their terms' tests no power. Merge the levels that have only one outcome."
+        )
+        warn(notes[-1], DataWarning)
     shown_columns = is_shown[groups.of_column]
     notes += _cluster_notes(regression, robust, estimates[:, shown_columns], errors[:, shown_columns])
 
@@ -329,7 +337,7 @@ def _wald_findings(
         combinations=tests.combinations,
         facts=[
             *model_facts(regression),
-            ("Coefficients", n_coefficients),
+            ("Coefficients", int(n_coefficients)),
             ("Estimates", origin),
             *_component_facts(regression),
             _errors_fact(regression, robust),

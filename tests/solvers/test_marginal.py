@@ -247,3 +247,14 @@ def test_refusals():
         engine("y ~ (1 | a) + (1 | b)", crossed)
     with pytest.raises(ArgumentError, match="multinomial"):
         engine("w ~ x + (1 | g)", SIMULATED, family="multinomial")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "gamma"])
+def test_dask_gives_the_fit_in_memory(family):
+    dask_frames = pytest.importorskip("dask.dataframe")
+    data = SIMULATED.iloc[:200]
+    formula = f"{family} ~ s(x) + z"
+    by_chunks = fit_all(engine(formula, dask_frames.from_pandas(data, npartitions=2), family=family))
+    in_memory = fit_all(engine(formula, data, family=family))
+    assert_allclose(by_chunks.edf, in_memory.edf, rtol=1e-3)
+    assert_allclose(by_chunks.deviance, in_memory.deviance, rtol=1e-4)

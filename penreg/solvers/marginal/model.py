@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.design.components import VarianceComponent
-from penreg.errors import ArgumentError
+from penreg.errors import ArgumentError, DataError
 from penreg.solvers.coordinates import INTERCEPT
 from penreg.solvers.linalg import ALIASED, is_well_conditioned, whitener
 from penreg.solvers.marginal.factor import MixedGram
@@ -228,6 +228,11 @@ class _Search:
         variables = self._variables
         sums = RowSums(sample, variables)
         modes = Modes(sums, self._starting_values(sums, start))
+        if not np.isfinite(modes.loss):
+            raise DataError(
+                f"The {sample.family.title} family has no valid mean where all coefficients are zero, which is where "
+                "a fit with smooths or random effects starts. Keep the intercept, or use the log link."
+            )
         prior = Prior(self._weights, modes.gram.diagonal(), _SEPARATION_RIDGE)
         is_estimated = dispersion is None and sample.family.free_scale
         if dispersion is None:
