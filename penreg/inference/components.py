@@ -116,8 +116,8 @@ def curve_columns(structure: PenaltyStructure) -> Array:
     return is_curve
 
 
-def screening_problem(problem: Problem) -> Problem:
-    """Return a problem of the fixed terms alone, on which a penalty can screen them many times over.
+def fixed_problem(problem: Problem) -> Problem:
+    """Return a problem of the fixed terms alone.
 
     The groups of the first random effect are its clusters, so a column that only differs between groups is no likelier
     to enter than other noise. Curves are groups of columns like any other.

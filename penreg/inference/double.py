@@ -25,7 +25,7 @@ from penreg.data.options import automatic_penalty
 from penreg.design import Dense
 from penreg.errors import DataError, DataWarning, SizeError, warn
 from penreg.families import Gaussian, Outcome
-from penreg.inference.components import ComponentTests, infer_with_components, screening_problem
+from penreg.inference.components import ComponentTests, fixed_problem, infer_with_components
 from penreg.inference.correlates import centred_products, with_close_correlates
 from penreg.inference.debiased import MAX_COEFFICIENTS
 from penreg.inference.slopes import SlopeTests, infer_unpenalized, warn_if_too_flat
@@ -45,6 +45,8 @@ from penreg.solvers.solver_data import InMemorySolverData
 _MIN_RELATIVE_WEIGHT = 1e-8
 # The relative error of a weighted mean, with a wide margin.
 _ROUNDING = 1e-12
+# Deviations from the means of groups are dense, and this many take 1.6 GB.
+_MAX_WITHIN_CELLS = 200_000_000
 # How many terms of pure noise may pass a step of forward selection. Noise that fits a target only widens the
 # intervals. Noise that fits the response also shrinks the residuals, so that step has a conventional test's level.
 _FALSE_FOR_TARGET = 0.5
@@ -76,7 +78,7 @@ class DoubleSelection(NamedTuple):
 def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int | None) -> DoubleSelection:
     """Select controls for the response and for each column of the targets, and test the targets after them all."""
     whole = problem
-    problem = screening_problem(problem)
+    problem = fixed_problem(problem)
     sample = problem.sample.in_memory()
     if not robust:
         check_model_covariance(sample.family)
@@ -93,8 +95,16 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
     for_response, row_weights = _select_for_response(sample, controls, is_target)
     for_targets = _select_for_targets(sample, controls, is_target, row_weights, n_jobs)
 
+    # A mixed model may rest on differences within groups, which those between groups can drown.
+    within = _within_groups(sample)
+    if within is not None:
+        for target, selected in _select_for_targets(within, controls, is_target, row_weights, n_jobs).items():
+            for_targets[target] |= selected
+
     is_control = np.any([kept, for_response, *for_targets.values()], axis=0)
     overlooked = _select_for_residuals(sample, controls, is_control | is_target)
+    if within is not None:
+        overlooked |= _select_for_residuals(within, controls, is_control | is_target | overlooked)
     for_response = for_response | overlooked
     is_control |= overlooked
     control_columns = _columns_of(controls, is_control)
@@ -108,6 +118,20 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
     tests = infer_unpenalized(sample, columns, groups, covariance_type, tested=target_columns)
     warn_if_too_flat(tests, sample)
     return DoubleSelection(columns, tests, kept, for_response, for_targets)
+
+
+def _within_groups(sample: InMemorySolverData) -> InMemorySolverData | None:
+    """Return the same rows with the groups of any first random effect as strata, which regressions then stay within."""
+    groups = sample.outcome.groups
+    if groups is None:
+        return None
+    if sample.n * sample.p > _MAX_WITHIN_CELLS:
+        raise SizeError(
+            f"With random effects, double selection allows a design of {_MAX_WITHIN_CELLS:,} cells, and this one is "
+            f"{sample.n:,} x {sample.p:,}."
+        )
+    outcome = replace(sample.outcome, strata=groups, clusters=None)
+    return InMemorySolverData(sample.design, outcome, sample.family, sample.intercept)
 
 
 def _columns_of(structure: PenaltyStructure, is_chosen: Array) -> Array:

@@ -21,7 +21,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, check_count
 from penreg.families import Family
-from penreg.inference.components import infer_with_components, screening_problem
+from penreg.inference.components import fixed_problem, infer_with_components
 from penreg.inference.halves import (
     check_divisible,
     gains_from_threads,
@@ -40,6 +40,7 @@ from penreg.selection.parallel import run_tasks
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.coordinates import SLOPES
 from penreg.solvers.problem import Problem
+from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver_data import InMemorySolverData
 
 # The smallest quantile of the splits' p-values that may decide, as the paper recommends, and its price of searching
@@ -160,9 +161,7 @@ def split_repeatedly(
 
     If some groups are targets, every half keeps those, and only they are tested.
     """
-    whole = problem
-    problem = screening_problem(problem)
-    if whole.structure.components and problem.sample.in_memory().outcome.n_imputations > 1:
+    if problem.structure.components and problem.sample.in_memory().outcome.n_imputations > 1:
         raise ArgumentError(
             'method="split" cannot pool smooths or random effects over imputed tables. Use "debiased" or "double".'
         )
@@ -176,24 +175,27 @@ def split_repeatedly(
         check_model_covariance(sample.family)
     if not optional_groups(problem).any():
         problem = with_lasso(problem)
+    fixed = fixed_problem(problem)
     if max_columns is None:
-        max_columns = _default_max_columns(problem)
+        max_columns = _default_max_columns(fixed)
     else:
         # A half must have rows left for an intercept and a variance.
         check_count("max_columns", max_columns, 1, sample.tally.nobs // 2 - 2)
 
     # Combining the splits is conservative, so on well-behaved rows it needs no margin for an uncertain sandwich.
     covariance_type = CovarianceType.PLAIN_SANDWICH if robust else CovarianceType.MODEL
-    task = partial(_split_once, whole, problem, max_columns, covariance_type, seed)
+    task = partial(_split_once, problem, fixed, max_columns, covariance_type, seed)
     splits = run_tasks(task, range(n_splits), n_jobs, "splits", heavy=gains_from_threads(sample))
     if is_target is not None:
         splits = [_only_targets(split, is_target) for split in splits]
-    return _combine(splits, problem, max_columns)
+    return _combine(splits, fixed, max_columns)
 
 
 def _keeping(problem: Problem, is_target: Array) -> Problem:
     """Return the same problem with no penalty on some groups, nor on their ancestors."""
     structure = problem.structure
+    # Any random effects follow the fixed terms, and are no targets.
+    is_target = np.pad(is_target, (0, len(structure.groups) - len(is_target)))
     is_kept = (is_target | ancestors_of(structure.groups, is_target)) & np.isfinite(structure.factors)
     factors = np.where(is_kept, 0.0, structure.factors)
     return Problem(problem.sample, replace(structure, factors=factors), problem.penalty)
@@ -253,11 +255,11 @@ def _combine(splits: list[_Split], problem: Problem, max_columns: int) -> Splits
 
 
 def _split_once(
-    whole: Problem, problem: Problem, max_columns: int, covariance_type: CovarianceType, seed: int, draw: int
+    problem: Problem, fixed: Problem, max_columns: int, covariance_type: CovarianceType, seed: int, draw: int
 ) -> _Split:
     """Select columns on the first half of one random split, and test them on the second.
 
-    `problem` is the `screening_problem` of `whole`.
+    `fixed` is the problem's `fixed_problem`.
     """
     sample = problem.sample.in_memory()
     first, second = halves(sample, seed, draw)
@@ -268,12 +270,14 @@ def _split_once(
         empty = np.zeros((sample.free_outputs, 0))
         return _Split(columns, WaldTests(empty, empty, empty), groups, np.zeros(0), converged)
 
-    second_half = whole.sample.in_memory().without(first)
+    second_half = sample.without(first)
     spare_rows = second_half.tally.nobs - len(columns)
     max_correlates = min((max_columns + 1) // 2, spare_rows // _ROWS_PER_COLUMN_OF_LEAST_SQUARES)
-    fitted = np.union1d(columns, _close_correlates(problem, selected)[: max(max_correlates, 0)])
-    if whole.structure.components:
-        found = infer_with_components(second_half, whole.structure, fitted, covariance_type is not CovarianceType.MODEL)
+    fitted = np.union1d(columns, _close_correlates(fixed, selected)[: max(max_correlates, 0)])
+    if problem.structure.components:
+        found = infer_with_components(
+            second_half, problem.structure, fitted, covariance_type is not CovarianceType.MODEL
+        )
         tests = found.slopes
         term_pvalues = found.term_pvalues
     else:
@@ -292,11 +296,18 @@ def _criterion(family: Family) -> str:
 
 def _select(half: Problem, max_columns: int) -> tuple[Coefs, bool]:
     """Return the best fit with at most `max_columns` columns, and whether the path converged."""
-    solution = short_path(half, _N_LAMS, lambda path: uses_column(path).sum(axis=1), max_columns)
+    is_fixed = ~half.structure.random_columns
+
+    def sizes(path: SolutionPath) -> Array:
+        return uses_column(path)[:, is_fixed[path.coefs.columns]].sum(axis=1)
+
+    solution = short_path(half, _N_LAMS, sizes, max_columns)
     statistics = solution.fit_statistics()
     uses_aic = _criterion(half.sample.family) == "AIC"
     scores = statistics.information(_AIC_WEIGHT) if uses_aic else statistics.gcv()
-    return solution.coefs.take([statistics.best(scores)]), bool(solution.fits.converged.all())
+    best = solution.coefs.take([statistics.best(scores)])
+    kept = is_fixed[best.columns]
+    return Coefs(best.columns[kept], best.slopes[:, :, kept], best.intercepts), bool(solution.fits.converged.all())
 
 
 def _close_correlates(problem: Problem, selected: Coefs) -> Array:

@@ -16,7 +16,6 @@ import pandas as pd
 
 from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
-from penreg.inference.components import screening_problem
 from penreg.inference.stability import select_stably
 from penreg.inference.targets import TermLabels
 from penreg.penalties import Penalty
@@ -573,9 +572,7 @@ class BaseResults(ABC):
         """
         regression = self._with_rows("stability").regression
         regression.check_weight_type()
-        frequencies = select_stably(
-            screening_problem(regression.problem), q, threshold, max_false, n_pairs, seed, n_jobs
-        )
+        frequencies = select_stably(regression.problem, q, threshold, max_false, n_pairs, seed, n_jobs)
         return Stability(regression, frequencies)
 
     def _with_rows(self, method: str) -> SolvedFit:

@@ -54,11 +54,13 @@ class Stability:
         self.error_bound = frequencies.bound
         sizes = pd.RangeIndex(1, len(frequencies.path) + 1, name="q")
         structure = regression.structure.fixed
-        self.path = pd.DataFrame(frequencies.path, sizes, group_index(regression))
+        # Any random effects come last, and are in every fit.
+        fixed = slice(len(structure.groups))
+        self.path = pd.DataFrame(frequencies.path[:, fixed], sizes, group_index(regression))
         self.frequencies = self.path.loc[self.q].rename("frequency")
         self.selected: list[str] = list(self.frequencies.index[self.frequencies >= self.threshold])
         # Only these terms compete for the q places: a penalty factor keeps the others in or out.
-        self._is_candidate = frequencies.optional
+        self._is_candidate = frequencies.optional[fixed]
         self._units = "clusters" if regression.dataset.clustered else "rows"
         if regression.dataset.frame.spec.group_columns:
             self._units = "groups"

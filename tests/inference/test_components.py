@@ -121,6 +121,7 @@ def test_double_selection_splitting_and_stability():
     assert_allclose(double.bse, penreg.fit(f"y ~ {kept} + (1 | g)", data, lam=0).inference(of="dose").bse)
     split = res.inference("split", n_splits=5).pvalues
     assert list(split.index[split < 0.05]) == ["x"]
+    assert res.inference("split", of="dose", n_splits=2).terms["frequency"].to_dict() == {"dose": 1}
     assert res.stability(q=1, n_pairs=5).selected == ["x"]
 
 
@@ -160,3 +161,21 @@ def test_cox_errors_without_frailty_are_the_usual_sandwich():
     mixed = penreg.fit("Surv(time, event) ~ x + (1 | site)", data, **options).inference()
     plain = penreg.fit("Surv(time, event) ~ x", data, **options).inference()
     assert_allclose(mixed.bse, plain.bse, rtol=0.02)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "cox"])
+def test_double_selection_finds_a_confounder_that_acts_within_groups(family):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(400, 10))).add_prefix("x").assign(g=np.arange(400) // 10, event=1)
+    data["dose"] = 20 * random.normal(size=40)[data.g] + data.x0 + random.normal(size=400)
+    eta = 0.4 * data.x0 + 1.5 * random.normal(size=40)[data.g]
+    draws = {
+        "gaussian": 20 * random.normal(size=40)[data.g] + random.normal(eta),
+        "poisson": random.poisson(np.exp(eta)),
+    }
+    data["y"] = draws.get(family, random.exponential(np.exp(-eta)))
+    response = "Surv(y, event)" if family == "cox" else "y"
+    controls = " + ".join(f"x{j}" for j in range(10))
+    res = penreg.fit(f"{response} ~ dose + {controls} + (1 | g)", data, family=family, lam=0)
+    assert res.inference("double", of="dose").controls.loc["x0", "for dose"]
+    assert res.inference("split", n_splits=3).terms.loc["x0", "frequency"] == 1
