@@ -29,7 +29,7 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.collinear import orthogonalized
 from penreg.solvers.linalg import whitener
-from penreg.solvers.marginal.factor import Factor
+from penreg.solvers.marginal.factor import MixedFactor
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.model import ComponentModel
 from penreg.solvers.marginal.rows import Rows
@@ -206,7 +206,7 @@ def _separated_columns(fit: ComponentFit) -> Array:
         return columns[:0]
     # Collinear columns are vague too, but they are so from the start.
     null = np.where(variables.columns == ONES, sample.start[0], 0.0)
-    at_null = Factor(Rows(sample, variables).hessian(null), fit.point.penalty).inverse_diagonal(variables.size)
+    at_null = MixedFactor(Rows(sample, variables).hessian(null), fit.point.penalty).inverse_diagonal(variables.size)
     growth = variances / (fit.dispersion * at_null[variables.positions(sample.p)[columns]])
     return columns[is_vague & (growth > _SEPARATED_GROWTH)]
 

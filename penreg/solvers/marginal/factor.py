@@ -144,7 +144,7 @@ class MixedGram(NamedTuple):
         return MixedGram(self.levels._replace(edge=Edge(edge.crossed, plain)), corner)
 
 
-class Factor:
+class MixedFactor:
     """The factorization of a Gram plus a diagonal penalty. It raises `LinAlgError` unless that is positive definite.
 
     Attributes

@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.marginal.objective import FLOOR, Point
+from penreg.solvers.marginal.objective import FLOOR, MarginalPoint
 from penreg.solvers.marginal.variables import ONES, Variables
 from penreg.solvers.solver_data import SolverData
 
@@ -25,7 +25,7 @@ class ComponentFit:
     sample : SolverData
     variables : Variables
         The columns of the fit, without aliased ones.
-    point : Point
+    point : MarginalPoint
         The mode, with its factored Hessian.
     is_present : ndarray of shape (components,)
         Whether each component has columns in the fit.
@@ -34,7 +34,7 @@ class ComponentFit:
 
     sample: SolverData
     variables: Variables
-    point: Point
+    point: MarginalPoint
     is_present: Array
     converged: bool
 

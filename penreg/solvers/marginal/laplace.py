@@ -18,8 +18,8 @@ from dataclasses import replace
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.solvers.marginal.factor import Factor, MixedGram
-from penreg.solvers.marginal.objective import Point, Prior, QuadraticDeviance
+from penreg.solvers.marginal.factor import MixedFactor, MixedGram
+from penreg.solvers.marginal.objective import MarginalPoint, MixedDeviance, Prior
 from penreg.solvers.marginal.rows import Rows, RowSums
 
 #: A mode is found once a step would gain less log-likelihood. The determinant's error is of the order of its root.
@@ -54,10 +54,10 @@ class Modes:
         self.gram = sums.hessian(values)
         self.converged = True
 
-    def quadratic(self) -> QuadraticDeviance:
+    def quadratic(self) -> MixedDeviance:
         """Return the deviance's expansion around the last mode."""
         linear = self.gram.dot(self.values) - self._gradient
-        return QuadraticDeviance(self.gram, linear, 2 * self.loss + float((linear - self._gradient) @ self.values))
+        return MixedDeviance(self.gram, linear, 2 * self.loss + float((linear - self._gradient) @ self.values))
 
     def return_to(self, values: Array, gram: MixedGram) -> None:
         """Start the next search from other values, with a Hessian from nearby."""
@@ -71,12 +71,12 @@ class Modes:
         if not np.isfinite(self.loss):
             raise np.linalg.LinAlgError("The loss is not finite.")
         for _ in range(_MAX_HESSIANS):
-            self.converged = self._descend(Factor(self.gram, penalty), penalty, n_moving, tolerance)
+            self.converged = self._descend(MixedFactor(self.gram, penalty), penalty, n_moving, tolerance)
             self.gram = self.sums.hessian(self.values)
             if self.converged:
                 return
 
-    def _descend(self, factor: Factor, penalty: Array, n_moving: int, tolerance: float) -> bool:
+    def _descend(self, factor: MixedFactor, penalty: Array, n_moving: int, tolerance: float) -> bool:
         """Take BFGS steps that start from a factored Hessian, and tell whether they reached the mode."""
         history: list[tuple[Array, Array]] = []
         gradient = (self._gradient + penalty * self.values)[:n_moving]
@@ -111,7 +111,7 @@ class Modes:
         return None
 
 
-def _bfgs_solve(factor: Factor, history: list[tuple[Array, Array]], gradient: Array) -> Array:
+def _bfgs_solve(factor: MixedFactor, history: list[tuple[Array, Array]], gradient: Array) -> Array:
     """Apply the inverse Hessian, as updated by some moves and their changes in the gradient (Nocedal, 1980)."""
     weights = []
     for move, change in reversed(history):
@@ -123,16 +123,16 @@ def _bfgs_solve(factor: Factor, history: list[tuple[Array, Array]], gradient: Ar
     return solution
 
 
-def point_at_mode(modes: Modes, prior: Prior, parameters: Array, dispersion: float, n_integrated: int) -> Point:
+def point_at_mode(modes: Modes, prior: Prior, parameters: Array, dispersion: float, n_integrated: int) -> MarginalPoint:
     """Return the last mode as a point of the objective."""
     penalty = prior.penalty(parameters)
-    return Point(
+    return MarginalPoint(
         prior=prior,
         parameters=parameters,
         values=modes.values,
         penalty=penalty,
         gram=modes.gram,
-        factor=Factor(modes.gram, penalty),
+        factor=MixedFactor(modes.gram, penalty),
         penalized_deviance=2 * modes.loss + float(penalty @ modes.values**2),
         dispersion=dispersion,
         profiled_df=np.inf,
@@ -148,7 +148,7 @@ class LaplaceObjective:
     Parameters
     ----------
     modes : Modes
-    start : Point
+    start : MarginalPoint
         The last of the modes.
     n_moving : int
         How many leading coefficients are at their mode.
@@ -160,7 +160,7 @@ class LaplaceObjective:
     tolerance = 1e-6
     has_exact_hessian = False
 
-    def __init__(self, modes: Modes, start: Point, n_moving: int, expected: bool) -> None:
+    def __init__(self, modes: Modes, start: MarginalPoint, n_moving: int, expected: bool) -> None:
         self._modes = modes
         self._expected = expected
         self._start = start
@@ -168,7 +168,7 @@ class LaplaceObjective:
         first = n_moving - start.factor.n_levels
         self._fixed_directions = start.factor.border_whitener[first:, first:].T * np.sqrt(start.dispersion)
 
-    def at(self, parameters: Array, near: Point | None = None) -> Point:
+    def at(self, parameters: Array, near: MarginalPoint | None = None) -> MarginalPoint:
         start = self._start
         near = near or start
         of_prior, of_fixed = np.split(parameters, [len(start.parameters)])
@@ -184,10 +184,10 @@ class LaplaceObjective:
             self._modes.gram = self._modes.sums.hessian(self._modes.values, expected=True)
         return point_at_mode(self._modes, start.prior, of_prior, start.dispersion, start.n_integrated)
 
-    def noise(self, point: Point) -> float:
+    def noise(self, point: MarginalPoint) -> float:
         return _MODE_NOISE + _ROUNDING * abs(point.value)
 
-    def derivatives(self, point: Point) -> tuple[Array, Array]:
+    def derivatives(self, point: MarginalPoint) -> tuple[Array, Array]:
         n_moving = self._n_moving
         sums = self._modes.sums
         of_determinant = sums(Rows.determinant_gradient, point.values, point.factor, point.n_integrated, self._expected)
@@ -195,7 +195,7 @@ class LaplaceObjective:
         observed = point
         if self._expected:
             gram = sums.hessian(point.values)
-            observed = replace(point, gram=gram, factor=Factor(gram, point.penalty))
+            observed = replace(point, gram=gram, factor=MixedFactor(gram, point.penalty))
         moves = observed.mode_derivatives(n_moving)
         gradient, hessian = point.derivatives(moves, through_mode=of_determinant[:n_moving] @ moves)
         if n_moving == len(point.values):
@@ -210,6 +210,6 @@ class LaplaceObjective:
         of_fixed = directions.T @ observed.factor.schur_complement(n_moving) @ directions / point.dispersion
         return np.concatenate([gradient, by_fixed @ directions]), np.block([[hessian, cross], [cross.T, of_fixed]])
 
-    def _on_fixed(self, point: Point, move: Array) -> Array:
+    def _on_fixed(self, point: MarginalPoint, move: Array) -> Array:
         """Return the change in the fixed effects' gradient that a move of the other coefficients makes."""
         return point.gram.dot(np.append(move, np.zeros(len(self._fixed_directions))))[self._n_moving :]

@@ -16,7 +16,7 @@ from penreg.solvers.linalg import ALIASED, is_well_conditioned, whitener
 from penreg.solvers.marginal.factor import MixedGram
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.laplace import LaplaceObjective, Modes, point_at_mode
-from penreg.solvers.marginal.objective import FLOOR, Point, Prior, QuadraticDeviance, QuadraticObjective
+from penreg.solvers.marginal.objective import FLOOR, MarginalPoint, MixedDeviance, Prior, QuadraticObjective
 from penreg.solvers.marginal.rows import Rows, RowSums
 from penreg.solvers.marginal.search import Bounds, minimize
 from penreg.solvers.marginal.variables import MAX_EDGE_CELLS, ONES, Variables, split_random_effects
@@ -71,7 +71,7 @@ class ComponentModel:
             self._is_random[component.columns] |= component.random
         self._stages, self._crossed = split_random_effects(sample, self.components)
         self._variables(np.zeros(0, np.int64)).check_size()
-        self._products: tuple[Variables, QuadraticDeviance] | None = None
+        self._products: tuple[Variables, MixedDeviance] | None = None
 
     @property
     def default_method(self) -> Method:
@@ -109,9 +109,9 @@ class ComponentModel:
         variables = self._without_aliases(self._variables(columns))
         variables.check_size()
         weights = variables.penalty_weights(self.components, self.sample.p)
-        is_present = weights.any(axis=1)
+        is_present = np.count_nonzero(weights, axis=1) > 0
         unknown = np.full(len(self.components), np.nan)
-        search = _Search(
+        search = _StrengthSearch(
             self.sample,
             variables,
             weights[is_present],
@@ -162,22 +162,22 @@ class ComponentModel:
             kept = kept[whitener(gram)[0].diagonal() > 0]
         return replace(variables, fixed=kept if sample.intercept else kept[kept != ONES])
 
-    def _deviance(self, variables: Variables, fixed_only: bool = False) -> QuadraticDeviance:
+    def _deviance(self, variables: Variables, fixed_only: bool = False) -> MixedDeviance:
         """Return the deviance of least squares on some variables, or on their fixed effects alone."""
         sums = None if self._stages else self.sample.sums
         if sums is not None:
             columns = variables.fixed if fixed_only else variables.columns
             places = np.where(columns == ONES, INTERCEPT, self.sample.layout.places_of_columns(columns))
-            return QuadraticDeviance(MixedGram(None, sums.xx[places].take(places, axis=1)), sums.yx[0, places], sums.yy)
+            return MixedDeviance(MixedGram(None, sums.xx[places].take(places, axis=1)), sums.yx[0, places], sums.yy)
 
         known, (gram, linear, constant) = self._products_with(variables)
         positions = known.positions(self.sample.p)[variables.fixed if fixed_only else variables.columns]
         if fixed_only:
             gram = MixedGram(None, gram.corner)
         border = positions[positions >= known.n_levels] - known.n_levels
-        return QuadraticDeviance(gram.take(border), linear[positions], constant)
+        return MixedDeviance(gram.take(border), linear[positions], constant)
 
-    def _products_with(self, variables: Variables) -> tuple[Variables, QuadraticDeviance]:
+    def _products_with(self, variables: Variables) -> tuple[Variables, MixedDeviance]:
         """Return the cross products of some variables that include these, from the rows only if they are new."""
         columns = variables.plain[variables.plain != ONES]
         if self._products is not None:
@@ -194,11 +194,11 @@ class ComponentModel:
         rows = Rows(sample, wider)
         weights = sample.outcome.weights
         y = sample.outcome.y[0]
-        self._products = wider, QuadraticDeviance(rows.gram(weights), rows.tdot(weights * y), float(weights @ y**2))
+        self._products = wider, MixedDeviance(rows.gram(weights), rows.tdot(weights * y), float(weights @ y**2))
         return self._products
 
 
-class _Search:
+class _StrengthSearch:
     """The search for one model's strengths. Its arrays have an entry for each component that is present."""
 
     def __init__(
@@ -218,12 +218,12 @@ class _Search:
         lower = np.append(np.where(self._is_held, held, FLOOR), -unbounded)
         return Bounds(lower, np.append(np.where(self._is_held, held, prior.upper), unbounded))
 
-    def least_squares(self, deviance: QuadraticDeviance, dispersion: float | None) -> tuple[Point, bool]:
+    def least_squares(self, deviance: MixedDeviance, dispersion: float | None) -> tuple[MarginalPoint, bool]:
         prior = Prior(self._weights, deviance.gram.diagonal())
         objective = QuadraticObjective(deviance, prior, self._n_integrated, dispersion, self._sample.tally.nobs)
         return minimize(objective, prior.parameters(self._strengths), self._bounds(prior))
 
-    def laplace(self, start: ComponentFit | None, dispersion: float | None, exact: bool) -> tuple[Point, bool]:
+    def laplace(self, start: ComponentFit | None, dispersion: float | None, exact: bool) -> tuple[MarginalPoint, bool]:
         sample = self._sample
         variables = self._variables
         sums = RowSums(sample, variables)
@@ -273,7 +273,7 @@ class _Search:
 
     def _quasi_likelihood(
         self, modes: Modes, prior: Prior, dispersion: float, is_estimated: bool, tolerance: float
-    ) -> tuple[Point, bool]:
+    ) -> tuple[MarginalPoint, bool]:
         """Estimate the strengths on the loss's quadratic approximation, move to their mode, and repeat.
 
         This is the method of Breslow and Clayton (1993). It reads the rows only to find the modes.

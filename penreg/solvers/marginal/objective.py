@@ -23,7 +23,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.caching import cached_property
-from penreg.solvers.marginal.factor import Factor, MixedGram
+from penreg.solvers.marginal.factor import MixedFactor, MixedGram
 
 #: The least parameter. A component then has under this many df for each column, and counts as infinitely strong.
 FLOOR = 1e-8
@@ -86,7 +86,7 @@ class Prior:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class MarginalPoint:
     """The mode of the coefficients at some strengths.
 
     Attributes
@@ -106,7 +106,7 @@ class Point:
     values: Array
     penalty: Array
     gram: MixedGram
-    factor: Factor
+    factor: MixedFactor
     penalized_deviance: float
     dispersion: float
     profiled_df: float
@@ -208,7 +208,7 @@ class Point:
         return np.where(np.outer(in_border, in_border), shares @ influence**2 @ shares.T, observed) / 2
 
 
-class QuadraticDeviance(NamedTuple):
+class MixedDeviance(NamedTuple):
     """The deviance ``constant - 2 linear'b + b' gram b``."""
 
     gram: MixedGram
@@ -221,7 +221,7 @@ class QuadraticObjective:
 
     Parameters
     ----------
-    deviance : QuadraticDeviance
+    deviance : MixedDeviance
     prior : Prior
     n_integrated : int
     dispersion : float or None
@@ -233,7 +233,7 @@ class QuadraticObjective:
     tolerance = 1e-9
 
     def __init__(
-        self, deviance: QuadraticDeviance, prior: Prior, n_integrated: int, dispersion: float | None, nobs: float
+        self, deviance: MixedDeviance, prior: Prior, n_integrated: int, dispersion: float | None, nobs: float
     ) -> None:
         self._deviance = deviance
         self._prior = prior
@@ -242,17 +242,17 @@ class QuadraticObjective:
         self._residual_df = max(nobs - (n_integrated - prior.n_penalized), 1.0)
         self.has_exact_hessian = deviance.gram.levels is None
 
-    def at(self, parameters: Array, near: Point | None = None) -> Point:
+    def at(self, parameters: Array, near: MarginalPoint | None = None) -> MarginalPoint:
         gram, linear, constant = self._deviance
         penalty = self._prior.penalty(parameters)
-        factor = Factor(gram, penalty)
+        factor = MixedFactor(gram, penalty)
         values = factor.solve(linear)
         penalized_deviance = constant - float(linear @ values)
         dispersion = self._dispersion
         if dispersion is None:
             penalized_deviance = max(penalized_deviance, _ROUNDING * constant, np.finfo(float).tiny ** 0.5)
             dispersion = penalized_deviance / self._residual_df
-        return Point(
+        return MarginalPoint(
             prior=self._prior,
             parameters=parameters,
             values=values,
@@ -265,8 +265,8 @@ class QuadraticObjective:
             n_integrated=self._n_integrated,
         )
 
-    def noise(self, point: Point) -> float:
+    def noise(self, point: MarginalPoint) -> float:
         return _ROUNDING * (abs(self._deviance.constant) / point.dispersion + len(point.values))
 
-    def derivatives(self, point: Point) -> tuple[Array, Array]:
+    def derivatives(self, point: MarginalPoint) -> tuple[Array, Array]:
         return point.derivatives(point.mode_derivatives(len(point.values)))

@@ -20,7 +20,7 @@ from penreg.caching import cached_property
 from penreg.design import Dense, Design, Sparse, Stacked
 from penreg.design.base import CHUNK_CELLS, row_chunks
 from penreg.families.base import Curvature
-from penreg.solvers.marginal.factor import Edge, Factor, LevelGram, MixedGram
+from penreg.solvers.marginal.factor import Edge, LevelGram, MixedFactor, MixedGram
 from penreg.solvers.marginal.variables import ONES, Variables
 from penreg.solvers.solver_data import InMemorySolverData, SolverData
 
@@ -150,7 +150,7 @@ class Rows:
         levels = None if gram.levels is None else gram.levels._replace(edge=Edge(None, np.hstack(edges)))
         return MixedGram(levels, gram.corner - root @ root.T)
 
-    def determinant_gradient(self, values: Array, factor: Factor, size: int, expected: bool) -> Array:
+    def determinant_gradient(self, values: Array, factor: MixedFactor, size: int, expected: bool) -> Array:
         """Return the gradient of half the log determinant of the first `size` variables' penalized Hessian."""
         eta = self.predictor(values)
         # Under some links the predictor has the units of the response, and a pole at zero.
@@ -163,7 +163,7 @@ class Rows:
         third_derivatives = ((above.diagonal - below.diagonal) / (2 * steps))[0]
         return self.tdot(third_derivatives * self.leverages(factor, size)) / 2
 
-    def leverages(self, factor: Factor, size: int) -> Array:
+    def leverages(self, factor: MixedFactor, size: int) -> Array:
         """Return ``x' H^-1 x`` for each row x of the first `size` variables."""
         directions = _border_directions(factor, size)
         width = directions.shape[1]
@@ -180,14 +180,14 @@ class Rows:
             leverages[rows] += np.einsum("ij,ij->i", whitened, whitened)
         return leverages
 
-    def _level_leverages(self, factor: Factor) -> Array:
+    def _level_leverages(self, factor: MixedFactor) -> Array:
         """Return the leverages that the eliminated levels would have alone."""
         if self.levels is None:
             return np.zeros(self.sample.n)
         whitened = factor.whitener @ self._by_level
         return np.bincount(whitened.indices, whitened.data**2, self.sample.n)
 
-    def _joined_trace_gradient(self, eta: Array, factor: Factor, size: int) -> Array:
+    def _joined_trace_gradient(self, eta: Array, factor: MixedFactor, size: int) -> Array:
         """Return the derivative by row of ``trace(V H)`` at ``V = H^-1``, for a loss that joins its rows.
 
         That trace is a sum of second derivatives along whitened directions. The gradient of each is a second
@@ -284,7 +284,7 @@ def _side_by_side(left: Design, right: Design) -> Design:
     return Stacked([left, right], np.split(positions, [left.shape[1]]))
 
 
-def _border_directions(factor: Factor, size: int) -> Array:
+def _border_directions(factor: MixedFactor, size: int) -> Array:
     """Return columns D on the whole border, such that ``D D'`` is its block in the first `size` variables' inverse."""
     return np.ascontiguousarray(factor.border_whitener[: size - factor.n_levels].T)
 

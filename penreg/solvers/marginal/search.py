@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.solvers.marginal.objective import Point
+from penreg.solvers.marginal.objective import MarginalPoint
 
 _MAX_STEPS = 100
 _MAX_HALVINGS = 12
@@ -33,13 +33,13 @@ class Objective(Protocol):
     tolerance: float
     has_exact_hessian: bool
 
-    def at(self, parameters: Array, near: Point | None = None) -> Point:
+    def at(self, parameters: Array, near: MarginalPoint | None = None) -> MarginalPoint:
         """Evaluate it, perhaps starting from a point nearby. This may raise `LinAlgError`."""
 
-    def derivatives(self, point: Point) -> tuple[Array, Array]:
+    def derivatives(self, point: MarginalPoint) -> tuple[Array, Array]:
         """Return its gradient and its Hessian."""
 
-    def noise(self, point: Point) -> float:
+    def noise(self, point: MarginalPoint) -> float:
         """Return the error that its value may have."""
 
 
@@ -50,7 +50,7 @@ class Bounds(NamedTuple):
     upper: Array
 
 
-def minimize(objective: Objective, start: Array, bounds: Bounds, tolerance: float = 0.0) -> tuple[Point, bool]:
+def minimize(objective: Objective, start: Array, bounds: Bounds, tolerance: float = 0.0) -> tuple[MarginalPoint, bool]:
     """Return the best point, and whether the search converged. A `tolerance` loosens the objective's own."""
     tolerance = max(tolerance, objective.tolerance)
     position = start
@@ -114,12 +114,14 @@ def _newton_step(position: Array, gradient: Array, hessian: Array, bounds: Bound
 
 
 class _Found(NamedTuple):
-    point: Point
+    point: MarginalPoint
     position: Array
     was_halved: bool
 
 
-def _line_search(objective: Objective, point: Point, position: Array, step: Array, bounds: Bounds) -> _Found | None:
+def _line_search(
+    objective: Objective, point: MarginalPoint, position: Array, step: Array, bounds: Bounds
+) -> _Found | None:
     """Return the first point that is no worse, of those at a step and at its halves."""
     for halvings in range(_MAX_HALVINGS):
         shortened = step / 2**halvings
