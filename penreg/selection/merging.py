@@ -17,7 +17,7 @@ from penreg.penalties.level_graphs import LevelGraph
 from penreg.penalties.levels import level_graphs
 from penreg.penalties.structure import PenaltyStructure
 from penreg.penalties.sums import PenaltySum
-from penreg.selection.pruning import NO_TERM, Charges, Model, QuadraticDeviance
+from penreg.selection.pruning import NO_TERM, Charges, QuadraticDeviance, Submodel
 from penreg.solvers.basis import Mixing
 from penreg.solvers.linalg import whitener
 from penreg.solvers.mixed import MixedSolver
@@ -50,12 +50,12 @@ def _coordinates(term: LevelGraph) -> Array:
     return term.columns + 1  # the intercept comes first
 
 
-def _directions_of(model: Model, term: LevelGraph) -> Array:
+def _directions_of(model: Submodel, term: LevelGraph) -> Array:
     """Return the positions of a model's directions that move a term."""
     return np.flatnonzero(abs(model.directions[:, _coordinates(term)]).sum(axis=1))
 
 
-def _neighbouring_sets(model: Model, term: LevelGraph) -> Array:
+def _neighbouring_sets(model: Submodel, term: LevelGraph) -> Array:
     """Return the pairs of a model's directions that hold neighbouring levels of a term."""
     entries = model.directions[:, _coordinates(term)].tocoo()
     if len(np.unique(entries.col)) < entries.nnz:
@@ -69,7 +69,9 @@ def _neighbouring_sets(model: Model, term: LevelGraph) -> Array:
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
-def merge_sets(model: Model, terms: Sequence[LevelGraph], quadratic: QuadraticDeviance, charges: Charges) -> Model:
+def merge_sets(
+    model: Submodel, terms: Sequence[LevelGraph], quadratic: QuadraticDeviance, charges: Charges
+) -> Submodel:
     """Return a model with neighbouring sets of levels merged for as long as that lowers its score."""
     pairs = np.vstack([np.zeros((0, 2), np.int64), *(_neighbouring_sets(model, term) for term in terms)])
     if not len(pairs):
@@ -113,7 +115,7 @@ def merge_sets(model: Model, terms: Sequence[LevelGraph], quadratic: QuadraticDe
         set_of[set_of == merged] = kept
 
 
-def _with_sets(model: Model, heights: Array, set_of: Array) -> Model:
+def _with_sets(model: Submodel, heights: Array, set_of: Array) -> Submodel:
     """Return a model in which each direction has joined the one that `set_of` gives."""
     size = len(set_of)
     members = np.flatnonzero(set_of != _REFERENCE)
@@ -123,10 +125,10 @@ def _with_sets(model: Model, heights: Array, set_of: Array) -> Model:
     owners = np.repeat(np.arange(size), np.diff(directions.indptr))
     directions.data = np.where(has_grown[owners], heights[owners], directions.data)
     kept = np.unique(set_of[members])
-    return Model(directions[kept], model.terms[kept])
+    return Submodel(directions[kept], model.terms[kept])
 
 
-def with_merged_sets(selected: SelectedModel, model: Model, terms: Sequence[LevelGraph]) -> SelectedModel:
+def with_merged_sets(selected: SelectedModel, model: Submodel, terms: Sequence[LevelGraph]) -> SelectedModel:
     """Confine the latents of a penalized fit to the fewer sets of levels that a model has, in the same metric."""
     for term in terms:
         rows = selected.basis.sparse()

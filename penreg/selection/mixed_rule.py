@@ -30,7 +30,7 @@ from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.merging import merge_sets, mergeable_terms
-from penreg.selection.pruning import NO_TERM, Charges, Chosen, Model, Pruned, Pruner, QuadraticDeviance
+from penreg.selection.pruning import NO_TERM, Charges, Chosen, Pruned, Pruner, QuadraticDeviance, Submodel
 from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
 from penreg.solvers.basis import Basis, Scaling
@@ -54,7 +54,7 @@ _PATIENCE = 60
 _MAX_DIRECTIONS = 2000
 
 
-class Noise(NamedTuple):
+class TermNoise(NamedTuple):
     """How much a df of noise lowers the deviance.
 
     Attributes
@@ -70,7 +70,7 @@ class Noise(NamedTuple):
     df: Array
 
 
-def selected_model(mixed: MixedModel, support: Support) -> Model:
+def selected_model(mixed: MixedModel, support: Support) -> Submodel:
     """Return the model that a fit selects, in which a curve is whole and has its ancestors."""
     layout = mixed.rows.layout
     groups = mixed.structure.groups
@@ -92,14 +92,14 @@ def selected_model(mixed: MixedModel, support: Support) -> Model:
     directions = sparse.vstack([directions[kept], _unit_directions(added, layout.size)], format="csr")
     terms = np.append(terms[kept], term_of_coordinate[added])
     order = np.argsort(terms, kind="stable")
-    return Model(directions[order], terms[order])
+    return Submodel(directions[order], terms[order])
 
 
 def _unit_directions(coordinates: Array, size: int) -> sparse.csr_array:
     return Scaling(coordinates, np.ones(len(coordinates)), size).sparse()
 
 
-def estimate(mixed: MixedModel, model: Model, start: ComponentFit) -> Chosen:
+def estimate(mixed: MixedModel, model: Submodel, start: ComponentFit) -> Chosen:
     """Estimate a model's strengths, with all its columns free."""
     return Chosen(model, mixed.fit(mixed.rows.layout.columns(model.coordinates), start))
 
@@ -125,7 +125,10 @@ class _Turn(NamedTuple):
 
 
 class _Expansion(NamedTuple):
-    """The deviance around a fit, with what integrating adds to it: for each curve, and for all random effects."""
+    """The penalized deviance around a fit and at it, and what integrating out the components adds once it is scaled.
+
+    `occam` has that for each curve, by term, and `log_determinant` for all random effects together.
+    """
 
     quadratic: QuadraticDeviance
     deviance: float
@@ -133,7 +136,9 @@ class _Expansion(NamedTuple):
     log_determinant: float
 
 
-def choose_mixed(solution: SolutionPath, hereditary: bool, noise: Noise | None) -> tuple[SelectionResult, Noise]:
+def choose_mixed(
+    solution: SolutionPath, hereditary: bool, noise: TermNoise | None
+) -> tuple[SelectionResult, TermNoise]:
     """Apply the rule, with the noise that is given or else that around the winner, which is returned too."""
     search = _Search(solution, hereditary)
     turn, noise = search.run(noise)
@@ -166,12 +171,12 @@ class _Search:
         self.models = self._competing_models()
         self.coordinates = np.unique(np.concatenate([model.coordinates for model in self.models]))
 
-    def _competing_models(self) -> list[Model]:
+    def _competing_models(self) -> list[Submodel]:
         """Return each lam's model, as far as they are small enough."""
         mixed = self.mixed
         layout = self.rows.layout
         df_by_coordinate = layout.by_place(0.0, mixed.df_by_column(mixed.pilot))
-        models: list[Model] = []
+        models: list[Submodel] = []
         previous = None
         for support in self.solution.supports():
             key = support_key(support, self.rows)
@@ -186,7 +191,7 @@ class _Search:
             models.append(model)
         return models
 
-    def run(self, given: Noise | None) -> tuple[_Turn, Noise]:
+    def run(self, given: TermNoise | None) -> tuple[_Turn, TermNoise]:
         """Return the turn that found the winner, and the noise around that."""
         mixed = self.mixed
         # A penalized fit is finite even if its terms separate the outcomes.
@@ -194,7 +199,7 @@ class _Search:
         expansion = self._expand(mixed.pilot, largest)
         noise = given or self._first_noise()
         latest = mixed.pilot
-        turns: dict[bytes, tuple[_Turn, _Expansion, Noise]] = {}
+        turns: dict[bytes, tuple[_Turn, _Expansion, TermNoise]] = {}
         for _ in range(_MAX_TURNS):
             is_guess = not turns and given is None and not likelihood_is_trusted(self.rows)
             scores, best, model = self._search(expansion, self._charges(expansion, noise, is_guess))
@@ -222,7 +227,7 @@ class _Search:
 
         return min(turns.values(), key=lambda entry: own_score(*entry[:2]))[0], strictest
 
-    def _search(self, expansion: _Expansion, charges: Charges) -> tuple[Array, int, Model]:
+    def _search(self, expansion: _Expansion, charges: Charges) -> tuple[Array, int, Submodel]:
         """Return the score of each lam's best submodel, the best lam, and its submodel.
 
         That is the last lam of the first model that holds the winner, which shrinks it least.
@@ -278,14 +283,14 @@ class _Search:
         log_determinant = sample.log_determinant(around) if isinstance(sample, ProfiledData) else 0.0
         return _Expansion(quadratic, deviance + float(precision @ point**2), occam, log_determinant)
 
-    def _first_noise(self) -> Noise:
+    def _first_noise(self) -> TermNoise:
         """Return the noise before any model has been chosen."""
         rows = self.rows
         is_known = likelihood_is_trusted(rows) and not rows.family.quadratic
         n_terms = len(self.groups)
-        return Noise(rows.tally.weight_unit if is_known else None, np.ones(n_terms), np.full(n_terms, np.inf))
+        return TermNoise(rows.tally.weight_unit if is_known else None, np.ones(n_terms), np.full(n_terms, np.inf))
 
-    def _noise(self, fit: ComponentFit) -> Noise:
+    def _noise(self, fit: ComponentFit) -> TermNoise:
         """Return the noise around a fit."""
         rows = self.rows
         dispersion = self._first_noise().dispersion
@@ -302,9 +307,10 @@ class _Search:
         term_df = np.full(len(self.groups), np.inf)
         np.minimum.at(term_df, of_column, df)
         term_effects = np.bincount(of_column, effects, len(self.groups)) / self.groups.columns.sizes.clip(1)
-        return Noise(dispersion, term_effects, term_df)
+        return TermNoise(dispersion, term_effects, term_df)
 
-    def _charges(self, expansion: _Expansion, noise: Noise, is_guess: bool) -> Charges:
+    def _charges(self, expansion: _Expansion, noise: TermNoise, is_guess: bool) -> Charges:
+        """Return the criterion. With `is_guess`, least squares' own stands in for one that needs a dispersion."""
         rows = self.rows
         n_values = rows.tally.size
         floor = self.solution.rounding

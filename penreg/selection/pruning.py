@@ -22,7 +22,7 @@ from penreg.solvers.marginal.fit import ComponentFit
 NO_TERM = -1
 
 
-class Model(NamedTuple):
+class Submodel(NamedTuple):
     """The directions in which a model is free.
 
     Attributes
@@ -35,10 +35,10 @@ class Model(NamedTuple):
     directions: sparse.csr_array
     terms: Array
 
-    def keeping(self, terms: Array) -> Model:
+    def keeping(self, terms: Array) -> Submodel:
         """Return the model with only the terms that a mask marks."""
         rows = np.flatnonzero(np.append(terms, True)[self.terms])
-        return Model(self.directions[rows], self.terms[rows])
+        return Submodel(self.directions[rows], self.terms[rows])
 
     @property
     def coordinates(self) -> Array:
@@ -54,7 +54,7 @@ class Model(NamedTuple):
 class Chosen(NamedTuple):
     """A selected model, and its fit with the strengths estimated."""
 
-    model: Model
+    model: Submodel
     fit: ComponentFit
 
 
@@ -114,7 +114,7 @@ class Pruned(NamedTuple):
 class _Elimination:
     """The minimum of a quadratic on a model that loses one term after another."""
 
-    def __init__(self, quadratic: QuadraticDeviance, model: Model, n_terms: int) -> None:
+    def __init__(self, quadratic: QuadraticDeviance, model: Submodel, n_terms: int) -> None:
         directions = model.directions[:, quadratic.coordinates]
         hessian = directions @ (directions @ quadratic.hessian).T
         floors = np.where(hessian.diagonal() > 0, ALIASED * hessian.diagonal(), np.inf)
@@ -166,7 +166,7 @@ class Pruner:
         # A path's models are nearly nested, so their eliminations soon meet.
         self._known: dict[bytes, Pruned] = {}
 
-    def __call__(self, model: Model) -> Pruned:
+    def __call__(self, model: Submodel) -> Pruned:
         state = _Elimination(self.quadratic, model, len(self.charges.is_curve))
         term_of_entry = np.repeat(model.terms, np.diff(model.directions.indptr))
         visited = []

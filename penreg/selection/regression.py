@@ -23,7 +23,7 @@ from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.metrics import METRICS, Metric, find_metric
 from penreg.selection.mixed_fit import refits_at_strengths
-from penreg.selection.mixed_rule import Noise, choose_mixed, column_effects
+from penreg.selection.mixed_rule import TermNoise, choose_mixed, column_effects
 from penreg.selection.parallel import run_tasks
 from penreg.selection.refits import RefitSearch, mean_over_selected, support_key
 from penreg.selection.ridge_search import statistics_near_least_gcv
@@ -273,7 +273,7 @@ class _SearchedGCV(GCV):
 class _MarginalEBIC(Rule):
     """The default rule with variance components. Given the `noise` of another path, its scores compare with those."""
 
-    noise: Noise | None = None
+    noise: TermNoise | None = None
 
     def choose(self, candidates: Tunable) -> SelectionResult:
         regression = as_regression(candidates, self)

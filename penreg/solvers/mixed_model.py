@@ -77,7 +77,7 @@ class MixedModel:
             return engine.fit(columns, start=start)
         # Curves need no more than quasi-likelihood, but would follow the noise of overdispersed counts.
         rows = self.rows
-        fit = engine.fit(columns, start=start, dispersion=None, exact=False)
+        fit = engine.fit(columns, start=start, exact=False)
         if rows.family.free_scale or rows.separable:
             return fit
         dispersion = rows.pearson(fit.coefs) / max(rows.tally.nobs - fit.df - rows.intercept_df, 1.0)

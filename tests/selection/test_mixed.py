@@ -12,7 +12,7 @@ from scipy.special import expit
 import penreg
 from penreg.design import Terms
 from penreg.selection import BIC, CV
-from penreg.selection.pruning import Charges, Model, Pruner, QuadraticDeviance
+from penreg.selection.pruning import Charges, Pruner, QuadraticDeviance, Submodel
 
 SMOOTHS = "s(x0) + s(x1) + s(x2) + s(x3)"
 PLAIN = ["x0", "x1", "x2", "x3", "c"]
@@ -189,6 +189,6 @@ def test_pruning_scores_its_winner_by_least_squares(seed):
         return np.sum((y - columns @ np.linalg.lstsq(columns, y)[0]) ** 2) + 7 * columns.shape[1]
 
     best = min(itertools.product([False, True], repeat=4), key=score)
-    pruned = prune(Model(sparse.eye_array(7, format="csr"), of_column))
+    pruned = prune(Submodel(sparse.eye_array(7, format="csr"), of_column))
     assert tuple(pruned.terms) == best
     assert pruned.score == pytest.approx(score(best))
