@@ -77,7 +77,7 @@ def _for_columns(entry: TermPenalty, confined: PenaltyStructure) -> TermPenalty:
 
 def _check_not_random(key: str, columns: Array, structure: PenaltyStructure) -> None:
     if structure.random_columns[columns].any():
-        raise ArgumentError(f"{key!r} is a random effect, which its estimated variance shrinks. It takes no penalty.")
+        raise ArgumentError(f"{key!r} is a random effect, which is always in the model and takes no options.")
 
 
 def _check_whole_groups(penalty: ByTerm, structure: PenaltyStructure) -> None:
