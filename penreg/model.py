@@ -24,6 +24,7 @@ from penreg.results import tables
 from penreg.results.base import BaseResults
 from penreg.results.canvas import Axes
 from penreg.results.conformal import CrossConformal
+from penreg.results.extra_params import settled
 from penreg.results.fitting import FitRequest, fit_at, fit_regression, select_fit
 from penreg.results.path import BasePath
 from penreg.results.plots.path import plot_path
@@ -284,6 +285,10 @@ class Model:
         given_penalty = None if self._regression.automatic_penalty else self.penalty
         return self._with(source, source.regression(self.family, given_penalty, self._regression.warned))
 
+    def _with_family_of(self, regression: Regression) -> Self:
+        """Return the model with the extra parameters of one of its own paths or fits."""
+        return self._with(self._source, regression) if self.family.extra_params else self
+
     def _with(self, source: ModelSource, regression: Regression) -> Self:
         """Return a variant of the model, or the model itself if it already has that regression."""
         if regression is self._regression:
@@ -344,7 +349,8 @@ class Model:
     ) -> Path:
         """Fit the model along a grid of lams.
 
-        A family's extra parameters, if it has any, are held at their values in the default fit.
+        A family's extra parameters, if it has any, are held at their values in the default fit. A fit that is taken
+        from the path has them estimated again.
 
         Parameters
         ----------
@@ -501,7 +507,8 @@ class Path(BasePath["Results"]):
         """
         lam = check_number("lam", lam, 0)
         request = FitRequest(lam=lam, rule=Auto(), grid=None, relax=relax)
-        return Results(self.model, fit_at(self._solved, lam, relax), request, self)
+        fit = settled(fit_at(self._solved, lam, relax))
+        return Results(self.model._with_family_of(fit.regression), fit, request, self)
 
     def select(self, rule: Rule | str = "auto", *, relax: bool | None = None) -> Results:
         """Fit exactly at the lam that a rule chooses.
@@ -520,10 +527,10 @@ class Path(BasePath["Results"]):
         """
         rule = as_rule(rule)
         path = self._for_rule(rule)
-        fit = select_fit(path._solved, rule, relax)
+        fit = settled(select_fit(path._solved, rule, relax))
         was_extended = fit.path is not path._solved
         request = FitRequest.on_path(path._solved, rule, relax)
-        return Results(path.model, fit, request, None if was_extended else path)
+        return Results(path.model._with_family_of(fit.regression), fit, request, None if was_extended else path)
 
     def _for_rule(self, rule: Rule) -> Path:
         """Return this path on a model that holds the rule's labels, such as its folds."""
@@ -669,14 +676,15 @@ class Results(BaseResults):
             solved = self._record.path
             if solved is None or not solved.is_whole:
                 solved = solve_path(self._record.regression)
-            self._path = Path(self.model, solved)
+            self._path = Path(self.model._with_family_of(solved.regression), solved)
         return self._path
 
     @cached_property
     def _unrelaxed(self) -> Self:
         solved = self._record.path
         path = self.path if solved is not None and solved.is_whole else self._path
-        return type(self)(self.model, self._record.penalized, self._request, path)
+        penalized = self._record.penalized
+        return type(self)(self.model._with_family_of(penalized.regression), penalized, self._request, path)
 
     @property
     def _procedure(self) -> Procedure:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.families.capabilities import Classifier, ExponentialFamily, Likelihood, Survival
+from penreg.families.capabilities import Classifier, ExponentialFamily, FittedRows, Likelihood, Survival
 from penreg.families.outcome import Outcome, ResponseLike
 
 #: Stands in for a mean of zero, so that its link is finite and the solver has somewhere to start.
@@ -159,8 +159,48 @@ class Family(ABC):
 
     @property
     def extra_params(self) -> dict[str, float]:
-        """The unpenalized parameters that `reestimated` learns beside the coefficients, by name."""
+        """The positive, unpenalized parameters that `reestimated` learns beside the coefficients, by name."""
         return {}
+
+    @property
+    def n_likelihood_params(self) -> int:
+        """How many of the `extra_params` AIC and BIC count: those of a likelihood, and none that only tune a loss."""
+        return 0 if self.likelihood is None else len(self.extra_params)
+
+    def with_extra_params(self, values: dict[str, Any]) -> Self:
+        """Set the `extra_params`, which are still to be estimated.
+
+        Parameters
+        ----------
+        values : dict
+            A value for each, by name.
+
+        Returns
+        -------
+        Family
+            By default, a copy whose fields of those names have the values.
+        """
+        return replace(self, **values)
+
+    def reestimated_from(self, fitted: FittedRows) -> Self:
+        """Estimate the `extra_params` at a fit, wherever its rows are kept.
+
+        Override this in place of `reestimated` if sums over the rows will do, and the family then works on Dask.
+
+        Parameters
+        ----------
+        fitted : FittedRows
+            Gives the rows, or sums over them, and the fit's leverage.
+
+        Returns
+        -------
+        Family
+            By default that of `reestimated`, with any residuals on the response's scale widened for the leverage.
+        """
+        outcome, eta = fitted.in_memory()
+        if fitted.leverage and self.identity_link:
+            eta = outcome.y - (outcome.y - eta) / np.sqrt(1 - fitted.leverage)
+        return self.reestimated(outcome, eta)
 
     def reestimated(self, outcome: Outcome, eta: Array) -> Self:
         """Estimate the `extra_params` at a fit.

@@ -77,6 +77,20 @@ class Survival(Protocol):
         """Return Harrell's concordance of each row of `eta`, which has the shape (batch, n)."""
 
 
+class FittedRows(Protocol):
+    """The rows with one fit of them, from which a family estimates its extra parameters."""
+
+    @property
+    def leverage(self) -> float:
+        """The share of a row's noise that the fit has absorbed, where that must be allowed for; as a rule, zero."""
+
+    def in_memory(self) -> tuple[Outcome, Array]:
+        """Return the rows and their linear predictor, or refuse if they are not all in memory."""
+
+    def total(self, function: Callable[[Outcome, Array], Array]) -> Array:
+        """Return ``function(outcome, eta)``, summed over the chunks in which the rows come."""
+
+
 @dataclass(frozen=True)
 class TwoClasses:
     """The classifier of a family whose `mean` is the probability of the second class."""

@@ -1,7 +1,7 @@
 """From a regression to one fit: choose lam, solve there exactly, and relax.
 
-Two loops can go around that. One tries each setting of the penalty's other parameters, and the outermost estimates
-a family's extra parameters and the coefficients in turn.
+Two loops can go around that. One tries each setting of the penalty's other parameters, and the outermost, which is in
+`extra_params.py`, estimates a family's own.
 """
 
 from __future__ import annotations
@@ -9,15 +9,15 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from penreg.dask import DaskModelData
 from penreg.data.options import read_lams
-from penreg.errors import ArgumentError, ConvergenceWarning, check_flag, warn
+from penreg.errors import ArgumentError, check_flag
+from penreg.results.extra_params import fit_jointly
 from penreg.results.held_out import HeldOutPredictor
 from penreg.results.path import tune
 from penreg.results.penalty_grid import beats, changed_penalty, grid_settings, with_grid
@@ -36,11 +36,6 @@ from penreg.selection.regression import RegressionCandidates
 from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge
 from penreg.selection.rule import SelectionResult
 from penreg.solvers.solution_path import SolutionPath
-
-#: A family's extra parameters have settled once an update changes each by under this share.
-_EXTRA_PARAMS_TOL = 1e-8
-#: A bound on the updates, as a rule's choice of lam can jump back and forth between two of them.
-_MAX_ALTERNATIONS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +67,12 @@ class FitRequest:
 
 def fit_regression(regression: Regression, request: FitRequest) -> SolvedFit:
     """Return the fit that was asked for. The regression must already hold the rule's labels, such as folds."""
-    extra_params = regression.family.extra_params
-    if extra_params and isinstance(regression.dataset, DaskModelData):
-        raise ArgumentError(
-            f"Estimating the family's {', '.join(extra_params)} needs all rows in memory, so it cannot work on a "
-            "Dask DataFrame. Fit to data.compute(), or pass a family with no extra parameters."
-        )
-    fit = _fit_once(regression, request)
-    return _alternate(fit, request) if extra_params else fit
+    fit_once = partial(_fit_once, request=request)
+    if not regression.family.extra_params:
+        return fit_once(regression)
+    by_default = FitRequest(lam=None, rule=Auto(), grid=None, relax=None)
+    needs_start = request.leaves_a_choice and not request.is_default
+    return fit_jointly(regression, fit_once, partial(_fit_once, request=by_default) if needs_start else None)
 
 
 def fit_at(path: SolvedPath, lam: float, relax: bool | None) -> SolvedFit:
@@ -136,20 +129,6 @@ def _fit_once(regression: Regression, request: FitRequest) -> SolvedFit:
     else:
         path = solve_path(regression, request.lam)
     return select_fit(path, request.rule, request.relax)
-
-
-def _alternate(fit: SolvedFit, request: FitRequest) -> SolvedFit:
-    """Estimate a family's extra parameters and the fit in turn, until the former stand still."""
-    for _ in range(_MAX_ALTERNATIONS):
-        regression = fit.regression
-        family = regression.family.reestimated(regression.dataset.in_memory().outcome, fit.eta)
-        before = list(regression.family.extra_params.values())
-        after = list(family.extra_params.values())
-        if np.allclose(after, before, rtol=_EXTRA_PARAMS_TOL, atol=0):
-            return fit
-        fit = _fit_once(regression.with_family(family), request)
-    warn(f"The family's {', '.join(fit.family.extra_params)} did not settle. Pass lam=.", ConvergenceWarning)
-    return dataclasses.replace(fit, status=dataclasses.replace(fit.status, converged=False))
 
 
 def _given_fit(
@@ -218,6 +197,7 @@ def _chosen_fit(tuned: _TunedPath, grid: pd.DataFrame | None = None) -> SolvedFi
         path=tuned.path,
         selection=selection,
         tuning_converged=result.converged and tuned.path.converged,
+        chosen=result.model,
     )
 
 

@@ -22,6 +22,7 @@ from penreg.results.solved_path import SolvedPath, warn_of_separation
 from penreg.results.survival import Baseline
 from penreg.selection import AIC, BIC, EBIC
 from penreg.selection.mixed_fit import with_components
+from penreg.selection.pruning import Chosen
 from penreg.selection.relaxing import FinalFit
 from penreg.solvers.fit_statistics import FitStatistics
 from penreg.solvers.mixed import MixedSolver
@@ -39,13 +40,15 @@ class SolvedFit(FitRecord):
     Attributes
     ----------
     solution : SolutionPath
-        The exact penalized fit at `lam`.
+        The exact penalized fit at `lam`. If a rule chose a relaxed model, it keeps the path's extra parameters.
     final : FinalFit
         The coefficients that are reported: those of `solution`, or their relaxed fit.
     path : SolvedPath or None
         The path that the fit was taken from, if any.
     tuning_converged : bool
         Whether all the fits that were made to choose lam converged.
+    chosen : Chosen or None
+        With variance components, the model that a rule chose.
     """
 
     regression: Regression
@@ -53,6 +56,7 @@ class SolvedFit(FitRecord):
     final: FinalFit
     path: SolvedPath | None
     tuning_converged: bool
+    chosen: Chosen | None
 
     @property
     def penalized(self) -> SolvedFit:
@@ -60,8 +64,10 @@ class SolvedFit(FitRecord):
 
     @cached_property
     def _unrelaxed(self) -> SolvedFit:
+        solver = self.solution.solver
+        rows = solver.model.rows if isinstance(solver, MixedSolver) else solver.sample
         return record_fit(
-            self.regression,
+            self.regression.with_family(rows.family) if self.family.extra_params else self.regression,
             self.solution,
             FinalFit((self.solution,)),
             path=self.path,
@@ -75,7 +81,7 @@ class SolvedFit(FitRecord):
         dataset = self.regression.dataset
         deviance, df, scale, llf, llf_df = self.final.measures
         for_criteria = FitStatistics.of(sample, self.solution.p, llf, deviance, llf_df)
-        df_resid = sample.tally.nobs * sample.free_outputs - for_criteria.n_unpenalized - df
+        df_resid = sample.tally.nobs * sample.free_outputs - sample.intercept_df - df
         null_fit = refit(sample, np.zeros(0, np.int64), tol=_NULL_FIT_TOL)
         return Statistics(
             nobs=sample.tally.nobs,
@@ -172,6 +178,7 @@ def record_fit(
     path: SolvedPath | None = None,
     selection: Selection | None = None,
     tuning_converged: bool = True,
+    chosen: Chosen | None = None,
 ) -> SolvedFit:
     """Label an exact fit, and warn if it failed. The arguments are the attributes of `SolvedFit`."""
     structure = regression.structure
@@ -204,6 +211,7 @@ def record_fit(
         final=final,
         path=path,
         tuning_converged=tuning_converged,
+        chosen=chosen,
     )
 
 

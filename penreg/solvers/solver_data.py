@@ -37,6 +37,8 @@ _CUBED_LEVELS_PER_ROW = 20_000
 _MIN_GRADIENT_SCALE = 1e-2
 #: A dispersion below this share of the mean deviance shows that the fit is perfect, and its deviance only rounding.
 _PERFECT_FIT = 1e-8
+#: What a sample remembers that does not depend on a family's extra parameters.
+_APART_FROM_THE_LOSS = ("design", "weights", "total", "tally", "levels", "moments", "variance", "centre", "_cross_sums")
 
 #: Maps coefficients on changed columns back to those before the change. If it has a method ``undo``, that maps
 #: slopes the other way.
@@ -181,6 +183,13 @@ class SolverData(ABC):
         other.shift = shift
         other.restores = (restore, *self.restores)
         other._subtraction_noise = 0.0
+        return other
+
+    def with_family(self, family: Family) -> Self:
+        """Return the same rows and columns under a family that differs only in its extra parameters."""
+        other = self._copy_without_caches()
+        other.family = family
+        vars(other).update((name, value) for name, value in vars(self).items() if name in _APART_FROM_THE_LOSS)
         return other
 
     def _copy_without_caches(self) -> Self:

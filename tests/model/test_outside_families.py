@@ -114,7 +114,10 @@ def test_an_estimated_theta_is_the_likeliest_and_counts_as_a_parameter():
 
 def test_a_path_holds_extra_parameters_at_those_of_the_default_fit():
     model = penreg.Model(f"y ~ {RIGHT}", DATA, family=ScaledHuber())
-    assert model.path().select().family == model.fit().family != model.family
+    path = model.path()
+    assert path.model.family == model.fit().family != model.family
+    assert path.select().family.scale == pytest.approx(model.fit().family.scale, rel=1e-4)
+    assert path.at(0).family.scale == pytest.approx(model.fit(0).family.scale, rel=1e-7)
 
 
 def test_reports_leave_out_what_needs_a_likelihood():
