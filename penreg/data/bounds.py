@@ -29,16 +29,22 @@ def read_bounds(bounds: Any, term_groups: TermGroups) -> Array:
     column_names = np.array(list(term_groups.spec.names), dtype=object)
     lower = np.full(len(column_names), -np.inf)
     upper = np.full(len(column_names), np.inf)
-    is_indicator = term_groups.spec.indicator_columns()
-    for name, columns, pair in _split_into_pairs(bounds, term_groups):
+    is_curved = _curved_columns(term_groups)
+    # A bound on a slope says nothing of the rows that lack it, nor of a basis. Those are bounded only by name.
+    is_slope = ~(term_groups.spec.indicator_columns() | is_curved)
+    for name, columns, pair in _split_into_pairs(bounds, term_groups, is_slope):
+        if len(columns) and is_curved[columns].all():
+            raise ArgumentError(
+                f"{name} would limit the coefficients of a curve's basis, whose signs mean nothing. "
+                "To bound the slope of the line closest to the curve, name its variable."
+            )
         try:
             given_lower, given_upper = pair
             # A side that is None keeps what an earlier pair, such as that of the term's group, gave it.
             for side, given, default in ((lower, given_lower, -np.inf), (upper, given_upper, np.inf)):
                 if given is None:
                     continue
-                # A bound on a slope says nothing of the rows that lack it, so their indicator is bounded only by name.
-                bounded = columns if is_labelled(given) else columns[~is_indicator[columns]]
+                bounded = columns if is_labelled(given) else columns[is_slope[columns]]
                 side[bounded] = _read_side(given, column_names[bounded], default)
         except (TypeError, ValueError):
             raise ArgumentError(
@@ -50,7 +56,14 @@ def read_bounds(bounds: Any, term_groups: TermGroups) -> Array:
     return np.array([lower, upper])
 
 
-def _split_into_pairs(bounds: Any, term_groups: TermGroups) -> list[_GivenBounds]:
+def _curved_columns(term_groups: TermGroups) -> Array:
+    is_curved = np.zeros(len(term_groups.spec.names), bool)
+    for component in term_groups.spec.components:
+        is_curved[component.columns] = True
+    return is_curved
+
+
+def _split_into_pairs(bounds: Any, term_groups: TermGroups, is_slope: Array) -> list[_GivenBounds]:
     """Return the pairs in `bounds`, whichever form it has."""
     spec = term_groups.spec
     if is_labelled(bounds):
@@ -61,7 +74,7 @@ def _split_into_pairs(bounds: Any, term_groups: TermGroups) -> list[_GivenBounds
         return pairs
 
     all_columns = np.arange(len(spec.names))
-    own_columns = all_columns[~spec.indicator_columns()]
+    own_columns = all_columns[is_slope]
     is_list_of_pairs = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
     if not is_list_of_pairs or len(bounds) != len(own_columns):
         return [_GivenBounds("bounds", all_columns, bounds)]

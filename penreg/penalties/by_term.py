@@ -10,7 +10,8 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import ArgumentError
 from penreg.penalties.base import Penalty, PenaltyTable
-from penreg.penalties.levels import FusedLevels
+from penreg.penalties.level_graphs import LevelGraph
+from penreg.penalties.levels import FusedLevels, level_graphs
 from penreg.penalties.structure import ColumnSpec, PenaltyStructure
 from penreg.penalties.structured import StructuredPenalty
 from penreg.penalties.sums import PenaltySum
@@ -134,6 +135,12 @@ class ByTerm(PenaltySum):
             for name, values in columns.items():
                 joined.setdefault(caption, {}).setdefault(name, []).extend(values)
         return [PenaltyTable(caption, columns) for caption, columns in joined.items()]
+
+
+def fused_terms(penalty: Penalty, structure: PenaltyStructure) -> list[LevelGraph]:
+    """Return the terms whose levels may merge under any penalty, or under the parts of a sum."""
+    parts = penalty.split(structure) if isinstance(penalty, PenaltySum) else [(penalty, structure)]
+    return [term for part, own in parts if isinstance(part, FusedLevels) for term in level_graphs(part, own)]
 
 
 def _links_terms(penalty: Penalty) -> bool:

@@ -89,7 +89,7 @@ class FusedLevels(StructuredPenalty):
             outside_factors[term.columns] = False
             edges = term.weighted_edges(term.shares(means)) if structure.standardize else term.edges
             rows.append(edges.incidence(len(term.levels)) @ term.contrasts @ identity[term.columns])
-            if _repeats_intercept(term, structure):
+            if repeats_intercept(term, structure):
                 # The intercept can take over any constant, so this costs nothing, and makes the first cell zero.
                 rows.append(identity[term.columns[:1]])
 
@@ -134,7 +134,7 @@ def level_graphs(penalty: FusedLevels, structure: PenaltyStructure) -> list[Leve
     return list(penalty._graphs(structure))
 
 
-def _repeats_intercept(term: LevelGraph, structure: PenaltyStructure) -> bool:
+def repeats_intercept(term: LevelGraph, structure: PenaltyStructure) -> bool:
     """Tell whether a term has a column for every cell although the model has an intercept, as in ``y ~ a:b``."""
     spec = structure.spec
     has_every_cell = term.expected_shares is not None and len(term.columns) == len(term.levels)

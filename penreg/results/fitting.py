@@ -33,7 +33,7 @@ from penreg.selection.mixed_fit import relax_mixed
 from penreg.selection.plugin import Plugin, has_loadings, plugin_path
 from penreg.selection.pruning import Chosen
 from penreg.selection.regression import RegressionCandidates
-from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge
+from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge, relax_merged
 from penreg.selection.rule import SelectionResult
 from penreg.solvers.solution_path import SolutionPath
 
@@ -89,7 +89,7 @@ def select_fit(path: SolvedPath, rule: Rule, relax: bool | None) -> SolvedFit:
         path = path if path.for_clusters else _path_for_clusters(path.regression)
     elif has_loadings(path.solution) or path.for_clusters:
         path = solve_path(path.regression)
-    return _chosen_fit(_tune_path(path, rule, relax))
+    return _chosen_fit(_tune_path(path, rule, relax), rule)
 
 
 def _needs_loadings(regression: Regression) -> bool:
@@ -108,7 +108,7 @@ def _plugin_fit(regression: Regression, rule: Plugin, relax: bool | None) -> Sol
     if regression.structure.components:
         raise ArgumentError("The plug-in rule has no loadings for smooths or random effects. Use the default rule.")
     path = SolvedPath(regression, plugin_path(regression.problem, rule))
-    return _chosen_fit(_tune_path(path, rule, relax))
+    return _chosen_fit(_tune_path(path, rule, relax), rule)
 
 
 def _fit_once(regression: Regression, request: FitRequest) -> SolvedFit:
@@ -177,14 +177,15 @@ def _tune_path(path: SolvedPath, rule: Rule, relax: bool | None) -> _TunedPath:
     return _TunedPath(path, candidates, result, relax)
 
 
-def _chosen_fit(tuned: _TunedPath, grid: pd.DataFrame | None = None) -> SolvedFit:
-    """Return the exact fit that was chosen; `grid` lists the settings of the penalty that it was chosen from."""
+def _chosen_fit(tuned: _TunedPath, rule: Rule, grid: pd.DataFrame | None = None) -> SolvedFit:
+    """Return the exact fit that a rule chose; `grid` lists the settings of the penalty that it chose from."""
     result = tuned.result
     penalized = tuned.candidates.exact(result.index)
     if result.gamma is not None:
         final = relax_by_blend(penalized, result.gamma)
     elif _read_relax(tuned.relax, penalized, default=result.refitted):
-        final = _relax(tuned.path.regression, penalized, result.model)
+        merged = tuned.candidates.merged(result.index) if rule == Auto() else None
+        final = relax_merged(penalized, merged) if merged else _relax(tuned.path.regression, penalized, result.model)
     else:
         final = FinalFit((penalized,))
     selection = _selection(tuned)
@@ -241,4 +242,4 @@ def _fit_grid(regression: Regression, request: FitRequest, settings: list[dict[s
         if best is None or beats(result, best.result):
             best = tuned
     assert best is not None
-    return _chosen_fit(best, grid=pd.DataFrame([rows[i] for i in sorted(rows)]))
+    return _chosen_fit(best, request.rule, grid=pd.DataFrame([rows[i] for i in sorted(rows)]))

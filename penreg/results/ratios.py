@@ -25,7 +25,7 @@ def _is_plain(coding: Coding) -> bool:
     """Tell whether a variable is coded by indicators of its levels, or is a single column of numbers."""
     if coding.levels:
         return coding.matrix is None
-    return coding.suffixes[0] == ""
+    return coding.suffixes[:1] == ("",)  # a smooth of two values has no curves, and so no column
 
 
 def columns_with_ratio(spec: DesignSpec, columns: ArrayLike) -> Array:

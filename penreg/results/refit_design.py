@@ -13,7 +13,6 @@ from penreg.data.needs import Needs
 from penreg.design import Dense, Design
 from penreg.errors import DataError, SizeError
 from penreg.results.solved_fit import SolvedFit
-from penreg.selection.mixed_fit import AtStrengths
 from penreg.solvers.basis import Basis, Mixing
 from penreg.solvers.collinear import independent_columns
 from penreg.solvers.solver_data import InMemorySolverData
@@ -108,7 +107,7 @@ def _free_directions(fit: SolvedFit, whole_terms: bool) -> _Directions:
     support = fit.solution.supports()[0]
     # Several outputs must share one design, though each may fuse other columns.
     if isinstance(support, Basis) and fit.predictor.n_outputs == 1:
-        if isinstance(fit.final, AtStrengths) and fit.final.directions is not None:
+        if fit.final.directions is not None:
             support = Mixing(fit.final.directions)
         return _fused_directions(support, names)
     if whole_terms:

@@ -6,44 +6,67 @@ split a level off its set. So neighbouring sets are merged again, the closest fi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Array
-from penreg.penalties import FusedLevels, Penalty
+from penreg.penalties import Penalty
+from penreg.penalties.by_term import fused_terms
 from penreg.penalties.level_graphs import LevelGraph
-from penreg.penalties.levels import level_graphs
 from penreg.penalties.structure import PenaltyStructure
-from penreg.penalties.sums import PenaltySum
-from penreg.selection.pruning import NO_TERM, Charges, QuadraticDeviance, Submodel
-from penreg.solvers.basis import Mixing
+from penreg.selection.dispersion import estimate_dispersion
+from penreg.selection.pruning import NO_TERM, QuadraticDeviance, Submodel
+from penreg.solvers.basis import Basis, Mixing
 from penreg.solvers.linalg import whitener
-from penreg.solvers.mixed import MixedSolver
+from penreg.solvers.problem import Problem
+from penreg.solvers.refit import refit
 from penreg.solvers.regularizer import SelectedModel
+from penreg.solvers.solution_path import SolutionPath
+from penreg.solvers.solver_data import SolverData
 
 #: Stands for the set of the reference level, which has no direction. As an index it picks a last entry of zeros.
 _REFERENCE = -1
 
 
-def mergeable_terms(solver: MixedSolver) -> list[LevelGraph]:
+class SplitCharges(NamedTuple):
+    """A criterion: `of_deviance`, plus for each df BIC's `threshold` times the `multipliers` entry of its term."""
+
+    of_deviance: Callable[[Array], Array]
+    threshold: float
+    multipliers: Array
+
+    def by_term(self, model: Submodel, terms: Sequence[LevelGraph]) -> Array:
+        """Return what a split must earn: as much as one df, and EBIC's charge for a search among the term's columns."""
+        for_search = np.zeros(len(self.multipliers))
+        for term in terms:
+            for_search[model.terms[_directions_of(model, term)]] = 2 * np.log(len(term.columns))
+        return self.multipliers * (self.threshold + for_search)
+
+
+class MergedModel(NamedTuple):
+    """A fit's model with fewer sets of levels: in the penalty's own latents, and as directions among coordinates."""
+
+    selected: SelectedModel
+    directions: sparse.csr_array
+
+
+def mergeable_terms(penalty: Penalty, structure: PenaltyStructure, sample: SolverData) -> list[LevelGraph]:
     """Return the fused terms that have an indicator column for each level but the reference, and rows at each."""
-    structure = solver.model.structure
-    variance = solver.model.rows.variance
+    # The quadratic knows nothing of bounds, which may be what holds two sets apart or together.
+    if structure.bounds is not None or sample.n_outputs > 1:
+        return []
     penalized = (structure.column_factors > 0) & np.isfinite(structure.column_factors)
     return [
         term
-        for term in _fused_terms(solver.penalty, structure)
+        for term in fused_terms(penalty, structure)
         if term.contrasts.nnz == len(term.columns)
         and (term.contrasts.data == 1).all()
-        and (penalized[term.columns] & (variance[term.columns] > 0)).all()
+        and (penalized[term.columns] & (sample.variance[term.columns] > 0)).all()
     ]
-
-
-def _fused_terms(penalty: Penalty, structure: PenaltyStructure) -> list[LevelGraph]:
-    parts = penalty.split(structure) if isinstance(penalty, PenaltySum) else [(penalty, structure)]
-    return [term for part, own in parts if isinstance(part, FusedLevels) for term in level_graphs(part, own)]
 
 
 def _coordinates(term: LevelGraph) -> Array:
@@ -70,7 +93,7 @@ def _neighbouring_sets(model: Submodel, term: LevelGraph) -> Array:
 
 
 def merge_sets(
-    model: Submodel, terms: Sequence[LevelGraph], quadratic: QuadraticDeviance, charges: Charges
+    model: Submodel, terms: Sequence[LevelGraph], quadratic: QuadraticDeviance, charges: SplitCharges
 ) -> Submodel:
     """Return a model with neighbouring sets of levels merged for as long as that lowers its score."""
     pairs = np.vstack([np.zeros((0, 2), np.int64), *(_neighbouring_sets(model, term) for term in terms)])
@@ -85,11 +108,7 @@ def merge_sets(
     loadings = np.vstack([heights[:, None] * factor.T, np.zeros(len(factor))])
 
     sizes = np.bincount(model.terms[model.terms != NO_TERM], minlength=len(charges.multipliers))
-    # A split must earn as much as a term of one column, and EBIC's charge for a search among the term's columns.
-    for_search = np.zeros(len(sizes))
-    for term in terms:
-        for_search[model.terms[_directions_of(model, term)]] = 2 * np.log(len(term.columns))
-    savings = charges.multipliers * (charges.by_df[1] + for_search)
+    savings = charges.by_term(model, terms)
     set_of = np.append(np.arange(len(heights)), _REFERENCE)
     while True:
         # The later set of a pair is never the reference's. Dropping a term's last set is a matter for pruning.
@@ -113,6 +132,45 @@ def merge_sets(
         deviance += increases[closest]
         sizes[model.terms[merged]] -= 1
         set_of[set_of == merged] = kept
+
+
+def merge_selected(penalized: SolutionPath, problem: Problem, column_effects: Array | None) -> MergedModel | None:
+    """Merge the sets of one exact fit that has no variance components, or return None if that gains nothing.
+
+    `column_effects` are what each column's df count for, if rows are clustered or imputed.
+    """
+    solver = penalized.solver
+    sample = penalized.sample
+    groups = problem.structure.groups
+    terms = mergeable_terms(problem.penalty, problem.structure, sample)
+    support = penalized.supports()[0]
+    if not (terms and isinstance(support, Basis)):
+        return None
+    model = Submodel.spanning(support.sparse(), sample.layout.by_place(NO_TERM, groups.of_column))
+    if not any(len(_neighbouring_sets(model, term)) for term in terms):
+        return None
+
+    fit = refit(sample, support)
+    threshold = max(math.log(sample.tally.size), 1.0)
+    estimated = estimate_dispersion(sample, fit.coefs(sample), fit.deviance, fit.df).for_threshold(threshold)
+    dispersion = max(estimated, penalized.rounding / sample.tally.nobs, np.finfo(float).tiny)
+    effects = np.ones(sample.p) if column_effects is None else column_effects
+    multipliers = np.bincount(groups.of_column, effects, len(groups)) / groups.columns.sizes.clip(1)
+    charges = SplitCharges(lambda deviance: deviance, threshold, dispersion * multipliers)
+
+    # A penalized fit is finite even if a level has no events.
+    latents = solver.every_latent(penalized.fits)
+    point = solver.regularizer.basis.expand(latents)[0, model.coordinates]
+    merged = merge_sets(model, terms, QuadraticDeviance.around(sample, model.coordinates, point), charges)
+    if len(merged.terms) == len(model.terms):
+        return None
+    # Near separation a Wald statistic is far too small, so the deviance itself has the last word.
+    by_term = np.append(charges.by_term(model, terms), 0.0)
+    saved = by_term[model.terms].sum() - by_term[merged.terms].sum()
+    if refit(sample, Mixing(merged.directions)).deviance - fit.deviance >= saved:
+        return None
+    selected = solver.regularizer.selected_model(latents[0])
+    return MergedModel(with_merged_sets(selected, merged, terms), merged.directions)
 
 
 def _with_sets(model: Submodel, heights: Array, set_of: Array) -> Submodel:

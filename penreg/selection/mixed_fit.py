@@ -38,14 +38,10 @@ _REFIT_TOL = 1e-6
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AtStrengths(FinalFit):
-    """A penalized fit, in which the components have the strengths of the fit `estimated`.
-
-    A relaxed fit also has the `directions` in which it is free, which may be fewer than those that its lam selects.
-    """
+    """A penalized fit, in which the components have the strengths of the fit `estimated`."""
 
     model: MixedModel
     estimated: ComponentFit
-    directions: sparse.csr_array | None = None
 
     @property
     def sample(self) -> SolverData:
@@ -216,7 +212,7 @@ def _latents(model: MixedModel, penalized: SolutionPath, chosen: Chosen) -> Sele
     solver = penalized.solver
     assert isinstance(solver, MixedSolver)
     own = solver.regularizer.selected_model(solver.every_latent(penalized.fits)[0])
-    own = with_merged_sets(own, chosen.model, mergeable_terms(solver))
+    own = with_merged_sets(own, chosen.model, mergeable_terms(solver.penalty, model.structure, sample))
     is_curved = layout.by_place(0.0, model.is_curved) > 0
     is_chosen = np.isin(np.arange(layout.size), chosen.model.coordinates)
     rows = own.basis.sparse()

@@ -3,7 +3,7 @@
 It minimizes minus twice the log-likelihood, with the curves and the random effects integrated out, plus BIC's charge
 for each other term, plus twice the log of the number of models with as many plain terms and as many curves. The last is
 the charge of EBIC with gamma = 1, and of Scott and Berger's prior: strict where few terms matter, and lenient where
-most do.
+most do. It is never so lenient that a curve is free.
 
 The likelihood depends on variances, and these on the model. So the rule takes turns: it prunes the path's models on
 a quadratic around one fit, estimates the winner's variances, and starts again from there until the winner stays.
@@ -29,7 +29,7 @@ from penreg.selection.default_rule import FIRST_GUESS_FLOOR
 from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
-from penreg.selection.merging import merge_sets, mergeable_terms
+from penreg.selection.merging import SplitCharges, merge_sets, mergeable_terms
 from penreg.selection.pruning import NO_TERM, Charges, Chosen, Pruned, Pruner, QuadraticDeviance, Submodel
 from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
@@ -42,10 +42,12 @@ from penreg.solvers.mixed_model import MixedModel
 from penreg.solvers.profiled import ProfiledData
 from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver_data import InMemorySolverData
-from penreg.solvers.working import make_loss
 
 #: What a curve costs beyond its marginal likelihood, for the strength that was fitted to it: AIC's charge.
 _CURVE_CHARGE = 2.0
+#: Where most smooths are curved, the count of models would pay for one more. Each costs at least this much, which a
+#: straight line earns about once in twenty times.
+_LEAST_CURVE_CHARGE = 2.5
 #: The winner nearly always stays after one or two turns.
 _MAX_TURNS = 6
 #: Models with this many more terms than twice the best one's are not pruned.
@@ -76,11 +78,10 @@ def selected_model(mixed: MixedModel, support: Support) -> Submodel:
     groups = mixed.structure.groups
     term_of_coordinate = layout.by_place(NO_TERM, groups.of_column).astype(int)
     if isinstance(support, Basis):
-        directions = sparse.csr_array(support.sparse()).sorted_indices()
-        directions.eliminate_zeros()
+        basis = support.sparse()
     else:
-        directions = _unit_directions(np.union1d(support, mixed.rows.intercepts), layout.size)
-    terms = term_of_coordinate[directions.indices[directions.indptr[:-1]]]
+        basis = _unit_directions(np.union1d(support, mixed.rows.intercepts), layout.size)
+    directions, terms = Submodel.spanning(basis, term_of_coordinate)
 
     present = np.isin(np.arange(len(groups)), terms)
     curves = present & mixed.is_curve
@@ -166,8 +167,7 @@ class _Search:
         # Noise of any df passes its charge as rarely as one df passes BIC's.
         largest = self.groups.columns.sizes[~mixed.structure.groups_with(mixed.is_random)].max(initial=0)
         self.charges_by_df = np.append(0.0, chdtri(np.arange(1, largest + 1), chdtrc(1, self.threshold)))
-        # The quadratic knows nothing of bounds, which may be what holds two sets apart or together.
-        self.mergeable = mergeable_terms(solution.solver) if mixed.structure.bounds is None else []
+        self.mergeable = mergeable_terms(solution.solver.penalty, mixed.structure, self.rows)
         self.models = self._competing_models()
         self.coordinates = np.unique(np.concatenate([model.coordinates for model in self.models]))
 
@@ -247,7 +247,8 @@ class _Search:
         # The larger models that only lead back to the winner have no score of their own.
         scores[best + 1 :][scores[best + 1 :] == scores[best]] = np.nan
         winner = self.models[best].keeping(found[best].terms)
-        return scores, best, merge_sets(winner, self.mergeable, expansion.quadratic, charges)
+        splits = SplitCharges(charges.of_deviance, self.threshold, charges.multipliers)
+        return scores, best, merge_sets(winner, self.mergeable, expansion.quadratic, splits)
 
     def _expand(self, fit: ComponentFit, around: Coefs) -> _Expansion:
         """Return the quadratic around some fixed effects, at a fit's strengths or, for curves it lacks, the pilot's."""
@@ -255,13 +256,8 @@ class _Search:
         sample = mixed.profiled(fit)
         layout = sample.layout
         point = mixed.coordinates_of(around)[self.coordinates]
-        loss = make_loss(sample)
-        loss.add(self.coordinates)
-        losses, gradients, _ = loss.evaluate(point[None])
-        loss.linearize(point)
-        hessian = sample.total * loss.hessian()
-        gradient = sample.total * gradients[0]
-        deviance = 2 * sample.total * float(losses[0])
+        unpenalized = QuadraticDeviance.around(sample, self.coordinates, point)
+        hessian = unpenalized.hessian
 
         by_place = layout.by_place(0.0, sample.total * mixed.roughness(fit))
         precision = by_place[self.coordinates]
@@ -274,14 +270,9 @@ class _Search:
                 np.eye(len(own)) + hessian[np.ix_(own, own)] * np.outer(prior_sds, prior_sds)
             )[1]
 
-        quadratic = QuadraticDeviance(
-            coordinates=self.coordinates,
-            hessian=hessian + np.diag(precision),
-            slope=hessian @ point - gradient,
-            at_zero=deviance + float(point @ (hessian @ point - 2 * gradient)),
-        )
+        quadratic = unpenalized._replace(hessian=hessian + np.diag(precision))
         log_determinant = sample.log_determinant(around) if isinstance(sample, ProfiledData) else 0.0
-        return _Expansion(quadratic, deviance + float(precision @ point**2), occam, log_determinant)
+        return _Expansion(quadratic, quadratic.at(point), occam, log_determinant)
 
     def _first_noise(self) -> TermNoise:
         """Return the noise before any model has been chosen."""
@@ -326,7 +317,8 @@ class _Search:
         n_curves = int(np.count_nonzero(self.is_optional & is_curve))
         n_plain = int(np.count_nonzero(self.is_optional)) - n_curves
         for_plain = 2 * log_choose(n_plain, np.arange(n_plain + 2))
-        for_curves = 2 * log_choose(n_curves, np.arange(n_curves + 2))
+        for_next_curve = np.diff(2 * log_choose(n_curves, np.arange(n_curves + 2)))
+        for_curves = np.append(0.0, for_next_curve.clip(_LEAST_CURVE_CHARGE - _CURVE_CHARGE).cumsum())
 
         # Noise passes t's quantile as rarely as it would pass the normal's if its variance were known.
         t_quantiles = stdtrit(noise.df, ndtr(-math.sqrt(self.threshold)))

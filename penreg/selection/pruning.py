@@ -17,6 +17,8 @@ from penreg.arrays import Array
 from penreg.design import Terms
 from penreg.solvers.linalg import ALIASED, whitener
 from penreg.solvers.marginal.fit import ComponentFit
+from penreg.solvers.solver_data import SolverData
+from penreg.solvers.working import make_loss
 
 #: The term of an intercept's direction.
 NO_TERM = -1
@@ -29,11 +31,18 @@ class Submodel(NamedTuple):
     ----------
     directions : sparse array of shape (k, coordinates)
     terms : ndarray of shape (k,)
-        The term of each, in ascending order.
+        The term of each. Pruning needs them in ascending order.
     """
 
     directions: sparse.csr_array
     terms: Array
+
+    @classmethod
+    def spanning(cls, basis: sparse.csr_array, term_of_coordinate: Array) -> Submodel:
+        """Return the model whose directions are the rows of a basis, in its order."""
+        directions = sparse.csr_array(basis).sorted_indices()
+        directions.eliminate_zeros()
+        return cls(directions, term_of_coordinate[directions.indices[directions.indptr[:-1]]].astype(int))
 
     def keeping(self, terms: Array) -> Submodel:
         """Return the model with only the terms that a mask marks."""
@@ -65,6 +74,21 @@ class QuadraticDeviance(NamedTuple):
     hessian: Array
     slope: Array
     at_zero: float
+
+    @classmethod
+    def around(cls, sample: SolverData, coordinates: Array, point: Array) -> QuadraticDeviance:
+        """Return the second-order expansion of a sample's deviance at a point."""
+        loss = make_loss(sample)
+        loss.add(coordinates)
+        losses, gradients, _ = loss.evaluate(point[None])
+        loss.linearize(point)
+        hessian = sample.total * loss.hessian()
+        gradient = sample.total * gradients[0]
+        at_zero = 2 * sample.total * losses[0] + point @ (hessian @ point - 2 * gradient)
+        return cls(coordinates, hessian, slope=hessian @ point - gradient, at_zero=float(at_zero))
+
+    def at(self, point: Array) -> float:
+        return self.at_zero + float(point @ (self.hessian @ point - 2 * self.slope))
 
 
 class Charges(NamedTuple):

@@ -21,6 +21,7 @@ from penreg.selection.cross_validation import CV
 from penreg.selection.default_rule import default_criterion
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.imputation_effects import imputation_effects
+from penreg.selection.merging import MergedModel, merge_selected
 from penreg.selection.metrics import METRICS, Metric, find_metric
 from penreg.selection.mixed_fit import refits_at_strengths
 from penreg.selection.mixed_rule import TermNoise, choose_mixed, column_effects
@@ -190,6 +191,17 @@ class RegressionCandidates(Tunable):
         has_costly_df = self.is_large and not self.problem.sample.family.quadratic
         is_default_grid = self.solution.open_tol is not None
         return _SearchedGCV() if has_costly_df and is_default_grid else GCV()
+
+    def merged(self, position: int) -> MergedModel | None:
+        """Return the model at one of the lams with fewer sets of levels, if the default rule prefers that."""
+        if self.problem.structure.components or not self.problem.penalty.merges_levels:
+            return None  # with components, the rule's own search has merged them
+        effects = None
+        if self.dataset.clustered:
+            effects = self._clustered_criterion.effects.values
+        elif self._has_charges:
+            effects = self._column_charges
+        return merge_selected(self.exact(position), self.problem, effects)
 
     def reference_scale(self) -> float:
         """Return the full model's dispersion or, with fewer than two rows a column, the default fit's."""

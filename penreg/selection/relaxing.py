@@ -6,18 +6,20 @@ approximation of the marginal likelihood. MacKay's update finds it: ``dispersion
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design.components import ComponentEstimate
 from penreg.selection.blending import blend
 from penreg.selection.dispersion import estimate_dispersion
+from penreg.selection.merging import MergedModel
 from penreg.solvers.coefs import Coefs
-from penreg.solvers.relaxed import RidgeSearch, ridge_on_selected
+from penreg.solvers.relaxed import RidgeSearch, ridge_on, ridge_on_selected
 from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver import POLISH_TOL
 from penreg.solvers.solver_data import SolverData
@@ -85,10 +87,13 @@ class FinalFit:
         One exact fit or, for a blend, the penalized fit and its refit.
     relaxation : Relaxation or None
         None for the penalized fit itself.
+    directions : sparse array or None
+        Those in which a relaxed fit is free, if a rule may have left it fewer than its lam selects.
     """
 
     solutions: tuple[SolutionPath, ...]
     relaxation: Relaxation | None = None
+    directions: sparse.csr_array | None = None
 
     @property
     def _share(self) -> float:
@@ -161,6 +166,13 @@ def relax_by_ridge(penalized: SolutionPath) -> FinalFit:
         # Nothing in the model is penalized, so there is no shrinkage to undo.
         return FinalFit((penalized,), Relaxation(ridge=0.0))
     return shrink_by_ridge(search, penalized)
+
+
+def relax_merged(penalized: SolutionPath, merged: MergedModel) -> FinalFit:
+    """Do as `relax_by_ridge` does, with some of the fit's sets of levels merged."""
+    solver = penalized.solver
+    search = RidgeSearch(*ridge_on(merged.selected, solver.sample, solver.regularizer, penalized.fits))
+    return replace(shrink_by_ridge(search, penalized), directions=merged.directions)
 
 
 def shrink_by_ridge(search: RidgeSearch, penalized: SolutionPath) -> FinalFit:

@@ -9,6 +9,8 @@ import numpy as np
 from penreg.errors import ArgumentError
 from penreg.penalties import SHIM, Adaptive, Penalty
 from penreg.penalties.base import BlockPenalty, block_columns
+from penreg.penalties.by_term import fused_terms
+from penreg.penalties.levels import repeats_intercept
 from penreg.penalties.structure import PenaltyStructure
 from penreg.penalties.structured import StructuredPenalty
 from penreg.penalties.sums import PenaltySum
@@ -80,10 +82,16 @@ def _bounded_regularizer(penalty: Penalty, structure: PenaltyStructure, sample: 
     inner = make_regularizer(penalty, replace(structure, bounds=None), sample)
     if not isinstance(inner, PiecewiseSmooth):
         raise ArgumentError(f"bounds cannot be combined with the {penalty.label} penalty. Leave them out.")
+    bounds = structure.bounds.copy()
+    for term in fused_terms(penalty, structure):
+        if repeats_intercept(term, structure):
+            # The first cell is the reference. Otherwise all cells could shift together, and so escape their bounds.
+            first = term.columns[0]
+            bounds[:, first] = np.clip(0.0, *bounds[:, first])
     # A column that the intercept absorbs, such as that of a level which a fold lacks, has nothing to bound.
     columns = np.flatnonzero(mean_squares(sample) > 0)
     limits = np.array([[-np.inf], [np.inf]]).repeat(sample.layout.size, axis=1)
-    limits[:, sample.layout.slopes_by_output(columns)] = structure.bounds[:, None, columns]
+    limits[:, sample.layout.slopes_by_output(columns)] = bounds[:, None, columns]
     return Bounded(inner, limits, sample.gradient_scale)
 
 

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import lsq_linear
 
 import penreg
 from penreg.errors import ArgumentError
@@ -211,3 +212,40 @@ def test_sets_that_noise_has_split_are_merged_again():
     assert res.fused["members"].tolist() == [(0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11)]
     np.testing.assert_allclose(res.fused["value"], [0, 1, 2], atol=0.15)
     assert len(res.refit().fe_params) == 4
+
+
+def three_sets(seed, family):
+    """Twelve levels in three sets, beside a weak term that needs a small lam."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"level": rng.integers(12, size=2000), "weak": rng.normal(size=2000)})
+    eta = np.array([0, 0.6, -0.6])[table["level"] // 4] + 0.12 * table["weak"]
+    y = eta + rng.normal(size=2000) if family == "gaussian" else rng.poisson(np.exp(eta))
+    return table.assign(y=y, cluster=rng.integers(100, size=2000))
+
+
+@pytest.mark.parametrize(("family", "cluster"), [("gaussian", None), ("poisson", None), ("gaussian", "cluster")])
+def test_the_default_merges_levels_that_noise_split_off(family, cluster):
+    options = {"family": family, "cluster": cluster, "penalty": {"level": "fused_levels"}}
+    fits = [penreg.fit("y ~ C(level) + weak", three_sets(seed, family), **options) for seed in range(5, 11)]
+    assert any(len(fit.penalized.fused) > 3 for fit in fits)
+    for fit in fits:
+        assert sorted(fit.fused["members"]) == [(0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11)]
+        assert len(fit.refit().params) == 2 + len(fit.selected)
+
+
+def test_a_level_without_events_is_not_merged_back():
+    table = three_sets(0, "poisson")
+    table.loc[table["level"] == 11, "y"] = 0
+    fit = penreg.fit("y ~ C(level) + weak", table, family="poisson", penalty={"level": "fused_levels"})
+    assert (11,) in list(fit.fused["members"])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_bounds_on_cells_are_on_differences_from_the_first(data, sign):
+    table = data.assign(corner=sign * data["corner"])
+    fit = penreg.fit("corner ~ a:b", table, penalty={"a:b": "fused_levels"}, bounds={"a:b": (0, None)}, lam=1e-8)
+    cells = pd.get_dummies(3 * table["a"].cat.codes + table["b"].cat.codes).to_numpy(float)
+    design = np.column_stack([np.ones(len(table)), cells[:, 1:]])
+    expected = lsq_linear(design, table["corner"], bounds=([-np.inf] + [0] * 11, np.inf), method="bvls").x
+    assert fit.params.iloc[1] == 0
+    np.testing.assert_allclose(fit.predict(), design @ expected, atol=1e-5)

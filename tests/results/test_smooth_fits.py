@@ -142,3 +142,27 @@ def test_dask_gives_the_fit_in_memory(df, res):
 def test_scikit_learn(df, res):
     estimator = PenalizedRegressor(formula="s(.)", select="auto").fit(df.drop(columns="y"), df.y)
     pd.testing.assert_frame_equal(estimator.results_.smooths, res.smooths)
+
+
+@pytest.mark.parametrize("smooth", ["s(two)", "te(two, z)", "s(constant)"])
+def test_a_smooth_without_curves_has_a_summary(df, smooth):
+    fit = penreg.fit(f"y ~ s(x) + {smooth}", df.assign(two=1 * (df.g == "a"), constant=1.0))
+    assert smooth in str(fit.summary())
+
+
+def test_a_line_among_curves_is_seldom_called_curved():
+    shapes = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.uniform(size=(300, 3)), columns=["a", "b", "line"])
+        table["y"] = np.sin(6 * table.a) + np.sin(6 * table.b) + 2 * table.line + rng.normal(scale=0.5, size=300)
+        shapes.append(penreg.fit("y ~ s(.)", table).smooths.loc["s(line)", "shape"])
+    assert shapes.count("linear") >= 36
+
+
+def test_bounds_leave_the_basis_of_a_curve_alone(df):
+    free = penreg.fit("y ~ s(x) + z", df, lam=0)
+    bounded = penreg.fit("y ~ s(x) + z", df.assign(x=-df.x), bounds=(0, None), lam=0)
+    np.testing.assert_allclose(bounded.predict(), free.predict(), atol=0.01)
+    with pytest.raises(penreg.PenregError, match="basis"):
+        penreg.fit("y ~ s(x)", df, bounds={"s(x)": (0, None)})
