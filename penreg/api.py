@@ -54,7 +54,7 @@ def fit(
     formula: Any,
     data: Any,
     *,
-    family: Any = "gaussian",
+    family: Any = "auto",
     penalty: PenaltyLike = "auto",
     lam: ArrayLike | None = None,
     select: Rule | str = "auto",
@@ -87,9 +87,10 @@ def fit(
     data : DataFrame
         pandas, polars, Arrow, Dask, or a dict of columns. It is not modified, and editing it later does not
         change the model. A list of imputed tables gives one model for all of them, and pooled inference.
-    family : str or family, default "gaussian"
-        "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
-        a statsmodels family with any link.
+    family : str or family, default "auto"
+        A name, such as "gaussian", "binomial", "poisson" or "cox", an object from `penreg.families`, or a
+        statsmodels family with any link. "auto" is Gaussian for numbers and booleans, Cox for ``Surv()``, binomial
+        for two labels, ordinal for an ordered category of more, and multinomial for other labels.
     penalty : str, Penalty or mapping, default "auto"
         An object from `penreg.penalties`, or its name, such as "lasso". "auto" is strong heredity if an interaction
         comes with a parent, else the group lasso if a term has several columns, else the lasso. A mapping, such as

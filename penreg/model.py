@@ -16,6 +16,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.data.automatic_family import is_automatic
 from penreg.data.snapshot import snapshot
 from penreg.errors import check_choice, check_count, check_number
 from penreg.families import Family, as_family
@@ -65,9 +66,10 @@ class Model:
     data : DataFrame
         pandas, polars, Arrow, Dask, or a dict of columns. It is not modified, and editing it later does not
         change the model. A list of imputed tables gives one model for all of them, and pooled inference.
-    family : str or family, default "gaussian"
-        "gaussian", "binomial", "poisson", "gamma", "multinomial", "cox", an object from `penreg.families`, or
-        a statsmodels family with any link.
+    family : str or family, default "auto"
+        A name, such as "gaussian", "binomial", "poisson" or "cox", an object from `penreg.families`, or a
+        statsmodels family with any link. "auto" is Gaussian for numbers and booleans, Cox for ``Surv()``, binomial
+        for two labels, ordinal for an ordered category of more, and multinomial for other labels.
     penalty : str, Penalty or mapping, default "auto"
         An object from `penreg.penalties`, or its name, such as "lasso". "auto" is strong heredity if an interaction
         comes with a parent, else the group lasso if a term has several columns, else the lasso. A mapping, such as
@@ -114,7 +116,7 @@ class Model:
         formula: Any,
         data: Any,
         *,
-        family: Any = "gaussian",
+        family: Any = "auto",
         penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
@@ -127,12 +129,11 @@ class Model:
         missing: str = "auto",
         labels: Mapping[str, Any] | None = None,
     ) -> None:
-        family = as_family(family)
+        given_family = None if is_automatic(family) else as_family(family)
         check_one_way(cluster)
-        is_automatic = isinstance(penalty, str) and penalty == "auto"
-        given_penalty = None if is_automatic else as_penalty(penalty)
+        given_penalty = None if is_automatic(penalty) else as_penalty(penalty)
         # The other constructors bring a reader of their own in place of a formula.
-        reader = formula if isinstance(formula, FrameReader) else formula_reader(formula, data, family, missing)
+        reader = formula if isinstance(formula, FrameReader) else formula_reader(formula, data, given_family, missing)
         self._source = ModelSource(
             read=reader.read,
             sparse=reader.sparse,
@@ -142,8 +143,9 @@ class Model:
             penalty_factor=snapshot(penalty_factor),
             bounds=snapshot(bounds),
             standardize=standardize,
+            automatic_family=given_family is None,
         )
-        self._regression = self._source.regression(family, given_penalty, warned=set())
+        self._regression = self._source.regression(given_family, given_penalty, warned=set())
 
     @classmethod
     def from_arrays(
@@ -152,7 +154,7 @@ class Model:
         exog: Any,
         *,
         intercept: bool = True,
-        family: Any = "gaussian",
+        family: Any = "auto",
         penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
@@ -169,7 +171,8 @@ class Model:
         Parameters
         ----------
         endog : array_like
-            The response. For Cox, it has the columns (time, event) or (start, stop, event).
+            The response. For survival, it has the columns (time, event) or (start, stop, event), or is a record
+            array as in scikit-survival, whose fields may come in either order.
         exog : ndarray, DataFrame or sparse matrix
             The design, without a column of ones. An array is not copied.
         intercept : bool, default True
@@ -217,7 +220,7 @@ class Model:
         matrices: Any,
         *,
         data: Any = None,
-        family: Any = "gaussian",
+        family: Any = "auto",
         penalty: PenaltyLike = "auto",
         weights: str | ArrayLike | None = None,
         weight_type: str | None = None,
@@ -301,7 +304,7 @@ class Model:
 
     @property
     def family(self) -> Family:
-        """The family."""
+        """The family; for "auto", the one that the response calls for."""
         return self._regression.family
 
     @property

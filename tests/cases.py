@@ -23,6 +23,8 @@ FAMILIES = {
     "multinomial": ("kind", families.Multinomial()),
     "cox": ("Surv(time, event)", families.Cox()),
     "cox breslow": ("Surv(entry, time, event)", families.Cox("breslow")),
+    # Tests know a partial likelihood by the start of its name.
+    "cox competing": ("Surv(time, ifelse(event == 1, 1, 2 * (wins > 1)))", families.FineGray()),
 }
 
 PENALTIES = {

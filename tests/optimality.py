@@ -21,6 +21,20 @@ def cox_slopes(endog, eta, weights, efron):
     return slopes
 
 
+def fine_gray_slopes(endog, eta, weights, cause):
+    """Differentiate Fine and Gray's loss one event time at a time."""
+    time, state = endog.T
+    times, places = np.unique(time, return_inverse=True)
+    kept = [1 - weights[(time == t) & (state == 0)].sum() / weights[time >= t].sum() for t in times]
+    uncensored = np.cumprod([1.0, *kept])[places]
+    competing = (state != 0) & (state != cause)
+    scores, slopes = weights * np.exp(eta - eta.max()), -weights * (state == cause)
+    for t in np.unique(time[state == cause]):
+        share = scores * np.where(time >= t, 1, competing * uncensored[time == t][0] / uncensored)
+        slopes = slopes + share / share.sum() * weights[(time == t) & (state == cause)].sum()
+    return slopes
+
+
 class Conditions:
     """The gradient of a model's loss at `params`, and the distance from its penalty's conditions."""
 
@@ -32,6 +46,8 @@ class Conditions:
         weights = np.ones(len(x)) if weights is None else np.asarray(weights, dtype=float)
         if isinstance(family, families.Cox):
             slopes = cox_slopes(y, eta[:, 0], weights, family.ties == "efron")[:, None]
+        elif isinstance(family, families.FineGray):
+            slopes = fine_gray_slopes(y, eta[:, 0], weights, family.cause)[:, None]
         elif isinstance(family, families.Multinomial):
             slopes = weights[:, None] * (softmax(eta, axis=1) - np.eye(eta.shape[1])[y])
         elif isinstance(family, families.Gaussian):

@@ -18,12 +18,14 @@ from penreg.dask.learning import check_row_wise, learn_state, trial_rows
 from penreg.dask.passes import Partitions, by_key, refuse
 from penreg.dask.reader import ChunkReader
 from penreg.dask.survey import Survey, survey_table
+from penreg.data.automatic_family import automatic_family
 from penreg.data.frame import extra_columns
 from penreg.data.missing import refuse_indicator, refuse_missing, warn_of_missing
 from penreg.data.refusal import UnusableColumns, refusing_all
 from penreg.data.table import Table, distinct_numbers
 from penreg.errors import ArgumentError, FormulaError, SizeError
 from penreg.families import Family
+from penreg.families.cox import has_competing_risks
 from penreg.families.multinomial import MAX_CLASSES
 from penreg.formula import Formula, formula_text
 from penreg.formula.complete_cases import warn_of_undefined
@@ -77,7 +79,7 @@ class _SurveyedTable(NamedTuple):
 def build_dask_frame(
     formula: str | Formula,
     data: Any,
-    family: Family,
+    family: Family | None,
     *,
     scope: Mapping[str, Any],
     extras: Mapping[str, Any],
@@ -86,10 +88,10 @@ def build_dask_frame(
     counts: bool,
     frequency: bool,
 ) -> DaskFrame:
-    """Do for a Dask DataFrame what `penreg.formula.build` does in memory."""
+    """Do for a Dask DataFrame what `penreg.formula.build` does in memory. The `family` may be yet to choose."""
     refuse_indicator(missing, "on a Dask DataFrame", "Fit to data.compute(), or add the indicators as columns.")
-    if family.survival:
-        refuse("A Cox model, whose risk sets join rows across partitions,")
+    if family is not None:
+        _check_family(family)
     for role, given in extras.items():
         check_extra(role, given)
     text = formula_text(formula)
@@ -107,7 +109,7 @@ def build_dask_frame(
             "To tune on it with whole clusters held out, leave out the cluster and pass select=CV(groups=...)."
         )
     # One class more than the limit lets the family refuse too many.
-    n_response_values = MAX_CLASSES + 1 if family.multiclass else RESPONSE_VALUES
+    n_response_values = MAX_CLASSES + 1 if family is not None and family.multiclass else RESPONSE_VALUES
 
     def surveyed(parsed: ParsedFormula) -> _SurveyedTable:
         partitions = Partitions(data, [*reserved, *inputs_of(parsed.all_variables)])
@@ -120,7 +122,10 @@ def build_dask_frame(
         empty = table.empty_columns()
         if empty:
             table = surveyed(parse_formula(text, binder, [*reserved, *empty], counts).without(left_out))
-        return _train_on_examples(table, text, TrainingOptions(missing, polynomial))
+        frame = _train_on_examples(table, text, TrainingOptions(missing, polynomial))
+        if family is None and frame.example is not None:
+            _check_family(automatic_family(frame.example.response))
+        return frame
 
     try:
         return refusing_all(attempt, partial(advise_on_dot, text, parsed))
@@ -128,6 +133,13 @@ def build_dask_frame(
         # pandas' converters do not take a Dask column.
         reasons = {name: reason.replace("pandas.to_", "dask.dataframe.to_") for name, reason in error.reasons.items()}
         raise UnusableColumns(reasons, error.advice) from None
+
+
+def _check_family(family: Family) -> None:
+    """Refuse a family whose loss is no sum over partitions."""
+    if family.survival:
+        model = "Fine-Gray" if has_competing_risks(family) else "Cox"
+        refuse(f"A {model} model, whose risk sets join rows across partitions,")
 
 
 def _learn_and_survey(

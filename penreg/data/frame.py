@@ -23,11 +23,13 @@ from penreg.data.imputations import Stack, is_imputed
 from penreg.data.missing import count_missing, refuse_missing, warn_of_missing
 from penreg.data.needs import Needs
 from penreg.data.raw_inputs import RawInputs
+from penreg.data.survival import state_column, survival_columns
 from penreg.data.table import Input, Table
 from penreg.data.values import Block, Factor, Level, Value, as_factor, as_numbers, listing, missing_rows, take
 from penreg.design import Design, VarianceComponent
 from penreg.design.terms import Terms
 from penreg.errors import ArgumentError, DataError, check_choice, suggest
+from penreg.families.states import NUMBERED_STATES, StateCoding
 
 #: A misspelt term is compared with only this many labels, so that the error stays quick.
 MAX_SUGGESTIONS = 20_000
@@ -48,23 +50,29 @@ class Response:
     kind : {"numeric", "factor", "cbind", "surv"}
     values : ndarray of shape (rows,) or (rows, columns)
         Float64: numbers, level codes, a column for each part of ``cbind()``, or (time, event) or
-        (start, stop, event) with the event as 0 or 1.
+        (start, stop, event) with the event as 0 or 1, or as the code of a state.
     labels : tuple
         The levels of a factor, or the names of the columns.
+    states : StateCoding
+        For "surv", what the last column stands for.
+    ordered : bool
+        Whether a factor's levels were declared to have an order.
     """
 
     name: str
     kind: str
     values: Array
     labels: tuple[Level, ...] = ()
+    states: StateCoding = NUMBERED_STATES
+    ordered: bool = False
 
     @classmethod
     def of(cls, name: str, value: Value) -> Response:
         """Return a response with its own copy of a value."""
         if isinstance(value, Factor):
-            return cls(name, "factor", value.codes.astype(np.float64), value.levels)
+            return cls(name, "factor", value.codes.astype(np.float64), value.levels, ordered=value.ordered)
         if isinstance(value, Block) and len(value.labels) > 1:
-            return cls(name, value.kind, np.array(value.values, order="C"), value.labels)
+            return cls(name, value.kind, np.array(value.values, order="C"), value.labels, states=value.states)
         return cls(name, "numeric", as_numbers(value).flatten())
 
 
@@ -435,6 +443,9 @@ def read_endog(endog: Any, index: pd.Index | None, n_rows: int) -> tuple[str, Va
         raise DataError("The response has no columns.")
     if len(values) == 1:
         return next(iter(values.items()))
+    states = state_column(endog, values)
+    if states is not None:
+        return name, survival_columns(values, states)
     matrix = np.column_stack([as_numbers(value, repr(label)) for label, value in values.items()])
     return name, Block(matrix, tuple(values))
 

@@ -64,9 +64,7 @@ def _check_text(words: list[str], n_rows: int, name: str) -> None:
             f"as with {to_days(column, words)}{otherwise}"
         )
 
-    # A few plain codes, such as "1", "2" and "3+", are an ordinary way to write levels.
-    is_coded = not has_many_levels and all(map(_CODE_LIKE.fullmatch, words))
-    if not is_coded and _mostly_match(words, NUMBER_LIKE):
+    if _are_numbers(words):
         problem = _describe_numbers(words, name)
         advice = f"Convert it with {to_numbers(column, words)}{otherwise}"
         if has_many_levels:
@@ -88,6 +86,19 @@ def _check_text(words: list[str], n_rows: int, name: str) -> None:
             f"use {column}.replace({blanks!r}, numpy.nan){otherwise}",
             DataWarning,
         )
+
+
+def check_not_numbers(words: list[str], name: str, way_out: str) -> None:
+    """Refuse labels that are mostly numbers, however few they are."""
+    if _are_numbers(words):
+        conversion = to_numbers(f"data[{name!r}]", words)
+        raise DataError(f"{_describe_numbers(words, name)}. Convert it with {conversion}; or, {way_out}")
+
+
+def _are_numbers(words: list[str]) -> bool:
+    """Tell whether text is mostly numbers. A few plain codes, such as "1", "2" and "3+", are ordinary levels."""
+    is_coded = len(words) <= _FEW_LEVELS and all(map(_CODE_LIKE.fullmatch, words))
+    return not is_coded and _mostly_match(words, NUMBER_LIKE)
 
 
 def _mostly_match(words: list[str], pattern: re.Pattern[str]) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from penreg.arrays import Array
 from penreg.data.advice import to_numbers
 from penreg.errors import DataError
+from penreg.families.states import NUMBERED_STATES, StateCoding
 
 #: The ``dtype.kind`` of NumPy's floats, signed integers and unsigned integers.
 NUMERIC_KINDS = "fiu"
@@ -85,11 +86,14 @@ class Block:
         The name of each column within the variable.
     kind : {"cbind", "surv"}
         How a family should read it, if it is the response.
+    states : StateCoding
+        For "surv", what the last column stands for.
     """
 
     values: Array
     labels: tuple[str, ...]
     kind: str = "cbind"
+    states: StateCoding = NUMBERED_STATES
 
     @classmethod
     def numbered(cls, values: Array) -> Block:

@@ -10,6 +10,7 @@ from penreg.errors import ArgumentError, check_choice
 from penreg.families.base import Family
 from penreg.families.binomial import Binomial
 from penreg.families.cox import Cox
+from penreg.families.fine_gray import FineGray
 from penreg.families.gaussian import Gaussian
 from penreg.families.glm import GLM
 from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
@@ -23,6 +24,7 @@ __all__ = [
     "Binomial",
     "Cox",
     "Family",
+    "FineGray",
     "Gamma",
     "Gaussian",
     "Multinomial",
@@ -35,7 +37,17 @@ __all__ = [
     "as_family",
 ]
 
-_NAMED: tuple[type[Family], ...] = (Gaussian, Binomial, Poisson, Gamma, NegativeBinomial, Tweedie, Multinomial, Cox)
+_NAMED: tuple[type[Family], ...] = (
+    Gaussian,
+    Binomial,
+    Poisson,
+    Gamma,
+    NegativeBinomial,
+    Tweedie,
+    Multinomial,
+    Cox,
+    FineGray,
+)
 
 #: The families that a string can name, in ``family=`` and in a saved file.
 BY_NAME = {family.name: family for family in _NAMED}

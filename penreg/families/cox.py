@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import xlogy
@@ -12,7 +12,7 @@ from penreg.arrays import Array, kernel_ready
 from penreg.errors import DataError, check_choice
 from penreg.families.base import Curvature, Family
 from penreg.families.capabilities import Likelihood, Survival
-from penreg.families.outcome import Outcome, ResponseLike, require
+from penreg.families.outcome import Outcome, ResponseLike, listed, require
 from penreg.families.risk_sets import AT_RISK, FAILING, RiskSets, concordance
 from penreg.families.ties import with_exact_ties
 from penreg.kernels import risk
@@ -59,72 +59,27 @@ class _RiskSetCurvature(Curvature):
 
 
 @dataclass(frozen=True)
-class Cox(Family):
-    r"""Cox's proportional hazards model: ``family="cox"``.
+class ProportionalHazards(Family):
+    """A partial likelihood over risk sets: what Cox's model shares with Fine and Gray's.
 
-    The response is ``Surv(time, event)`` or ``Surv(start, stop, event)``, and the loss is minus the log partial
-    likelihood. Without weights, if the :math:`d_t` rows :math:`D_t` fail at time :math:`t` among the rows
-    :math:`R_t` at risk, Efron's rule gives
-
-    .. math::
-
-        L(\eta) = \sum_t \left[ \sum_{k=0}^{d_t - 1} \log \left( \sum_{i \in R_t} e^{\eta_i}
-        - \frac{k}{d_t} \sum_{i \in D_t} e^{\eta_i} \right) - \sum_{i \in D_t} \eta_i \right].
-
-    Breslow's rule has zero in place of :math:`k / d_t`. Times that differ only by rounding are tied, as in R's
-    ``coxph``. The model has no intercept, and ``strata()`` in the formula gives each stratum its own risk sets.
-
-    Parameters
-    ----------
-    ties : {"efron", "breslow"}, default "efron"
-        The rule for events at the same time.
-    frequency_weights : bool, default True
-        Whether, under Efron's rule, an event with a frequency weight counts as that many tied events. Otherwise,
-        and under sampling weights, tied events share their mean weight, as in R's survival package.
-
-    References
-    ----------
-    Cox, D. R. (1972). Regression models and life-tables. *Journal of the Royal Statistical Society B* 34, 187-220.
-
-    Breslow, N. (1974). Covariance analysis of censored survival data. *Biometrics* 30, 89-99.
-
-    Efron, B. (1977). The efficiency of Cox's likelihood function for censored data. *Journal of the American
-    Statistical Association* 72, 557-565.
-
-    Examples
-    --------
-    >>> import penreg
-    >>> from penreg.families import Cox
-    >>> from statsmodels.datasets import heart
-    >>> patients = heart.load_pandas().data
-    >>> res = penreg.fit("Surv(survival, censors) ~ age", patients, family=Cox(ties="breslow"), lam=0.01)
-    >>> print(res.params.round(3).to_dict())
-    {'age': 0.051}
-    >>> print(round(res.concordance, 2))
-    0.61
+    A subclass reads the response, and has the `ties` and `frequency_weights` of a `Survival`.
     """
 
-    ties: str = "efron"
-    frequency_weights: bool = True
+    #: Whether other events can rule out the one that is modelled.
+    competing_risks: ClassVar[bool] = False
 
-    name = "cox"
-    ratio_name = "hazard ratio"
     plotted_residuals = "martingale"
     has_intercept = False
     allows_single = True
     # The Hessian squares ratios of hazards, and exp(2 * 200) is still well within the range of a double.
     max_eta_range = 200.0
 
-    def __post_init__(self) -> None:
-        check_choice("ties", self.ties, ("efron", "breslow"))
+    if TYPE_CHECKING:  # Cox has these as fields
 
-    @property
-    def title(self) -> str:
-        return f"Cox ({self.ties.capitalize()} ties)"
-
-    @property
-    def depends_on_weight_type(self) -> bool:
-        return self.ties == "efron"  # the weights then decide how many events are tied
+        @property
+        def ties(self) -> str: ...
+        @property
+        def frequency_weights(self) -> bool: ...
 
     @property
     def likelihood(self) -> Likelihood:
@@ -133,27 +88,6 @@ class Cox(Family):
     @property
     def survival(self) -> Survival:
         return self
-
-    def read(self, response: ResponseLike, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
-        if response.kind not in ("surv", "cbind") or response.values.shape[1] not in (2, 3):
-            raise DataError(f"The Cox family needs Surv(time, event) or Surv(start, stop, event), not {response.name}.")
-        columns = np.ascontiguousarray(response.values.T)
-        times = with_exact_ties(columns[:-1])
-        start = times[0] if len(times) == 2 else None
-        stop = times[-1]
-        event = columns[-1]
-
-        name = response.name
-        require((event == 0) | (event == 1), event, f"The event of {name}", "must be 0 or 1")
-        if start is None:
-            require(stop >= 0, stop, f"The time of {name}", "must be zero or positive")
-        else:
-            require(stop > start, stop, f"The stop time of {name}", "must be after the start, beyond rounding")
-        return Outcome(event[None, :], weights, start=start, stop=stop)
-
-    def check_informative(self, outcome: Outcome, name: str) -> None:
-        if not outcome.y.any():
-            raise DataError(f"{name} has no events among the rows used: every time is censored.")
 
     def risk_sets(self, outcome: Outcome) -> RiskSets:
         """Find the rows at risk at each event time.
@@ -253,7 +187,7 @@ class Cox(Family):
         return distinct[:, 0].astype(np.int64), distinct[:, 1], np.log(mean_jumps) - eta.max()
 
     def concordance(self, outcome: Outcome, eta: Array) -> Array:
-        """Compute Harrell's concordance, within strata.
+        """Compute Harrell's concordance, within strata; with competing risks, Wolbers's.
 
         Parameters
         ----------
@@ -275,6 +209,110 @@ class Cox(Family):
 
     def classes(self, outcome: Outcome) -> Array | None:
         return outcome.y[0].astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Cox(ProportionalHazards):
+    r"""Cox's proportional hazards model: ``family="cox"``.
+
+    The response is ``Surv(time, event)`` or ``Surv(start, stop, event)``, and the loss is minus the log partial
+    likelihood. Without weights, if the :math:`d_t` rows :math:`D_t` fail at time :math:`t` among the rows
+    :math:`R_t` at risk, Efron's rule gives
+
+    .. math::
+
+        L(\eta) = \sum_t \left[ \sum_{k=0}^{d_t - 1} \log \left( \sum_{i \in R_t} e^{\eta_i}
+        - \frac{k}{d_t} \sum_{i \in D_t} e^{\eta_i} \right) - \sum_{i \in D_t} \eta_i \right].
+
+    Breslow's rule has zero in place of :math:`k / d_t`. Times that differ only by rounding are tied, as in R's
+    ``coxph``. The model has no intercept, and ``strata()`` in the formula gives each stratum its own risk sets.
+
+    Parameters
+    ----------
+    ties : {"efron", "breslow"}, default "efron"
+        The rule for events at the same time.
+    frequency_weights : bool, default True
+        Whether, under Efron's rule, an event with a frequency weight counts as that many tied events. Otherwise,
+        and under sampling weights, tied events share their mean weight, as in R's survival package.
+
+    References
+    ----------
+    Cox, D. R. (1972). Regression models and life-tables. *Journal of the Royal Statistical Society B* 34, 187-220.
+
+    Breslow, N. (1974). Covariance analysis of censored survival data. *Biometrics* 30, 89-99.
+
+    Efron, B. (1977). The efficiency of Cox's likelihood function for censored data. *Journal of the American
+    Statistical Association* 72, 557-565.
+
+    Examples
+    --------
+    >>> import penreg
+    >>> from penreg.families import Cox
+    >>> from statsmodels.datasets import heart
+    >>> patients = heart.load_pandas().data
+    >>> res = penreg.fit("Surv(survival, censors) ~ age", patients, family=Cox(ties="breslow"), lam=0.01)
+    >>> print(res.params.round(3).to_dict())
+    {'age': 0.051}
+    >>> print(round(res.concordance, 2))
+    0.61
+    """
+
+    ties: str = "efron"
+    frequency_weights: bool = True
+
+    name = "cox"
+    ratio_name = "hazard ratio"
+
+    def __post_init__(self) -> None:
+        check_choice("ties", self.ties, ("efron", "breslow"))
+
+    @property
+    def title(self) -> str:
+        return f"Cox ({self.ties.capitalize()} ties)"
+
+    @property
+    def depends_on_weight_type(self) -> bool:
+        return self.ties == "efron"  # the weights then decide how many events are tied
+
+    def read(self, response: ResponseLike, weights: Array, labels: tuple[Any, ...] | None = None) -> Outcome:
+        if response.kind not in ("surv", "cbind") or response.values.shape[1] not in (2, 3):
+            raise DataError(f"The Cox family needs Surv(time, event) or Surv(start, stop, event), not {response.name}.")
+        columns = np.ascontiguousarray(response.values.T)
+        times = with_exact_ties(columns[:-1])
+        start = times[0] if len(times) == 2 else None
+        stop = times[-1]
+        event = columns[-1]
+
+        name = response.name
+        _check_one_cause(response)
+        if start is None:
+            require(stop >= 0, stop, f"The time of {name}", "must be zero or positive")
+        else:
+            require(stop > start, stop, f"The stop time of {name}", "must be after the start, beyond rounding")
+        return Outcome(event[None, :], weights, start=start, stop=stop)
+
+    def check_informative(self, outcome: Outcome, name: str) -> None:
+        if not outcome.y.any():
+            raise DataError(f"{name} has no events among the rows used: every time is censored.")
+
+
+def has_competing_risks(family: Family) -> bool:
+    """Tell whether other events can rule out the one that is modelled, whose hazard is then a subdistribution's."""
+    return bool(getattr(family.survival, "competing_risks", False))
+
+
+def _check_one_cause(response: ResponseLike) -> None:
+    """Refuse states other than censoring and one event."""
+    codes = response.values[:, -1]
+    labels, origin = response.states
+    if len(labels) <= 2 and np.isin(codes, (0, 1)).all():
+        return
+    states = labels or [int(state) if state.is_integer() else state for state in np.unique(codes + origin)]
+    raise DataError(
+        f"The event of {response.name} must be 0 or 1, or coded 1/2 or False/True; got {listed(states)}. For the "
+        f"hazard of one state, with the others as censoring, say which, as in Surv(time, status == {states[-1]!r}). "
+        f"For its incidence among competing risks, use family=FineGray(cause={states[-1]!r})."
+    )
 
 
 def _less_maximum(eta: Array) -> Array:

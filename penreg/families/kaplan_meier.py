@@ -1,4 +1,7 @@
-"""Kaplan and Meier's estimate, of survival and of censoring, against which predicted risks are checked."""
+"""Kaplan and Meier's estimate, of survival and of censoring, against which predicted risks are checked.
+
+With competing risks, the risk of one cause is Aalen and Johansen's estimate.
+"""
 
 from __future__ import annotations
 
@@ -11,35 +14,41 @@ from penreg.families.outcome import Outcome
 
 
 class _EventCounts(NamedTuple):
-    """For each distinct stop time, the weight of the rows at risk, and of those that fail or are censored."""
+    """For each distinct stop time, the weight of the rows at risk, and of those that leave in each way.
+
+    Those that `failed` had an event of any cause, and `of_cause` are those among them whose cause is modelled.
+    """
 
     times: Array
     at_risk: Array
     failed: Array
+    of_cause: Array
     censored: Array
 
     @classmethod
     def of(cls, outcome: Outcome) -> _EventCounts:
         assert outcome.stop is not None
         times, places = np.unique(outcome.stop, return_inverse=True)
-        failed = np.bincount(places, outcome.weights * outcome.y[0])
-        censored = np.bincount(places, outcome.weights * (1 - outcome.y[0]))
+        failed = np.bincount(places, outcome.weights * outcome.failed)
+        of_cause = np.bincount(places, outcome.weights * outcome.y[0])
+        censored = np.bincount(places, outcome.weights * ~outcome.failed)
         leaving = failed + censored
         if outcome.start is not None:
             # Going back in time, a row leaves the risk set at the last time that is not after its start.
             n_before = np.searchsorted(times, outcome.start, side="right")
             leaving = leaving - np.bincount(n_before, outcome.weights, len(times) + 1)[1:]
-        return cls(times, np.cumsum(leaving[::-1])[::-1], failed, censored)
+        return cls(times, np.cumsum(leaving[::-1])[::-1], failed, of_cause, censored)
 
 
 def observed_risk(outcome: Outcome, time: float) -> float:
     """Return the probability of an event by some time; NaN if no row was followed that far, and some survived."""
     counts = _EventCounts.of(outcome)
-    hazards = (counts.failed / counts.at_risk)[counts.times <= time]
-    survival = float(np.prod(1 - np.minimum(hazards, 1)))
     if time > counts.times[-1] and counts.censored[-1] > 0:
         return np.nan
-    return 1 - survival
+    survival = np.cumprod(1 - np.minimum(counts.failed / counts.at_risk, 1))
+    survival_before = np.append(1.0, survival[:-1])
+    risks = survival_before * counts.of_cause / counts.at_risk
+    return float(risks[counts.times <= time].sum())
 
 
 def censoring_weights(outcome: Outcome, time: float) -> Array:
@@ -52,7 +61,7 @@ def censoring_weights(outcome: Outcome, time: float) -> Array:
     uncensored = np.append(1.0, np.cumprod(1 - hazards))
 
     survives = outcome.stop > time
-    is_known = survives | (outcome.y[0] > 0)
+    is_known = survives | outcome.failed
     n_passed = np.where(
         survives, np.searchsorted(counts.times, time, side="right"), np.searchsorted(counts.times, outcome.stop)
     )

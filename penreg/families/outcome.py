@@ -12,6 +12,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError, SizeError
+from penreg.families.states import StateCoding
 
 #: Folds, halves and transforms list every copy of a row that has a frequency weight. This many take 400 MB.
 MAX_COPIES = 50_000_000
@@ -37,6 +38,10 @@ class ResponseLike(Protocol):
     @property
     def labels(self) -> Sequence[Any] | None:
         """The levels of a factor, or the names of the columns."""
+
+    @property
+    def states(self) -> StateCoding:
+        """For "surv", what the last column stands for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +78,8 @@ class Outcome:
         The number of those tables, by which `weights` are divided.
     groups : ndarray of shape (n,), optional
         With random effects, the code of the set of rows that each stays with in folds and halves.
+    competing : ndarray of shape (n,), optional
+        For competing risks, whether each row ended in an event of another cause than the one in `y`.
 
     Examples
     --------
@@ -100,6 +107,12 @@ class Outcome:
     imputation: Array | None = None
     n_imputations: int = 1
     groups: Array | None = None
+    competing: Array | None = None
+
+    @property
+    def failed(self) -> Array:
+        """For survival, whether each row ended in an event, of whichever cause."""
+        return self.y[0] > 0 if self.competing is None else (self.y[0] > 0) | self.competing
 
     @property
     def repeats(self) -> Array:

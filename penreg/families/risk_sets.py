@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Array, kernel_ready, runs, starts_of
 from penreg.errors import SizeError
+from penreg.families.censoring import Censoring
 from penreg.families.outcome import Outcome
 from penreg.kernels import risk
 
 #: Efron's rule has a term for each copy of an event with a frequency weight. This many take 160 MB an array.
 MAX_TERMS = 20_000_000
+
+#: Strata that have fewer rows than this on average, such as matched sets, share one distribution of censoring.
+MIN_ROWS_FOR_OWN_CENSORING = 10
 
 #: Where `risk.risk_sums` puts the sums over the rows at risk, and over the rows that fail.
 AT_RISK = 0
@@ -81,6 +87,8 @@ class RiskSets:
         Each term's event time as a position, the share of the failing rows that it leaves out, and its weight.
     terms : RiskTerms
         All of these, as the kernels take them.
+    censoring : Censoring or None
+        If any row had a competing event, the distribution by which it stays at risk.
     untied : bool
         Whether every event time has one term.
     saturated_loss : float
@@ -102,7 +110,13 @@ class RiskSets:
             exit=self._latest_event_time(keys.stop, event_keys, keys.stride),
             event=event,
             opens_stratum=np.diff(self.strata, prepend=-1) != 0,
+            resumes=np.zeros(0, np.int64),
+            lingering=np.zeros(0),
+            uncensored=np.zeros(0),
         )
+        self.censoring = _censoring(outcome, keys)
+        if self.censoring is not None:
+            self.index = self._with_lingering_rows(outcome, keys, event_keys, self.censoring.uncensored)
         self.deaths = self._sum_by_exit(self.event_weights)
 
         n_terms = self._count_terms(efron, repeated=frequency_weights and outcome.counts is not None)
@@ -121,6 +135,30 @@ class RiskSets:
         # A key before all events has the position -1, which finds the appended stratum that no row has.
         in_same_stratum = np.append(self.strata, -1)[latest] == keys // stride
         return np.where(in_same_stratum, latest, len(event_keys))
+
+    def _with_lingering_rows(
+        self, outcome: Outcome, keys: _TimeKeys, event_keys: Array, uncensored: Array
+    ) -> risk.RiskIndex:
+        """Return the index in which the rows that had a competing event stay at risk while they may be uncensored."""
+        following = np.searchsorted(event_keys, keys.stop, side="right")
+        in_same_stratum = np.append(self.strata, -1)[following] == keys.stop // keys.stride
+        lingers = in_same_stratum & outcome.competing
+        fails = self.index.event > 0
+        uncensored_by_time = np.empty(len(event_keys))
+        uncensored_by_time[self.index.exit[fails]] = uncensored[fails]
+        return self.index._replace(
+            resumes=np.where(lingers, following, len(event_keys)),
+            lingering=np.divide(1, uncensored, out=np.zeros(len(lingers)), where=lingers),
+            uncensored=uncensored_by_time,
+        )
+
+    def only_lingering(self) -> RiskSets:
+        """Return the part of each risk set that has already had a competing event."""
+        part = copy.copy(self)
+        never = np.full_like(self.index.exit, len(self.times))
+        part.index = self.index._replace(exit=never, event=np.zeros_like(self.index.event))
+        part.terms = self.terms._replace(rows=part.index)
+        return part
 
     def _sum_by_exit(self, values: Array) -> Array:
         """Sum the rows' values by the last event time at which they are at risk."""
@@ -154,12 +192,27 @@ class RiskSets:
         return expected
 
 
+def _censoring(outcome: Outcome, keys: _TimeKeys) -> Censoring | None:
+    """Estimate the distribution of censoring, if any row had a competing event and so needs it."""
+    if outcome.competing is None or not outcome.competing.any():
+        return None
+    groups = keys.stop // keys.stride
+    n_strata = len(np.unique(groups)) / outcome.n_imputations
+    if outcome.repeats.sum() < MIN_ROWS_FOR_OWN_CENSORING * n_strata:
+        groups = groups % outcome.n_imputations  # which leaves the imputed table
+    return Censoring(groups, keys.stop % keys.stride, outcome.weights, ~outcome.failed)
+
+
 def concordance(outcome: Outcome, eta: Array) -> Array:
     """Return Harrell's concordance, within strata, for each row of a batch of risk scores.
 
     A failure is compared with every row at risk at its time, other than those that fail with it. The result is
-    NaN if no pair can be compared.
+    NaN if no pair can be compared. A row with a competing event will never fail, so every failure is compared with
+    it, as in Wolbers et al. (2009), "Prognostic models with competing risks", Epidemiology 20, 555-561.
     """
+    if outcome.competing is not None:
+        assert outcome.stop is not None
+        outcome = replace(outcome, stop=np.where(outcome.competing, np.inf, outcome.stop))
     rows, actions = _steps_back_in_time(outcome)
     weights = kernel_ready(outcome.weights)
     negligible = _NEGLIGIBLE_PAIRS * weights.max() ** 2

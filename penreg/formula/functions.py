@@ -11,8 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.data.values import Block, Factor, Value, as_factor, as_numbers, listing, logical, missing_rows, shape_of
+from penreg.data.survival import has_labelled_states, state_codes, state_labels, survival_block
+from penreg.data.values import (
+    Block,
+    Factor,
+    Level,
+    Value,
+    as_factor,
+    as_numbers,
+    listing,
+    logical,
+    missing_rows,
+    shape_of,
+)
 from penreg.errors import DataError
+from penreg.families.states import StateCoding
 from penreg.formula import bases, factors
 from penreg.formula.adapter import cyclic_cubic_spline, natural_cubic_spline, stateful_transform
 from penreg.formula.arithmetic import round_to, seq
@@ -94,26 +107,24 @@ def _as_numeric(x: Value) -> Array:
 
 @stateful_transform
 def surv(time: Value, time2: Value | None = None, event: Value | None = None, *, _state: State) -> Block:
-    """R's ``Surv``: (time, event) or (start, stop, event). A time alone is an event in every row."""
-    times = [as_numbers(part) for part in (time, time2, event) if part is not None]
-    status = times.pop() if len(times) > 1 else np.ones(len(times[0]))
+    """R's ``Surv``: (time, state) or (start, stop, state). A time alone is an event in every row."""
+    parts = [part for part in (time, time2, event) if part is not None]
+    status = parts.pop() if len(parts) > 1 else np.ones(len(as_numbers(time)))
+    times = [as_numbers(part) for part in parts]
     if LEARNT not in _state:
-        # The code of a censored row is remembered, since new rows that are all 1 would not show it.
-        is_coded_from_one = set(np.unique(finite(status))) in ({1, 2}, {2})
-        _state[LEARNT] = 1 if is_coded_from_one else 0
-    events = status - _state[LEARNT]
-    if not np.isin(events[~np.isnan(events)], (0, 1)).all():
-        raise DataError(
-            f"the event must be coded 0/1, 1/2 or False/True; got {listing(as_factor(status).levels)}. "
-            "Say which value is the event, as in Surv(time, status == 2)."
-        )
-    if len(times) == 1:
-        return Block(np.column_stack([*times, events]), ("time", "event"), "surv")
-    start, stop = times
-    n_reversed = np.count_nonzero(start >= stop)
-    if n_reversed:
-        raise DataError(f"each start must come before its stop, and {n_reversed:,} do not.")
-    return Block(np.column_stack([start, stop, events]), ("start", "stop", "event"), "surv")
+        _state[LEARNT] = _learn_states(status)
+    learnt = _state[LEARNT]
+    if isinstance(learnt, list):
+        return survival_block(times, state_codes(as_factor(status), learnt), StateCoding(labels=tuple(learnt)))
+    return survival_block(times, as_numbers(status) - learnt, StateCoding(origin=learnt))
+
+
+def _learn_states(status: Value) -> list[Level] | int:
+    """Return the labels of states, or what to subtract from their numbers. New rows may not show either."""
+    if has_labelled_states(status):
+        return state_labels(as_factor(status))
+    is_coded_from_one = set(np.unique(finite(status))) in ({1, 2}, {2})
+    return 1 if is_coded_from_one else 0
 
 
 # Summaries are those of the training rows. They always leave out missing values, so `na_rm` changes nothing.

@@ -23,6 +23,7 @@ from penreg.design.base import row_chunks
 from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.families.capabilities import ExponentialFamily, Survival
+from penreg.families.cox import has_competing_risks
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import ALIASED, whitener
 from penreg.solvers.solver_data import InMemorySolverData
@@ -116,6 +117,11 @@ class Expansion(ABC):
     @property
     def distribution_free(self) -> bool:
         """Whether the loss leaves the shape of the errors' distribution open, so that the residuals must show it."""
+        return False
+
+    @property
+    def defines_sandwich(self) -> bool:
+        """Whether the model's published errors are the plain sandwich, which must then not be corrected."""
         return False
 
     def curved_rows(self) -> float:
@@ -400,6 +406,9 @@ class CoxExpansion(FisherExpansion):
     @cached_property
     def _score_residuals(self) -> Array:
         """Each row's part of the score before its weight, with shape (columns, n)."""
+        return self._row_score_residuals()
+
+    def _row_score_residuals(self) -> Array:
         sets = self._sets
         means_by_time = sets.by_time(sets.mass * self._risk_set_means(self._x)) / sets.deaths
         # The padding serves the rows that leave before any event.
@@ -434,6 +443,37 @@ class CoxExpansion(FisherExpansion):
         by_risk_set = 2 * (means**2).sum(axis=0, keepdims=True) - self._risk_set_means(squared_norms)
         by_row = squared_norms * self._expected_events - 2 * cross_terms + self._while_at_risk(by_risk_set)
         return by_row * self.sample.outcome.weights / self.weight_unit
+
+
+class FineGrayExpansion(CoxExpansion):
+    """The same, where a row bears on the score also through the estimated distribution of censoring."""
+
+    @property
+    def defines_sandwich(self) -> bool:
+        return True
+
+    def _row_score_residuals(self) -> Array:
+        residuals = super()._row_score_residuals()
+        censoring = self._sets.censoring
+        return residuals if censoring is None else residuals + censoring.influences(self._lingering_terms())
+
+    def _lingering_terms(self) -> Array:
+        """Total the terms of the score that depend on censoring, as `Censoring.influences` takes them.
+
+        There is one for each competing event and each later event of the cause: the first row's expected events at
+        the time of the second, times its columns less their mean in that risk set.
+        """
+        sets = self._sets
+        lingering = sets.only_lingering()
+        means = self._risk_set_means(self._x)
+        with np.errstate(divide="ignore", over="ignore"):
+            summed_means = lingering.expected(self._hazards, self._denominators / means)
+        starting = (self._x * lingering.expected(self._hazards, self._denominators) - summed_means) * sets.weights
+
+        deviations = lingering.denominators(self._hazards * self._x) - means * lingering.denominators(self._hazards)
+        # The padding serves the rows that leave before any event.
+        ending = np.pad(deviations / self._denominators, ((0, 0), (0, 1)))[:, sets.index.exit] * sets.event_weights
+        return starting - ending
 
 
 class MEstimatorExpansion(Expansion):
@@ -478,7 +518,8 @@ def fisher_expansion(sample: InMemorySolverData, columns: Array, fit: Coefs) -> 
     """Expand a likelihood around a fit, along the slopes of `columns`."""
     family = sample.family
     if family.survival is not None:
-        return CoxExpansion(sample, columns, fit, family.survival)
+        kind = FineGrayExpansion if has_competing_risks(family) else CoxExpansion
+        return kind(sample, columns, fit, family.survival)
     if family.glm is not None:
         return GLMExpansion(sample, columns, fit, family.glm)
     return MultinomialExpansion(sample, columns, fit)

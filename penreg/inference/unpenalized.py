@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError
+from penreg.families.cox import has_competing_risks
 from penreg.inference.expansion import (
     Expansion,
     compared_outputs,
@@ -71,7 +72,9 @@ def fit_unpenalized(sample: InMemorySolverData, columns: Array) -> ExpandedFit:
     family = sample.family
     coordinates = sample.layout.slopes_by_output(columns)[compared_outputs(sample)].ravel()
     can_reduce_bias = has_fisher_information(family)
-    if can_reduce_bias and sample.separable and effective_rows(sample) < EVENTS_FOR_LIKELIHOOD * len(coordinates):
+    has_few_events = sample.separable and effective_rows(sample) < EVENTS_FOR_LIKELIHOOD * len(coordinates)
+    # Fine and Gray's loss is no likelihood, so Firth's argument does not hold for it. It only mends separation there.
+    if can_reduce_bias and has_few_events and not has_competing_risks(family):
         return _bias_reduced_fit(sample, columns, dispersion=1.0)
 
     fit = refit(sample, coordinates, tol=_TOL)

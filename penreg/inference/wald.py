@@ -241,6 +241,14 @@ class SandwichEstimates(WaldEstimates):
         return np.divide(2 * means**2, ranks * variances, out=np.zeros(len(ranks)), where=variances > 0)
 
 
+class UncorrectedEstimates(SandwichEstimates):
+    """The same estimates, with the sandwich as it stands. Only the df of the tests allow for few rows or events."""
+
+    def __init__(self, expansion: Expansion, inverse: Array, rank: int) -> None:
+        super().__init__(expansion, inverse, rank, leverages=np.zeros(expansion.sample.n), plain=False)
+        self._working.df = 0.0
+
+
 class ClusteredEstimates(SandwichEstimates):
     """The same estimates, with errors that allow any correlation within clusters.
 
@@ -274,6 +282,8 @@ def wald_estimates(
         return WaldEstimates(expansion, inverse, fit.rank)
     if expansion.sample.outcome.clusters is not None:
         return ClusteredEstimates(expansion, inverse, fit)
+    if expansion.defines_sandwich:
+        return UncorrectedEstimates(expansion, inverse, fit.rank)
     # The residuals are those of the fit, so the leverages are too, even if the expansion has more columns.
     leverages = fit.expansion.leverages()
     plain = covariance_type is CovarianceType.PLAIN_SANDWICH

@@ -131,7 +131,7 @@ def _read_fit(stored: JsonObject, spec: DesignSpec) -> StoredFit:
         penalty=read_penalty(stored["penalty"]),
         terms=terms,
         unpenalized=read_positions(stored["unpenalized"], len(terms)),
-        status=read_record(Status, {"n_clusters": None} | stored["status"]),
+        status=read_record(Status, {"n_clusters": None, "automatic_family": False} | stored["status"]),
         selection=None if stored["selection"] is None else _read_selection(stored["selection"]),
         relaxation=relaxation,
         components=tuple(read_record(ComponentEstimate, component) for component in stored.get("components", ())),
@@ -232,7 +232,8 @@ def _store_statistics(statistics: Statistics) -> JsonObject:
 
 def _read_statistics(stored: JsonObject) -> Statistics:
     n_zero_weight = stored[_ZERO_WEIGHT_KEY]
-    return read_record(Statistics, {"n_imputations": 1} | stored | {"n_zero_weight": n_zero_weight})
+    defaults = {"n_imputations": 1, "n_competing": None}
+    return read_record(Statistics, defaults | stored | {"n_zero_weight": n_zero_weight})
 
 
 def _store_groups(terms: Terms) -> JsonObject:

@@ -22,12 +22,18 @@ class RiskIndex(NamedTuple):
 
     A row is at risk at the times after `entry`, up to and including `exit`. Either is `n_times` if the row's stratum
     has had no event by then.
+
+    In Fine and Gray's model, a row that had a competing event lingers after its exit. From the time `resumes` to the
+    end of its stratum, it counts `lingering` times `uncensored` times over. Without such rows, the three are empty.
     """
 
     entry: Array  # (n,)
     exit: Array  # (n,)
     event: Array  # (n,): 1 if the row fails at its exit, or else 0
     opens_stratum: Array  # (n_times,): whether each time is the first of its stratum
+    resumes: Array  # (n,): the first time after the row's exit, or `n_times` if it does not linger
+    lingering: Array  # (n,): one over the chance to be uncensored at the row's own time
+    uncensored: Array  # (n_times,): that chance at each time
 
 
 class RiskTerms(NamedTuple):
@@ -38,6 +44,34 @@ class RiskTerms(NamedTuple):
     time_of_term: Array  # (terms,)
     fraction: Array  # (terms,)
     mass: Array  # (terms,)
+
+
+@inner_kernel
+def _add_lingering_rows(index: RiskIndex, vector: Array, weights: Array, at_risk: Array) -> None:
+    """Add the rows that had a competing event to a vector's sums over the later risk sets."""
+    n_times = len(index.opens_stratum)
+    joining = np.zeros(n_times + 1)
+    for i in range(len(weights)):
+        joining[index.resumes[i]] += weights[i] * vector[i] * index.lingering[i]
+    total = 0.0
+    for t in range(n_times):
+        total = joining[t] + (0.0 if index.opens_stratum[t] else total)
+        at_risk[t] += index.uncensored[t] * total
+
+
+@inner_kernel
+def _add_lingering_times(index: RiskIndex, hazards: Array, exposures: Array) -> None:
+    """Add the hazards after their exits to the exposures of the rows that had a competing event."""
+    n_times = len(index.opens_stratum)
+    remaining = np.zeros(n_times + 1)
+    total = 0.0
+    for t in range(n_times - 1, -1, -1):
+        total += index.uncensored[t] * hazards[t]
+        remaining[t] = total
+        if index.opens_stratum[t]:
+            total = 0.0
+    for i in range(len(exposures)):
+        exposures[i] += index.lingering[i] * remaining[index.resumes[i]]
 
 
 @kernel
@@ -86,6 +120,8 @@ def risk_sums(index: RiskIndex, vectors: Array, weights: Array) -> Array:
                 else:
                     at_risk[node - n_times] += tree[node]
                 tree[node] = 0.0
+        if len(index.lingering):
+            _add_lingering_rows(index, vector, weights, at_risk)
     return sums[:, :, :n_times]
 
 
@@ -148,6 +184,8 @@ def _exposures(index: RiskIndex, hazards: Array, relief: Array) -> Array:
                     high = high >> 1
             correction = relief[v, index.exit[i]] if index.event[i] > 0 else 0.0
             result[v, i] = total - correction
+        if len(index.lingering):
+            _add_lingering_times(index, hazards[v], result[v])
     return result
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 
 from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
+from penreg.families.cox import has_competing_risks
 from penreg.inference.stability import select_stably
 from penreg.inference.targets import TermLabels
 from penreg.penalties import Penalty
@@ -308,15 +309,19 @@ class BaseResults(ABC):
         return score_new(self._record, new, endog, unseen, offset, time)
 
     def baseline_hazard(self) -> pd.DataFrame:
-        """Tabulate a Cox model's hazard for the training data's mean row.
+        """Tabulate a Cox or Fine-Gray model's hazard for the training data's mean row.
 
         Returns
         -------
         DataFrame
-            For each event `time`, within any `stratum`: the `hazard`, `cumulative_hazard` and `survival`.
+            For each event `time`, within any `stratum`: the `hazard`, `cumulative_hazard` and `survival`. A
+            Fine-Gray model has the subdistribution's hazards, and the cause's `incidence` in place of survival.
         """
         predictor = self._record.predictor
-        return self._record.required_baseline().table(predictor.spec.strata_levels, predictor.centres[0])
+        table = self._record.required_baseline().table(predictor.spec.strata_levels, predictor.centres[0])
+        if has_competing_risks(self.family):
+            table["incidence"] = 1 - table.pop("survival")
+        return table
 
     def predict_survival(
         self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None, random: bool = True
@@ -346,7 +351,34 @@ class BaseResults(ABC):
         >>> survival[365].round(1).tolist()
         [0.7, 0.3]
         """
-        return tables.survival_table(self._predicting(random), new, times, unseen, offset)
+        return tables.survival_table(self._predicting(random), new, times, unseen, offset, incidence=False)
+
+    def predict_incidence(
+        self, new: Any = None, times: Any = None, *, unseen: str = "raise", offset: Any = None, random: bool = True
+    ) -> pd.DataFrame:
+        """Predict the cumulative incidence: the chance of having had the event by each time.
+
+        For a Fine-Gray model the event is that of its cause. For a Cox model this is one less `predict_survival`.
+
+        Parameters
+        ----------
+        new, times, unseen, offset, random
+            As for `predict_survival`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each row of `new`, and a column for each time.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> patients = {"time": [1, 2, 3, 4, 5, 6], "state": [1, 2, 1, 0, 1, 2], "age": [70, 65, 50, 60, 55, 45]}
+        >>> res = penreg.fit("Surv(time, state) ~ age", patients, family="fine_gray", lam=0)
+        >>> res.predict_incidence({"age": [50, 70]}, times=[1, 5]).shape
+        (2, 2)
+        """
+        return tables.survival_table(self._predicting(random), new, times, unseen, offset, incidence=True)
 
     def tidy(self, zeros: bool = True) -> pd.DataFrame:
         """List the coefficients, a row for each.
@@ -661,7 +693,24 @@ class BaseResults(ABC):
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_survival(self._record, new, ax, unseen, offset)
+        return plot_survival(self._record, new, ax, unseen, offset, incidence=False)
+
+    def plot_incidence(
+        self, new: Any = None, ax: Axes | None = None, *, unseen: str = "raise", offset: Any = None
+    ) -> Axes:
+        """Plot the curves of cumulative incidence that `predict_incidence` gives.
+
+        Parameters
+        ----------
+        new, ax, unseen, offset
+            As for `plot_survival`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """
+        return plot_survival(self._record, new, ax, unseen, offset, incidence=True)
 
     @abstractmethod
     def save(self, path: str | os.PathLike[str], *, allow_functions: bool = False) -> None:

@@ -18,6 +18,7 @@ from penreg.data.frame import ModelFrame
 from penreg.design import Design
 from penreg.errors import ArgumentError, SizeError, check_choice
 from penreg.families import Family
+from penreg.families.cox import has_competing_risks
 from penreg.formula import build
 from penreg.formula.spec import FormulaSpec
 from penreg.inference.combinations import Combinations
@@ -135,7 +136,9 @@ class DeltaMethod:
     def difference_scale(self, which: str) -> Scale:
         """The same, for a difference between predictions."""
         if self.family.survival and which == "mean":
-            raise ArgumentError('A Cox model has no mean to take differences of. Use which="linear", the log hazard.')
+            raise ArgumentError(
+                'A Cox or Fine-Gray model has no mean to take differences of. Use which="linear", the log hazard.'
+            )
         return self.scale(which)
 
     def outputs(self, scale: Scale) -> pd.Index | None:
@@ -206,7 +209,7 @@ class DeltaMethod:
     def describe(self, scale: Scale) -> str:
         """Name what a difference on a scale is a difference in."""
         if self.family.survival:
-            return "the log hazard"
+            return "the log subdistribution hazard" if has_competing_risks(self.family) else "the log hazard"
         if scale.is_linear and not self.family.identity_link:
             against = f", against {self.dataset.labels[0]!r}" if self.family.symmetric else ""
             return f"the linear predictor{against}"

@@ -307,7 +307,8 @@ class Inference:
         effect = self._band_finder(scale, alpha, simultaneous)(choose_points(self._delta.spec, term, at))
         quantity = self._delta.describe(scale)
         if self._delta.family.survival:
-            quantity = f"{'the log of ' if scale.is_linear else ''}the hazard ratio against typical values"
+            ratio = f"the {self._delta.family.ratio_name} against typical values"
+            quantity = f"the log of {ratio}" if scale.is_linear else ratio
         caption = f"Estimates of {quantity}, with {_band_name(alpha, simultaneous)}"
         table = effect.table(self._delta.outputs(scale))
         return self._effect_table(table, f"Effect of {effect.points.label}", caption, held_notes(effect.points.others))

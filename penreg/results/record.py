@@ -16,6 +16,7 @@ from penreg.design import Terms
 from penreg.design.components import ComponentEstimate
 from penreg.errors import ArgumentError
 from penreg.families import Family
+from penreg.families.cox import has_competing_risks
 from penreg.penalties import Penalty
 from penreg.results.anova import Anova
 from penreg.results.level_totals import FactorTerm, LevelTotals, factor_terms
@@ -37,6 +38,8 @@ class Statistics:
         None unless the response is a survival time.
     n_imputations : int
         The number of imputed tables. The other numbers are means over them.
+    n_competing : int or None
+        With competing risks, the events of other causes.
     """
 
     nobs: int
@@ -56,6 +59,7 @@ class Statistics:
     concordance: float | None
     dispersion: float | None
     n_imputations: int = 1
+    n_competing: int | None = None
 
     @property
     def rsquared(self) -> float:
@@ -81,6 +85,8 @@ class Status:
         Whether the rows have weights, and whether those count rows.
     n_clusters : int or None
         None unless the rows are clustered.
+    automatic_family : bool
+        Whether the family was chosen from the response.
     """
 
     kkt: float
@@ -90,6 +96,7 @@ class Status:
     weighted: bool
     frequency: bool
     n_clusters: int | None
+    automatic_family: bool = False
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -220,10 +227,17 @@ class FitRecord(ABC):
         """Return the label of a design column's term; the column -1 is the intercept."""
         return "Intercept" if column < 0 else self.terms.labels[self.terms.of_column[column]]
 
-    def required_baseline(self) -> Baseline:
-        """Return the baseline hazard, or refuse if the model has none."""
+    def required_baseline(self, for_survival: bool = False) -> Baseline:
+        """Return the baseline hazard, or refuse if the model has none, or none that gives survival if that is asked."""
+        if for_survival and has_competing_risks(self.family):
+            raise ArgumentError(
+                "A Fine-Gray model describes one cause, and survival depends on all. Use predict_incidence() or "
+                "plot_incidence() for the chance of that cause, or a Cox model of any event for survival."
+            )
         if self.baseline is None:
-            raise ArgumentError(f"Only a Cox model has a baseline hazard, and this one is {self.family.title}.")
+            raise ArgumentError(
+                f"Only a Cox or Fine-Gray model has a baseline hazard, and this one is {self.family.title}."
+            )
         return self.baseline
 
     def rows(self, new: Any, unseen: str, offset: Any, strata: bool = False) -> Frame:

@@ -15,6 +15,7 @@ from penreg.design import Dense
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.families.capabilities import Survival
+from penreg.families.cox import has_competing_risks
 from penreg.results.mixed_refit import check_mixed_refit, mixed_model
 from penreg.results.refit_clusters import cluster_cox_errors, with_clusters
 from penreg.results.refit_design import check_cells, refit_design
@@ -37,7 +38,8 @@ _ROUNDING = 1e-12
 def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -> StatsmodelsResults:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
     family = fit.family
-    if family.glm is None and family.survival is None and not family.multiclass:
+    is_cox = family.survival is not None and not has_competing_risks(family)
+    if family.glm is None and not is_cox and not family.multiclass:
         raise ArgumentError(
             f"refit() returns statsmodels' results, and statsmodels has no model like the {family.title} family. "
             "For estimates without a penalty, fit the selected terms with lam=0."

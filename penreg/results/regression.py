@@ -49,6 +49,8 @@ class Regression:
         As the user stated it.
     warned : set of str
         The warnings that have been given. Variants of one model share it, so that each is given once.
+    automatic_family : bool
+        Whether the family was chosen from the response.
     """
 
     dataset: ModelData
@@ -57,6 +59,7 @@ class Regression:
     automatic_penalty: bool
     weight_type: str | None
     warned: set[str] = field(default_factory=set)
+    automatic_family: bool = False
 
     @property
     def family(self) -> Family:

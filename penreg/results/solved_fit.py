@@ -13,6 +13,7 @@ from penreg.caching import cached_property
 from penreg.data.frame import Frame, ModelFrame
 from penreg.data.outcome import read_outcome
 from penreg.errors import ConvergenceWarning, warn
+from penreg.families.cox import has_competing_risks
 from penreg.results.anova import Anova, decompose
 from penreg.results.level_totals import LevelTotals, total_by_level
 from penreg.results.record import FitRecord, Statistics, Status
@@ -101,7 +102,14 @@ class SolvedFit(FitRecord):
             concordance=self._concordance(),
             dispersion=self._dispersion(df_resid),
             n_imputations=dataset.frame.n_imputations,
+            n_competing=self._count_competing(),
         )
+
+    def _count_competing(self) -> int | None:
+        if not has_competing_risks(self.family):
+            return None
+        outcome = self.regression.dataset.in_memory().outcome
+        return round(outcome.repeats[outcome.competing].sum())
 
     def _concordance(self) -> float | None:
         survival = self.family.survival
@@ -193,6 +201,7 @@ def record_fit(
         weighted="weights" in regression.dataset.frame.extras,
         frequency=regression.dataset.frequency,
         n_clusters=regression.dataset.n_clusters,
+        automatic_family=regression.automatic_family,
     )
     lam = float(solution.lams[0])
     _warn_of_failure(final, lam)

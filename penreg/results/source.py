@@ -12,6 +12,7 @@ import scipy.sparse
 
 from penreg.arrays import Array
 from penreg.dask import DaskFrame, DaskModelData, build_dask_frame
+from penreg.data.automatic_family import automatic_family
 from penreg.data.columns import is_dask
 from penreg.data.frame import DesignSpec, ModelFrame
 from penreg.data.model_data import InMemoryModelData, ModelData
@@ -36,7 +37,7 @@ class FrameReader(NamedTuple):
     sparse: bool = False
 
 
-def formula_reader(formula: Any, data: Any, family: Family, missing: str) -> FrameReader:
+def formula_reader(formula: Any, data: Any, family: Family | None, missing: str) -> FrameReader:
     builder = partial(build_dask_frame, family=family) if is_dask(data) else build
     scope = pin_variables(formula, data, caller_scope())
     return FrameReader(partial(builder, formula, snapshot(data), scope=scope, missing=missing))
@@ -88,6 +89,8 @@ class ModelSource:
         As in `FrameReader`; None once the model has been pickled.
     extras : dict
         What goes with the rows, by role: "weights", "offset", "cluster", and labels such as "folds".
+    automatic_family : bool
+        Whether the family was left to follow from the response.
     """
 
     read: Callable[..., ModelFrame | DaskFrame] | None
@@ -98,6 +101,7 @@ class ModelSource:
     penalty_factor: Any
     bounds: Any
     standardize: bool
+    automatic_family: bool
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"read": None}  # it holds the caller's variables
@@ -108,8 +112,8 @@ class ModelSource:
     def with_labels(self, labels: Mapping[str, Any]) -> ModelSource:
         return replace(self, extras=self.extras | dict(labels))
 
-    def regression(self, family: Family, penalty: Penalty | None, warned: set[str]) -> Regression:
-        """Read the data. With no `penalty`, it follows from the terms."""
+    def regression(self, family: Family | None, penalty: Penalty | None, warned: set[str]) -> Regression:
+        """Read the data. With no `family`, it follows from the response; with no `penalty`, from the terms."""
         dataset = self._dataset(family, penalty)
         structure = self.structure(dataset.frame.spec)
         regression = Regression(
@@ -119,10 +123,11 @@ class ModelSource:
             automatic_penalty=penalty is None,
             weight_type=self.weight_type,
             warned=warned,
+            automatic_family=self.automatic_family,
         )
         # Preparing the rows checks them, which should not wait for the first fit.
         _ = regression.problem
-        if family.depends_on_weight_type:
+        if dataset.family.depends_on_weight_type:
             regression.check_weight_type()
         return regression
 
@@ -142,7 +147,7 @@ class ModelSource:
         return frame
 
     def _frame(
-        self, family: Family, penalty: Penalty | None, extras: dict[str, Any], frequency: bool
+        self, family: Family | None, penalty: Penalty | None, extras: dict[str, Any], frequency: bool
     ) -> ModelFrame | DaskFrame:
         if self.read is None:
             raise ArgumentError("An unpickled model cannot look up folds or groups in its data. Build it again.")
@@ -150,13 +155,16 @@ class ModelSource:
             extras=extras,
             # Merged levels show as equal coefficients only under indicators.
             polynomial=penalty is None or not penalty.merges_levels,
-            counts=family.classifier is not None,
+            counts=family is not None and family.classifier is not None,
             frequency=frequency,
         )
 
-    def _dataset(self, family: Family, penalty: Penalty | None) -> ModelData:
+    def _dataset(self, family: Family | None, penalty: Penalty | None) -> ModelData:
         frequency = self.weight_type == "frequency"
         frame = self._frame(family, penalty, self.extras, frequency)
+        if family is None:
+            rows = frame.example if isinstance(frame, DaskFrame) else frame
+            family = automatic_family(None if rows is None else rows.response)
         if isinstance(frame, DaskFrame):
             return DaskModelData(frame, family, frequency=frequency)
         dataset = InMemoryModelData(frame, family, frequency=frequency)

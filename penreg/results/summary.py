@@ -77,6 +77,7 @@ def _facts(fit: FitRecord) -> list[Fact]:
         "Rows of zero weight": statistics.n_zero_weight or None,
         "Clusters": describe_clusters(spec, fit.status.n_clusters),
         "Events": statistics.n_events,
+        "Competing events": statistics.n_competing,
         "Strata": len(spec.strata_levels or ()) or None,
         "Df model": statistics.df_model,
         "Df residual": None if fit.family.survival else statistics.df_resid,
@@ -142,6 +143,9 @@ def _describe_response(fit: FitRecord) -> str:
 
 def _describe_family(fit: FitRecord) -> str:
     phrases = [fit.family.title]
+    # That a number is fitted by least squares goes without saying.
+    if fit.status.automatic_family and not fit.family.quadratic:
+        phrases.append("chosen from the response")
     if fit.status.weighted:
         phrases.append("with frequency weights" if fit.status.frequency else "weighted")
     if fit.predictor.has_offset:
@@ -340,6 +344,9 @@ def fit_warnings(fit: FitRecord) -> list[str]:
     notes = []
     if not fit.status.converged:
         notes.append("Warning: this fit, or one made to choose lam, did not converge.")
+    statistics = fit.statistics
+    if statistics.n_competing and statistics.nobs - statistics.n_competing == statistics.n_events:
+        notes.append("No row is censored. If some are, their state must be 0, or the first level of a factor.")
     if fit.selection and fit.selection.cut_short:
         notes.append("The chosen lam is the smallest that was tried; a smaller one might score better.")
     return notes

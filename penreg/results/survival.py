@@ -1,4 +1,7 @@
-"""A Cox model's baseline hazard, and the survival curves that follow from it."""
+"""A survival model's baseline hazard, and the curves that follow from it.
+
+In Fine and Gray's model the hazard is that of the subdistribution, and "survival" is one less the cumulative incidence.
+"""
 
 from __future__ import annotations
 

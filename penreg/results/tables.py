@@ -124,14 +124,18 @@ def prediction_table(
     return rows.map(lambda frame: predictor.labelled(predictor.table(frame, which, every_row)))
 
 
-def survival_table(fit: FitRecord, new: Any, times: Any, unseen: str, offset: Any) -> pd.DataFrame:
-    """Return the probability that each row of `new`, or each complete training row, survives beyond each time."""
-    baseline = fit.required_baseline()
+def survival_table(fit: FitRecord, new: Any, times: Any, unseen: str, offset: Any, incidence: bool) -> pd.DataFrame:
+    """Return the chance that each row of `new`, or each complete training row, survives beyond each time.
+
+    With `incidence`, it is the chance that the row has had the event by then.
+    """
+    baseline = fit.required_baseline(for_survival=not incidence)
     predictor = fit.predictor
     every_row = new is not None
     rows = fit.rows(new, unseen, offset, strata=True)
 
     def curves(frame: ModelFrame) -> pd.DataFrame:
-        return baseline.curves(frame, predictor.linear(frame)[0, 0], times, every_row)
+        survival = baseline.curves(frame, predictor.linear(frame)[0, 0], times, every_row)
+        return 1 - survival if incidence else survival
 
     return rows.map(lambda frame: frame.average(curves))

@@ -13,15 +13,18 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from penreg.arrays import Array
+from penreg.data.automatic_family import is_automatic
+from penreg.data.frame import Response
 from penreg.errors import ArgumentError, DataError, check_choice
-from penreg.families import as_family
+from penreg.families import Family, as_family
 from penreg.sklearn.base import SHARED_SECTIONS, PenalizedEstimator
-from penreg.sklearn.inputs import check_indexes, read_weights
+from penreg.sklearn.inputs import check_indexes, holds_survival, read_weights, survival_matrix
 
-_FAMILY = """family : str or family, default "gaussian"
-        As in `penreg.Model`, but not multinomial or Cox."""
+_FAMILY = """family : str or family, default "auto"
+        As in `penreg.Model`, but not for classes. "auto" is Gaussian, or Cox for scikit-survival's record array."""
 _CLASS_WEIGHT = """class_weight : dict or "balanced", optional
         Multiplies the weights, class by class."""
 
@@ -39,11 +42,11 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
     0.52
     """
 
-    family: Any = "gaussian"
+    family: Any = "auto"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.family == "gaussian"
+        tags.target_tags.multi_output = self.family in ("auto", "gaussian")
         tags.target_tags.positive_only = self.family in ("poisson", "gamma", "negative_binomial", "tweedie")
         return tags
 
@@ -62,7 +65,8 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         X : array_like, sparse matrix or DataFrame
             A row for each sample. A table may hold factors.
         y : array_like
-            The response; for the Gaussian family, it may have several columns.
+            The response; for the Gaussian family, it may have several columns. For survival, a record array as in
+            scikit-survival, or the columns (time, event).
         sample_weight : array_like, optional
             Whole numbers count rows; others only weigh them against one another.
         groups : array_like, optional
@@ -75,23 +79,32 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         self
             The fitted estimator.
         """
-        family = as_family(self.family)
-        if family.multiclass or family.survival:
+        family = self._family_for(y)
+        if family.multiclass:
             raise ArgumentError(f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model.")
         check_indexes(X, y=y, sample_weight=sample_weight, groups=groups, cluster=cluster)
         X = self._read_x(X, reset=True)
-        response = self._read_y(y, np.float64)
-        if not family.multi_response:
+        response = self._read_y(survival_matrix(y) if family.survival else y, np.float64)
+        if not (family.multi_response or family.survival):
             response = column_or_1d(response, warn=True)
         weights = read_weights(sample_weight, X, response)
         slopes, intercepts = self._fit(X, response, weights, family, groups, cluster)
         # As in scikit-learn, a response of one dimension has no axis for the outputs.
-        self.coef_ = slopes[0] if response.ndim == 1 else slopes
-        self.intercept_ = float(intercepts[0]) if response.ndim == 1 else intercepts
+        has_one_output = response.ndim == 1 or family.survival is not None
+        self.coef_ = slopes[0] if has_one_output else slopes
+        self.intercept_ = float(intercepts[0]) if has_one_output else intercepts
         return self
 
+    def _family_for(self, y: ArrayLike) -> Family:
+        if is_automatic(self.family):
+            return as_family("cox" if holds_survival(y) else "gaussian")
+        family = as_family(self.family)
+        if holds_survival(y) and not family.survival:
+            raise DataError(f'y holds survival times, which the {family.name} family does not fit. Use family="cox".')
+        return family
+
     def predict(self, X: Any) -> Array:
-        """Predict the means.
+        """Predict the means or, for survival, the log hazard ratios, as scikit-survival does.
 
         Parameters
         ----------
@@ -103,7 +116,31 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         ndarray
             A value for each row, and a column for each response if y had columns.
         """
-        return self._predict(X, "mean").reshape(-1, *np.shape(self.intercept_))
+        check_is_fitted(self, "results_")
+        which = "linear" if self.results_.family.survival else "mean"
+        return self._predict(X, which).reshape(-1, *np.shape(self.intercept_))
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Score the predictions for some rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            R-squared or, for survival, the concordance.
+        """
+        check_is_fitted(self, "results_")
+        family = self.results_.family
+        if family.survival is None:
+            return super().score(X, y, sample_weight)
+        response = self._read_y(survival_matrix(y), np.float64)
+        kind = "cbind" if response.ndim == 2 else "numeric"
+        outcome = family.read(Response("y", kind, response), read_weights(sample_weight, X, response))
+        return float(family.survival.concordance(outcome, self.predict(X)[None])[0])
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

@@ -12,6 +12,9 @@ from sklearn.utils import check_consistent_length
 
 from penreg.arrays import Array
 from penreg.data.columns import shared_index
+from penreg.data.frame import read_endog
+from penreg.data.survival import state_field
+from penreg.data.values import as_numbers
 from penreg.errors import ArgumentError, DataError, DataWarning, warn
 
 
@@ -44,6 +47,19 @@ def check_indexes(X: Any, **others: Any) -> None:
                 ".reindex(X.index) to match them by label, or .to_numpy() if position is meant.",
                 DataWarning,
             )
+
+
+def holds_survival(y: object) -> bool:
+    """Tell whether a response is a record array of survival times, as in scikit-survival."""
+    return isinstance(y, np.ndarray) and state_field(y.dtype) is not None
+
+
+def survival_matrix(y: Any) -> Any:
+    """Return a record array of survival times as the columns (time, event), and anything else as it is."""
+    if not holds_survival(y):
+        return y
+    _, block = read_endog(y, None, len(y))
+    return as_numbers(block)
 
 
 def read_groups(groups: ArrayLike | None, n_rows: int, name: str = "groups") -> Array | None:

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from penreg.arrays import Array, kernel_ready
-from penreg.families import Binomial, Cox, Family, Gamma, Gaussian, Poisson, Tweedie
+from penreg.families import Binomial, Cox, Family, FineGray, Gamma, Gaussian, Poisson, Tweedie
 from penreg.kernels import small_loss, small_path
 from penreg.kernels.blocks import Blocks
 from penreg.kernels.reweighting import Reweighting
@@ -27,6 +27,7 @@ _LOSS_CODES: dict[type[Family], int] = {
     Gamma: small_loss.LOG_POWER,
     Tweedie: small_loss.LOG_POWER,
     Cox: small_loss.COX,
+    FineGray: small_loss.COX,
 }
 
 # Beyond these sizes, batches of lams in NumPy are faster: they share their passes over the rows, in single precision

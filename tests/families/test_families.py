@@ -83,7 +83,7 @@ def test_weights_equal_repeated_rows(name):
     assert_allclose(weighted.deviance, repeated.deviance)
 
 
-GLMS = [name for name in FAMILIES if name not in ("gaussian", "several", "multinomial", "cox", "cox breslow")]
+GLMS = [name for name in FAMILIES if not name.startswith(("gaussian", "several", "multinomial", "cox"))]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -185,14 +185,14 @@ def test_links_with_a_limited_range(left, family):
     ("formula", "options", "message"),
     [
         ("kind ~ a", {"family": "binomial"}, "3 values.*multinomial"),
-        ("kind ~ a", {}, "numeric response.*'bus'"),
+        ("kind ~ a", {"family": "gaussian"}, "numeric response.*'bus'"),
         ("y ~ a", {"family": "poisson"}, "y must be zero or positive"),
         ("claim ~ a", {"family": "gamma"}, "claim must be positive"),
         ("cbind(wins, -losses) ~ a", {"family": "binomial"}, "counts of zero or more"),
         ("0 * event ~ a", {"family": "binomial"}, "only one class"),
         ("0 * count ~ a", {"family": "poisson"}, "zero in every row"),
         ("Surv(time, 0 * event) ~ a", {"family": "cox"}, "no events"),
-        ("Surv(time, event) ~ a", {}, 'family="cox"'),
+        ("Surv(time, event) ~ a", {"family": "gaussian"}, 'family="cox"'),
         ("time ~ a", {"family": "cox"}, "needs Surv"),
         ("y ~ a + strata(g)", {}, "strata"),
         ("kind ~ a + offset(shift)", {"family": "multinomial"}, "cancels"),

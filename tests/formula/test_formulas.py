@@ -103,7 +103,7 @@ def test_start_stop_offsets_and_strata(df):
         ("y ~ C(a, Treatment('s'))", "'s'.*not among"),
         ("y ~ relevel(a, ref='s')", "'s'.*not among"),
         ("y ~ ns(x, knots=c(50))", "between the boundary"),
-        ("Surv(y, k) ~ x", "status == 2"),
+        ("Surv(y, a) ~ x", "which one is censoring"),
         ("Surv(z, y, k > 1) ~ x", "before its stop"),
         ("y ~ log(k - 1)", r"log\(k - 1\).*infinite"),
     ],

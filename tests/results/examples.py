@@ -40,6 +40,7 @@ FAMILIES = {
     "negative_binomial": ("count", families.NegativeBinomial(2.5)),
     "tweedie": ("count", families.Tweedie(1.3)),
     "cox": ("Surv(time, event)", families.Cox("breslow")),
+    "fine_gray": ("Surv(time, event * (1 + site))", families.FineGray(2)),
     "probit": ("yes", sm.Binomial(sm.links.Probit())),
     "cauchy": ("yes", sm.Binomial(sm.links.Cauchy())),
     "power": ("amount", sm.Tweedie(sm.links.Power(0.3), var_power=2.5)),

@@ -19,7 +19,7 @@ def test_every_family_has_a_complete_report(family):
     facts = dict(summary._facts)
     text = summary.as_text()
     assert [line.split(":")[0] for line in text.splitlines()[2:7]] == list(facts)[:5]
-    assert ("Log partial likelihood" in facts) == ("Df residual" not in facts) == (family == "cox")
+    assert ("Log partial likelihood" in facts) == ("Df residual" not in facts) == (family in ("cox", "fine_gray"))
     assert all(value == value for value in facts.values())
     assert max(map(len, text.splitlines())) == 78
     shown = summary.tables[1].frame.drop(columns=fit.family.ratio_name or [], errors="ignore")

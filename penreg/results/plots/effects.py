@@ -203,7 +203,7 @@ def _effect_title(points: Points) -> str:
 def effect_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...], which: str) -> str:
     """Return the label of an axis of predictions. `labels` are the classes, if there are any."""
     if family.survival:
-        ratio = "hazard ratio against typical values"
+        ratio = f"{family.ratio_name} against typical values"
         return f"log {ratio}" if which == "linear" else ratio
     is_mean = which == "mean" or family.identity_link
     label = _mean_label(spec, family, labels) if is_mean else "linear predictor"

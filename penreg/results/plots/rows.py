@@ -117,18 +117,22 @@ def _draw_binned_means(ax: Axes, fitted: Array, residuals: Array) -> None:
     legend(ax, handles, ["mean of each bin"], loc="upper right")
 
 
-def plot_survival(fit: FitRecord, new: Any, ax: Axes | None, unseen: str, offset: Any) -> Axes:
-    """Draw each row's survival, up to the last event of its stratum; without rows, a typical one's."""
-    baseline = fit.required_baseline()
+def plot_survival(fit: FitRecord, new: Any, ax: Axes | None, unseen: str, offset: Any, incidence: bool) -> Axes:
+    """Draw each row's survival or `incidence`, up to the last event of its stratum; without rows, a typical one's."""
+    baseline = fit.required_baseline(for_survival=not incidence)
     curves = _typical_curves(fit.predictor.fixed) if new is None else _given_curves(fit.predictor, new, unseen, offset)
     if not len(curves.eta):
         raise DataError("No row is complete, so there is no survival curve to draw.")
     ax = axes(ax)
     if len(curves.eta) <= _MAX_NAMED:
-        _draw_named_curves(ax, baseline, curves)
+        _draw_named_curves(ax, baseline, curves, incidence)
     else:
-        _draw_curves_by_risk(ax, baseline, curves)
-    ax.set(xlabel="time", ylabel="probability of survival", ylim=(-0.02, 1.02))
+        _draw_curves_by_risk(ax, baseline, curves, incidence)
+    if incidence:
+        # Incidences are often small, and would not show on an axis that went up to one.
+        ax.set(xlabel="time", ylabel="cumulative incidence")
+    else:
+        ax.set(xlabel="time", ylabel="probability of survival", ylim=(-0.02, 1.02))
     return ax
 
 
@@ -156,15 +160,15 @@ def _typical_curves(predictor: Predictor) -> _Curves:
     )
 
 
-def _draw_named_curves(ax: Axes, baseline: Baseline, curves: _Curves) -> None:
+def _draw_named_curves(ax: Axes, baseline: Baseline, curves: _Curves, incidence: bool) -> None:
     handles = []
     for row, (stratum, eta) in enumerate(zip(curves.strata, curves.eta, strict=True)):
-        times, survival = _steps(baseline, stratum, eta)
-        handles += ax.step(times, survival, where="post", color=colour(row), linewidth=1.5)
+        times, chances = _steps(baseline, stratum, eta, incidence)
+        handles += ax.step(times, chances, where="post", color=colour(row), linewidth=1.5)
     legend(ax, handles, curves.labels, curves.title)
 
 
-def _draw_curves_by_risk(ax: Axes, baseline: Baseline, curves: _Curves) -> None:
+def _draw_curves_by_risk(ax: Axes, baseline: Baseline, curves: _Curves, incidence: bool) -> None:
     """Draw curves from the whole range of linear predictors, shaded by their rank."""
     from matplotlib import colormaps
 
@@ -173,15 +177,15 @@ def _draw_curves_by_risk(ax: Axes, baseline: Baseline, curves: _Curves) -> None:
     handles = []
     for rank, row in enumerate(shown):
         shade = colormaps["viridis"](_USABLE_COLOUR_RANGE * rank / (len(shown) - 1))
-        times, survival = _steps(baseline, curves.strata[row], curves.eta[row])
-        handles += ax.step(times, survival, where="post", color=shade, linewidth=0.7)
+        times, chances = _steps(baseline, curves.strata[row], curves.eta[row], incidence)
+        handles += ax.step(times, chances, where="post", color=shade, linewidth=0.7)
     title = f"{len(shown):,} of {n_rows:,} curves" if len(shown) < n_rows else f"{n_rows:,} curves"
     legend(ax, [handles[0], handles[-1]], ["lowest linear predictor", "highest linear predictor"], title)
 
 
-def _steps(baseline: Baseline, stratum: int, eta: float) -> tuple[Array, Array]:
-    """Return the corners of one curve, which starts at one, at time zero or at any earlier event."""
+def _steps(baseline: Baseline, stratum: int, eta: float, incidence: bool) -> tuple[Array, Array]:
+    """Return the corners of one curve, which starts at time zero or at any earlier event."""
     times = baseline.times[baseline.strata == stratum]
     times = times[_spaced(len(times), _MAX_STEPS)]
-    survival = baseline.survival(stratum, np.array([eta]), times)[0]
-    return np.append(times.min(initial=0), times), np.append(1.0, survival)
+    survival = np.append(1.0, baseline.survival(stratum, np.array([eta]), times)[0])
+    return np.append(times.min(initial=0), times), 1 - survival if incidence else survival
