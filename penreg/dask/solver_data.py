@@ -61,7 +61,7 @@ class DaskSolverData(SolverData):
         self._summary = summary
         self._level = level
 
-        if family.quadratic:
+        if family.of_residuals:
             rows = rows.then(partial(_chunk_without_level, level))
         shifted = np.flatnonzero(shift)
         if len(shifted):
@@ -81,7 +81,7 @@ class DaskSolverData(SolverData):
         part.rows = self.rows.then(step)
         part.n = summary.n
         part._summary = summary
-        part._mean_row = without_level(summary.mean_row, self._level) if self.family.quadratic else summary.mean_row
+        part._mean_row = without_level(summary.mean_row, self._level) if self.family.of_residuals else summary.mean_row
         if others is not None:
             part._cross_sums = self._cross_sums.minus(others)
             part._subtraction_noise = self.moments.subtraction_noise(self.total, part.total)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.families.capabilities import Classifier, ExponentialFamily, FittedRows, Likelihood, Survival
+from penreg.families.capabilities import CheckLoss, Classifier, ExponentialFamily, FittedRows, Likelihood, Survival
 from penreg.families.outcome import Outcome, ResponseLike
 
 #: Stands in for a mean of zero, so that its link is finite and the solver has somewhere to start.
@@ -122,6 +122,11 @@ class Family(ABC):
         return False
 
     @property
+    def of_residuals(self) -> bool:
+        """Whether the loss depends on ``y - eta`` alone, and grows without bound on either side."""
+        return self.quadratic
+
+    @property
     def support(self) -> tuple[float, float]:
         """The least and the greatest value that a numeric response can approach."""
         return (0.0, 1.0) if self.classifier else (-np.inf, np.inf)
@@ -149,6 +154,11 @@ class Family(ABC):
     @property
     def survival(self) -> Survival | None:
         """The risk sets and the baseline hazard, if the response is a time to an event."""
+        return None
+
+    @property
+    def quantile(self) -> CheckLoss | None:
+        """The level and the smoothing, if the model predicts a quantile of the response."""
         return None
 
     @property

@@ -77,8 +77,28 @@ class Survival(Protocol):
         """Return Harrell's concordance of each row of `eta`, which has the shape (batch, n)."""
 
 
+class CheckLoss(Protocol):
+    """The loss is the check loss of a quantile, which may be smoothed by a normal kernel."""
+
+    @property
+    def tau(self) -> float:
+        """The share of the responses that should lie below the fit."""
+
+    @property
+    def width(self) -> float:
+        """The kernel's SD."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether that is zero, so that the loss has a kink."""
+
+
 class FittedRows(Protocol):
     """The rows with one fit of them, from which a family estimates its extra parameters."""
+
+    @property
+    def df(self) -> float:
+        """The fit's degrees of freedom, without the intercepts."""
 
     @property
     def leverage(self) -> float:

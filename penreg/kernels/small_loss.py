@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
+from penreg.kernels import check_loss
 from penreg.kernels.jit import inner_kernel, leaf_kernel
 from penreg.kernels.risk import RiskTerms, cumulative_baseline, denominators, risk_sums
 
 # Codes of the losses. LOG_POWER has a log link, and a variance that is a power of the mean from 1 to 2.
-GAUSSIAN, BINOMIAL, LOG_POWER, COX = range(4)
+GAUSSIAN, BINOMIAL, LOG_POWER, COX, SMOOTHED_CHECK = range(5)
 
 
 class Loss(NamedTuple):
@@ -27,6 +28,8 @@ class Loss(NamedTuple):
     y: Array  # (n,): the response, or whether the row fails
     weights: Array  # (n,): they sum to one
     offset: Array  # (n,)
+    tau: float = 0.0  # of a quantile, as is the bandwidth
+    bandwidth: float = 0.0
 
 
 class Point(NamedTuple):
@@ -67,6 +70,10 @@ def _row_derivatives(loss: Loss, point: Point) -> None:
             mean = 1 / (1 + math.exp(-eta))
             point.row_gradients[i] = mean - loss.y[i]
             point.row_curvatures[i] = mean * (1 - mean)
+        elif loss.code == SMOOTHED_CHECK:
+            gradient, curvature = check_loss.derivatives(eta - loss.y[i], loss.tau, loss.bandwidth)
+            point.row_gradients[i] = gradient
+            point.row_curvatures[i] = curvature
         else:
             rising = 1.0 if loss.power == 2 else math.exp((2 - loss.power) * eta)
             falling = loss.y[i] if loss.power == 1 else loss.y[i] * math.exp((1 - loss.power) * eta)

@@ -81,6 +81,7 @@ class _Fitted:
     sample: SolverData
     coefs: Coefs
     leverage: float
+    df: float
 
     @cached_property
     def _eta(self) -> Array:
@@ -142,7 +143,8 @@ class _Trial(NamedTuple):
         return min(share, _MAX_LEVERAGE)
 
     def fitted(self, leverage: float | None = None) -> _Fitted:
-        return _Fitted(self.final.sample, self.final.prepared, self.leverage() if leverage is None else leverage)
+        final = self.final
+        return _Fitted(final.sample, final.prepared, self.leverage() if leverage is None else leverage, final.df)
 
 
 #: Takes a trial and a family, and returns the same model's fit under that family.
@@ -185,7 +187,7 @@ def settled(fit: SolvedFit) -> SolvedFit:
 
 def _estimated_at_null(sample: SolverData) -> Family:
     null = Coefs(np.zeros(0, np.int64), np.zeros((1, sample.n_outputs, 0)), sample.start[None])
-    return _Fitted(sample, null, leverage=0.0).estimated()
+    return _Fitted(sample, null, leverage=0.0, df=0.0).estimated()
 
 
 def _estimated_at_full(sample: SolverData) -> Family:
@@ -194,7 +196,7 @@ def _estimated_at_full(sample: SolverData) -> Family:
     values = None
     for _ in range(_MAX_CHOICES):
         full = refit(sample, coordinates, values, _START_TOL)
-        fitted = _Fitted(sample, full.coefs(sample), leverage=full.df / sample.tally.nobs)
+        fitted = _Fitted(sample, full.coefs(sample), leverage=full.df / sample.tally.nobs, df=full.df)
         family = fitted.estimated()
         if fitted.change_under(family) <= _MATTERS:
             break

@@ -39,6 +39,13 @@ def _absolute_error(family: Family, outcome: Outcome, eta: Array) -> Array:
     return _weighted_mean(np.abs(errors).sum(axis=1), outcome)
 
 
+def _pinball(family: Family, outcome: Outcome, eta: Array) -> Array:
+    """Return the exact check loss, which compares fits whatever their bandwidths."""
+    assert family.quantile is not None
+    errors = (eta - outcome.y)[:, 0]
+    return _weighted_mean(np.maximum(errors, 0.0) - family.quantile.tau * errors, outcome)
+
+
 def _misclassification(family: Family, outcome: Outcome, eta: Array) -> Array:
     classifier = family.classifier
     assert classifier is not None
@@ -88,6 +95,7 @@ METRICS = {
     "deviance": Metric("deviance", _deviance),
     "mse": Metric("mean squared error", _squared_error),
     "mae": Metric("mean absolute error", _absolute_error),
+    "pinball": Metric("pinball loss", _pinball),
     "misclassification": Metric("misclassification rate", _misclassification),
     "auc": Metric("AUC", _auc, maximize=True),
     "concordance": Metric("concordance", _concordance, maximize=True),
@@ -99,6 +107,8 @@ def metrics_for(family: Family) -> list[str]:
     if family.survival:
         return ["deviance", "concordance"]
     names = ["deviance", "mse", "mae"]
+    if family.quantile:
+        names.insert(0, "pinball")
     if family.classifier:
         names.append("misclassification")
         if family.classifier.binary:

@@ -29,22 +29,22 @@ def mean_response(y: Array, weights: Array) -> Array:
 
 
 def net_response(outcome: Outcome) -> Array:
-    """Return the response less any offset, which is all that least squares needs of the two."""
+    """Return the response less any offset, which is all that a loss of residuals needs of the two."""
     return outcome.y if outcome.offset is None else outcome.y - outcome.offset
 
 
 def without_level(outcome: Outcome, level: Array) -> Outcome:
-    """Return a least-squares outcome with its offset, and a level for each output, taken from the response."""
+    """Return an outcome with its offset, and a level for each output, taken from the response."""
     return dataclasses.replace(outcome, y=net_response(outcome) - level[:, None], offset=None)
 
 
 def levelled(outcome: Outcome, family: Family, intercept: bool) -> tuple[Outcome, Array]:
-    """Return the outcome, for least squares without its offset and mean, and the level that was taken."""
+    """Return the outcome, without its offset and its level if only residuals matter, and the level taken."""
     level = np.zeros(len(outcome.y))
-    if not family.quadratic:
+    if not family.of_residuals:
         return outcome, level
     if intercept:
-        level = mean_response(net_response(outcome), outcome.weights)
+        level = mean_response(net_response(outcome), outcome.weights) if family.quadratic else family.start(outcome)
     return without_level(outcome, level), level
 
 

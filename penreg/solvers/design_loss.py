@@ -90,25 +90,33 @@ class DesignLoss(WorkingLoss):
 
     def predict(self, coefs: Array) -> Array:
         """Return the linear predictors of a batch of points, with shape (batch, outputs, n)."""
+        eta = self.change(coefs)
+        if self.sample.outcome.offset is not None:
+            eta += self.sample.outcome.offset
+        return eta
+
+    def change(self, coefs: Array) -> Array:
+        """Return what a batch of steps add to the linear predictors, which is `predict` without the offset."""
         centre = self.columns.centre
-        outcome = self.sample.outcome
         by_slot = np.zeros((len(coefs), self.sample.n_outputs, len(centre)))
         by_slot[:, self.outputs, self.slots] = coefs
         by_slot[:, :, _ONES] -= by_slot @ centre
         eta = self.columns.design.dot(by_slot.reshape(-1, len(centre)))
-        eta = eta.reshape(len(coefs), *outcome.y.shape)
-        if outcome.offset is not None:
-            eta += outcome.offset
-        return eta
+        return eta.reshape(len(coefs), *self.sample.outcome.y.shape)
 
     def evaluate(self, coefs: Array) -> Evaluation:
         sample = self.sample
         with np.errstate(all="ignore"):  # a step too far gives an infinite loss, and is refused
             losses, derivatives = sample.family.evaluate(sample.outcome, self.predict(coefs))
-            by_slot = self.columns.design.tdot(derivatives.reshape(-1, sample.n)).astype(float, copy=False)
-            by_slot -= by_slot[:, _ONES, None] * self.columns.centre
-        gradients = by_slot.reshape(len(coefs), sample.n_outputs, -1)[:, self.outputs, self.slots]
-        return Evaluation(losses / sample.total, gradients / sample.total, caches=derivatives)
+            gradients = self.gradients(derivatives)
+        return Evaluation(losses / sample.total, gradients, caches=derivatives)
+
+    def gradients(self, derivatives: Array) -> Array:
+        """Return the gradients along the coordinates in use, given derivatives of shape (batch, outputs, n)."""
+        sample = self.sample
+        by_slot = self.columns.design.tdot(derivatives.reshape(-1, sample.n)).astype(float, copy=False)
+        by_slot -= by_slot[:, _ONES, None] * self.columns.centre
+        return by_slot.reshape(len(derivatives), sample.n_outputs, -1)[:, self.outputs, self.slots] / sample.total
 
     def full_gradients(self, caches: Sequence[Array] | Array) -> Array:
         """Multiply the derivatives by row with the whole design, which is read once for the batch."""

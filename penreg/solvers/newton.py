@@ -13,7 +13,8 @@ Method
     Only the gradient decides the answer, so the Hessian H may be stale or in single precision, and is computed again
     only if progress is slow. A step that raises the objective is refused and retried with more damping. Unlike a
     search along the line, that keeps zeros exact and holds for nonconvex penalties too. Only where the loss is too
-    flat for damping to work is a convex problem's step cut short as well.
+    flat for damping to work is a convex problem's step cut short as well. The check loss of a quantile is flat
+    nearly everywhere, and has steps of its own in `penreg.solvers.check_newton`.
 
 Source
     Lee, Sun and Saunders (2014), "Proximal Newton-type methods for minimizing composite functions", SIAM Journal on
@@ -28,6 +29,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array, kernel_ready
+from penreg.solvers.check_newton import minimize_check_loss
 from penreg.solvers.coefs import FitIndex
 from penreg.solvers.losses import Evaluation
 from penreg.solvers.regularizer import Quadratic
@@ -162,9 +164,35 @@ def prox_newton(working: WorkingSet, points: Iterates, pending: Array | None = N
     """
     if pending is None:
         pending = np.arange(len(points.lams))
+    quantile = working.sample.family.quantile
+    if quantile is None or (isinstance(working.loss, SummedLoss) and not quantile.is_exact):
+        return _damped_steps(working, points, pending, chained, _MAX_STEPS)
+    if not quantile.is_exact and len(pending) > 1:
+        # Sharing a Hessian is quicker, for as long as enough rows lie near the fit.
+        points = _damped_steps(working, points, pending, chained, _MAX_BATCH_STEPS)
+        pending = np.flatnonzero(~points.converged)
+        chained = False
+    return _searched_steps(working, points, pending, chained)
+
+
+def _searched_steps(working: WorkingSet, points: Iterates, pending: Array, chained: bool) -> Iterates:
+    """Solve a quantile's points one by one, by `penreg.solvers.check_newton`."""
+    for row in pending.tolist():
+        start = row - 1 if chained and row else row
+        theta = points.thetas[start].copy()
+        fit = minimize_check_loss(working, theta, points.caches[start], points.lams[row], points.tolerances[row])
+        points.thetas[row] = fit.theta
+        points.gradients[row] = fit.gradient
+        points.losses[row] = fit.loss
+        points.caches[row] = fit.derivatives
+        points.violations[row] = fit.violation
+    return points
+
+
+def _damped_steps(working: WorkingSet, points: Iterates, pending: Array, chained: bool, max_steps: int) -> Iterates:
     method = _FreshProxNewton if working.loss.has_free_hessians else _ProxNewton
     newton = method(working, points, pending)
-    for step in range(_MAX_STEPS):
+    for step in range(max_steps):
         trial = newton.minimize_model(step, chained and step == 0)
         progress = newton.move_where_better(trial)
         if not len(newton.pending):

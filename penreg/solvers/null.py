@@ -72,10 +72,11 @@ class NullModel:
         working = WorkingSet(sample, self.regularizer, self.regularizer.permanent)
         point = self._starting_point(working)
 
-        # With only intercepts and no offset, the family's start is the solution already.
+        # With only intercepts and no offset, a likelihood's start is the solution already.
+        start_is_rough = sample.has_offset or sample.family.likelihood is None
         n_latents = len(working.latents)
         separated = False
-        if n_latents > len(sample.intercepts) or (n_latents and sample.has_offset):
+        if n_latents > len(sample.intercepts) or (n_latents and start_is_rough):
             rough = self._solve(working, point, _ROUGH_TOL)
             tight = self._solve(working, point, _TIGHT_TOL)
             separated = self._diverges(working.blocks, rough, tight)
@@ -114,7 +115,7 @@ class NullModel:
 
     def _diverges(self, blocks: Array, rough: Array, tight: Array) -> bool:
         """Tell whether a tighter tolerance moved the linear predictor, as only a flat likelihood allows."""
-        if self.sample.family.quadratic:
+        if self.sample.family.of_residuals:
             return False
         change = tight - rough
         if np.abs(change).max(initial=0.0) * max(self.max_column_sd, 1) < _NEGLIGIBLE_CHANGE:

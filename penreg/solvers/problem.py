@@ -7,6 +7,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design import Terms
+from penreg.errors import ArgumentError
 from penreg.penalties import Penalty
 from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.binding import well_conditioned
@@ -64,6 +65,12 @@ class Problem:
 
     def _mixed_solver(self) -> MixedSolver:
         """Return the solver of a model with variance components, whose columns must stay as they are."""
+        quantile = self.sample.family.quantile
+        if quantile is not None and quantile.is_exact:
+            raise ArgumentError(
+                "Smooths and random effects are tuned by the loss's curvature, and at bandwidth=0 it has none. "
+                "Leave out the bandwidth, or write a curve as ns(x, df=5) and the groups as a factor."
+            )
         structure = self.structure
         has_component = np.zeros(self.sample.p, bool)
         for component in structure.components:

@@ -118,6 +118,10 @@ class ProfiledFamily(Family):
         self._hessian: _ModeHessian | None = None
 
     @property
+    def of_residuals(self) -> bool:
+        return self.family.of_residuals
+
+    @property
     def free_scale(self) -> bool:
         return self.family.free_scale
 

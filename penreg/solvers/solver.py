@@ -170,6 +170,9 @@ class Solver(NullModel):
 
     def tolerances(self, lams: Array, tol: float) -> Array:
         """Return the violation that the fit at each lam may have."""
+        quantile = self.sample.family.quantile
+        if quantile is not None and quantile.is_exact:
+            tol = min(tol, EXACT_TOL)  # at a kink, a small violation does not make the coefficients close
         share: Array | float = 1.0
         if self.regularizer.selects:
             share = np.where(lams > 0, _SHARE_OF_LAM * lams / (self.lam_max or 1.0), np.inf)

@@ -271,13 +271,15 @@ class SolverData(ABC):
             size = float(np.sqrt(max(self.sums.yy, 0.0) / self.total))
         else:
             size = float(np.sqrt(self.null_squares()))
-        if not self.family.quadratic:
+        if not self.family.of_residuals:
             size = max(size, _MIN_GRADIENT_SCALE * self.curvature)
         return size or 1.0
 
     @cached_property
     def loss_scale(self) -> float:
         """The size of the terms that are summed into a loss, which sets its rounding error."""
+        if self.family.of_residuals and not self.family.quadratic:
+            return self.gradient_scale**2 / self.curvature  # in the response's units, whatever they are
         return self.curvature * (1 + float(np.abs(self.start).max())) ** 2
 
     def predictor_range(self, coefs: Coefs) -> float:
@@ -375,7 +377,7 @@ class InMemorySolverData(SolverData):
     design : Design
         The columns, less `shift`.
     outcome : Outcome
-        For least squares, less its offset and its mean.
+        For a loss of residuals, less its offset and its level.
     """
 
     def __init__(self, design: Design, outcome: Outcome, family: Family, intercept: bool) -> None:

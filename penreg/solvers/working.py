@@ -161,14 +161,18 @@ class WorkingSet:
     def hessian_at(self, theta: Array, exact: bool = True) -> Hessian:
         """Return the Hessian at a point, or one at hand nearby, reusing as much of the last one as still holds."""
         last = self.hessian
+        if last is not None and last.size == len(self.latents) and self.sample.family.quadratic:
+            return last
+        linearize = self.loss.linearize if exact else self.loss.linearize_near
+        linearize(self.basis.expand(theta[None])[0])
+        return self.linearized_hessian()
+
+    def linearized_hessian(self) -> Hessian:
+        """Return the Hessian for the curvature that the loss holds now."""
+        last = self.hessian
         loss = self.loss
         is_constant = self.sample.family.quadratic
         same_members = last is not None and last.size == len(self.latents)
-        if last is not None and same_members and is_constant:
-            return last
-
-        linearize = loss.linearize if exact else loss.linearize_near
-        linearize(self.basis.expand(theta[None])[0])
         if same_members and isinstance(last, RowHessian) and isinstance(loss, DesignLoss):
             last.reweight(loss)
             return last
