@@ -24,12 +24,15 @@ class VarianceComponent:
         A positive number for each of `columns`.
     random : bool
         Whether it is a random effect. Its term is then never selected out, and no two of its columns share a row.
+    level_line : ndarray or None
+        If it is the curve of one level of a factor, the columns of that level's own straight line, if it has any.
     """
 
     label: str
     columns: Array
     weights: Array
     random: bool
+    level_line: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from penreg.data.backticks import quote
 from penreg.design import VarianceComponent
 from penreg.errors import FormulaError
 from penreg.formula.ancestry import find_ancestors
-from penreg.formula.column_map import PADDING, ColumnMap, variable_of
+from penreg.formula.column_map import PADDING, ColumnMap, has_all_levels, variable_of
 from penreg.formula.smooth_calls import bases_in, roughness_by_margin
 from penreg.formula.smooth_terms import WrittenSmooth, read_smooth
 from penreg.formula.syntax import parse
@@ -35,12 +35,15 @@ class Smooth(NamedTuple):
         The terms of its straight parts, each of which is one degree of freedom.
     components : list of int
         The positions of its penalties among the design's components.
+    cell : str
+        Its level, as in "[a]", if it has one.
     """
 
     label: str
     term: int
     straight: list[int]
     components: list[int]
+    cell: str
 
 
 class _Penalty(NamedTuple):
@@ -121,25 +124,56 @@ class SmoothIndex:
         columns = column_map.columns_of(np.array([term]))
         if not len(columns):
             return
-        pieces = [piece for piece, _ in column_map.pieces_of(term)]
-        within_pieces = column_map.piece_columns(columns)[:, : len(pieces)] - column_map.piece_starts[pieces]
-        roughness: list[tuple[str, Array]] = []
-        cells = np.full(len(columns), "", dtype=object)
-        for piece, within in zip(pieces, within_pieces.T, strict=True):
-            v = variable_of(piece)
-            if v in self.written:
-                roughness += [(name, weights[within]) for name, weights in self._roughness(v)]
-            elif column_map.coding_of(piece).levels:
-                cells += np.array(column_map.suffixes_of(piece), dtype=object)[within]
+        roughness = [
+            (name, weights[within])
+            for piece, within in self._pieces(term)
+            if variable_of(piece) in self.written
+            for name, weights in self._roughness(variable_of(piece))
+        ]
+        cells = self._cells(term)
+        factors = [piece for piece, _ in self._pieces(term) if column_map.coding_of(piece).levels]
+        has_own_levels = len(roughness) == 1 and factors and all(map(has_all_levels, factors))
+        straight = self._straight_terms(term) if has_own_levels else []
 
         for cell in dict.fromkeys(cells.tolist()):
+            line = np.concatenate([columns[:0], *(self._in_cell(part, cell) for part in straight)])
             for name, weights in roughness:
                 is_penalized = (cells == cell) & (weights > 0)
                 if is_penalized.any():
                     along = f" along {name}" if len(roughness) > 1 else ""
-                    label = f"{self._label(term)}{cell}{along}"
-                    component = VarianceComponent(label, columns[is_penalized], weights[is_penalized], random=False)
+                    component = VarianceComponent(
+                        label=f"{self._label(term)}{cell}{along}",
+                        columns=columns[is_penalized],
+                        weights=weights[is_penalized],
+                        random=False,
+                        level_line=line if has_own_levels else None,
+                    )
                     yield _Penalty(component, term, cell)
+
+    def _pieces(self, term: int) -> Iterator[tuple[int, Array]]:
+        """Return each piece of a term, and which of the piece's columns each of the term's columns has."""
+        column_map = self.column_map
+        columns = column_map.columns_of(np.array([term]))
+        pieces = [piece for piece, _ in column_map.pieces_of(term)]
+        within_pieces = column_map.piece_columns(columns)[:, : len(pieces)] - column_map.piece_starts[pieces]
+        return zip(pieces, within_pieces.T, strict=True)
+
+    def _cells(self, term: int) -> Array:
+        """Return the cell of a term's factors that each of its columns belongs to."""
+        column_map = self.column_map
+        cells = np.full(len(column_map.columns_of(np.array([term]))), "", dtype=object)
+        for piece, within in self._pieces(term):
+            if column_map.coding_of(piece).levels:
+                cells += np.array(column_map.suffixes_of(piece), dtype=object)[within]
+        return cells
+
+    def _in_cell(self, term: int, cell: str) -> Array:
+        return self.column_map.columns_of(np.array([term]))[self._cells(term) == cell]
+
+    def lines(self, smooth: Smooth) -> list[Array]:
+        """Return the columns of each of a smooth's straight parts: its own level's or, if it has none, all."""
+        own = ((term, self._in_cell(term, smooth.cell)) for term in smooth.straight)
+        return [columns if len(columns) else self.column_map.columns_of(np.array([term])) for term, columns in own]
 
     def _roughness(self, v: int) -> Iterator[tuple[str, Array]]:
         """Yield the name of each of a smooth's variables, and the roughness along it of each column."""
@@ -210,7 +244,7 @@ class SmoothIndex:
             straight = self._straight_terms(term)
             for cell in by_term[term] or [""]:
                 components = [c for part in (*margins[term], term) for c in by_term[part].get(cell, [])]
-                smooths.append(Smooth(self._label(term) + cell, term, straight, components))
+                smooths.append(Smooth(self._label(term) + cell, term, straight, components, cell))
         return smooths
 
     def find(self, label: str, constants: Mapping[str, Any]) -> int | None:

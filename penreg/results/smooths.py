@@ -41,7 +41,7 @@ def has_interactions(fit: FitRecord) -> bool:
 def fit_columns_with_ratio(fit: FitRecord, columns: ArrayLike) -> Array:
     """Do as `columns_with_ratio`. The line through a curve has no ratio either: the curve's own changes along it."""
     curved = [smooth for smooth in smooths_of(fit) if _curved_edf(fit, smooth) >= MIN_CURVED_EDF]
-    lines = fit.terms.columns.take(np.array([term for smooth in curved for term in smooth.straight], np.int64)).values
+    lines = [column for smooth in curved for line in _lines(fit, smooth) for column in line.tolist()]
     return columns_with_ratio(fit.predictor.spec, columns) & ~np.isin(columns, lines)
 
 
@@ -53,11 +53,19 @@ def edf_facts(fit: FitRecord) -> dict[str, float]:
 def smooth_table(fit: FitRecord) -> pd.DataFrame:
     """Return the shape and the effective degrees of freedom of each smooth."""
     smooths = smooths_of(fit)
-    straight = np.array([np.count_nonzero(fit.nonzero[smooth.straight]) for smooth in smooths], dtype=float)
+    is_used = fit.predictor.slopes()[0].any(axis=0)
+    straight = np.array([sum(is_used[line].any() for line in _lines(fit, smooth)) for smooth in smooths], dtype=float)
     curved = np.array([_curved_edf(fit, smooth) for smooth in smooths], dtype=float)
     shapes = np.select([curved >= MIN_CURVED_EDF, straight > 0], ["curved", "linear"], "out")
     index = pd.Index([smooth.label for smooth in smooths], name="smooth", dtype=object)
     return pd.DataFrame({"shape": shapes.astype(object), "edf": straight + curved}, index)
+
+
+def _lines(fit: FitRecord, smooth: Smooth) -> list[Array]:
+    spec = fit.predictor.spec
+    assert isinstance(spec, FormulaSpec)
+    assert spec.smooth_index is not None
+    return spec.smooth_index.lines(smooth)
 
 
 def _curved_edf(fit: FitRecord, smooth: Smooth) -> float:

@@ -196,16 +196,23 @@ def with_merged_sets(selected: SelectedModel, model: Submodel, terms: Sequence[L
             continue
         old = rows[own][:, _coordinates(term)].toarray()
         in_old = np.linalg.lstsq(old.T, sets[:, _coordinates(term)].toarray().T)[0]
-        ridge, axes = np.linalg.eigh(in_old.T @ (selected.ridge[own, None] * in_old))
-        theta = np.linalg.lstsq(in_old @ axes, selected.theta[own])[0]
-
-        others = np.delete(np.arange(len(selected.theta)), own)
-        unbounded = np.full(len(theta), np.inf)
-        selected = selected._replace(
-            basis=Mixing(sparse.vstack([rows[others], sparse.csr_array(axes.T) @ sets])),
-            theta=np.append(selected.theta[others], theta),
-            ridge=np.append(selected.ridge[others], ridge.clip(0)),
-            lower=np.append(np.broadcast_to(selected.lower, len(selected.theta))[others], -unbounded),
-            upper=np.append(np.broadcast_to(selected.upper, len(selected.theta))[others], unbounded),
-        )
+        selected = with_combinations(selected, own, in_old, sets)
     return selected
+
+
+def with_combinations(
+    selected: SelectedModel, own: Array, combinations: Array, directions: sparse.csr_array
+) -> SelectedModel:
+    """Replace some latents by the columns of `combinations` of them, whose `directions` are given exactly."""
+    ridge, axes = np.linalg.eigh(combinations.T @ (selected.ridge[own, None] * combinations))
+    theta = np.linalg.lstsq(combinations @ axes, selected.theta[own])[0]
+
+    others = np.delete(np.arange(len(selected.theta)), own)
+    unbounded = np.full(len(theta), np.inf)
+    return selected._replace(
+        basis=Mixing(sparse.vstack([selected.basis.sparse()[others], sparse.csr_array(axes.T) @ directions])),
+        theta=np.append(selected.theta[others], theta),
+        ridge=np.append(selected.ridge[others], ridge.clip(0)),
+        lower=np.append(np.broadcast_to(selected.lower, len(selected.theta))[others], -unbounded),
+        upper=np.append(np.broadcast_to(selected.upper, len(selected.theta))[others], unbounded),
+    )

@@ -11,6 +11,7 @@ from scipy import sparse
 from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.design.components import ComponentEstimate
+from penreg.selection.level_curves import without_dropped_lines
 from penreg.selection.merging import mergeable_terms, with_merged_sets
 from penreg.selection.mixed_rule import estimate, selected_model
 from penreg.selection.pruning import Chosen
@@ -215,6 +216,7 @@ def _latents(model: MixedModel, penalized: SolutionPath, chosen: Chosen) -> Sele
     own = with_merged_sets(own, chosen.model, mergeable_terms(solver.penalty, model.structure, sample))
     is_curved = layout.by_place(0.0, model.is_curved) > 0
     is_chosen = np.isin(np.arange(layout.size), chosen.model.coordinates)
+    own = without_dropped_lines(own, model, is_chosen)
     rows = own.basis.sparse()
     kept = np.flatnonzero(abs(rows) @ (is_curved | ~is_chosen) == 0)
 

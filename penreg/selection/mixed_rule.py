@@ -29,6 +29,7 @@ from penreg.selection.default_rule import FIRST_GUESS_FLOOR
 from penreg.selection.design_effects import design_effects
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
+from penreg.selection.level_curves import level_curves, prune_levels
 from penreg.selection.merging import SplitCharges, merge_sets, mergeable_terms
 from penreg.selection.pruning import NO_TERM, Charges, Chosen, Pruned, Pruner, QuadraticDeviance, Submodel
 from penreg.selection.refits import Support, support_key
@@ -128,12 +129,14 @@ class _Turn(NamedTuple):
 class _Expansion(NamedTuple):
     """The penalized deviance around a fit and at it, and what integrating out the components adds once it is scaled.
 
-    `occam` has that for each curve, by term, and `log_determinant` for all random effects together.
+    `occam` has that for each curve, by term, `by_level` for each of the `level_curves`, and `log_determinant` for all
+    random effects together.
     """
 
     quadratic: QuadraticDeviance
     deviance: float
     occam: Array
+    by_level: Array
     log_determinant: float
 
 
@@ -247,6 +250,9 @@ class _Search:
         # The larger models that only lead back to the winner have no score of their own.
         scores[best + 1 :][scores[best + 1 :] == scores[best]] = np.nan
         winner = self.models[best].keeping(found[best].terms)
+        winner = prune_levels(
+            winner, self.mixed, expansion.quadratic, charges, expansion.by_level + _LEAST_CURVE_CHARGE
+        )
         splits = SplitCharges(charges.of_deviance, self.threshold, charges.multipliers)
         return scores, best, merge_sets(winner, self.mergeable, expansion.quadratic, splits)
 
@@ -262,17 +268,21 @@ class _Search:
         by_place = layout.by_place(0.0, sample.total * mixed.roughness(fit))
         precision = by_place[self.coordinates]
         terms = layout.by_place(NO_TERM, self.groups.of_column)[self.coordinates].astype(int)
+
+        def occam_of(is_own: Array) -> float:
+            own = np.flatnonzero(is_own & (precision > 0))
+            prior_sds = precision[own] ** -0.5
+            return np.linalg.slogdet(np.eye(len(own)) + hessian[np.ix_(own, own)] * np.outer(prior_sds, prior_sds))[1]
+
         occam = np.zeros(len(self.groups))
         for term in np.unique(terms[precision > 0]):
-            own = np.flatnonzero((terms == term) & (precision > 0))
-            prior_sds = precision[own] ** -0.5
-            occam[term] = np.linalg.slogdet(
-                np.eye(len(own)) + hessian[np.ix_(own, own)] * np.outer(prior_sds, prior_sds)
-            )[1]
+            occam[term] = occam_of(terms == term)
+        places = (layout.places_of_columns(curve.columns) for curve in level_curves(mixed))
+        by_level = np.array([occam_of(np.isin(self.coordinates, own)) for own in places])
 
         quadratic = unpenalized._replace(hessian=hessian + np.diag(precision))
         log_determinant = sample.log_determinant(around) if isinstance(sample, ProfiledData) else 0.0
-        return _Expansion(quadratic, quadratic.at(point), occam, log_determinant)
+        return _Expansion(quadratic, quadratic.at(point), occam, by_level, log_determinant)
 
     def _first_noise(self) -> TermNoise:
         """Return the noise before any model has been chosen."""

@@ -166,3 +166,18 @@ def test_bounds_leave_the_basis_of_a_curve_alone(df):
     np.testing.assert_allclose(bounded.predict(), free.predict(), atol=0.01)
     with pytest.raises(penreg.PenregError, match="basis"):
         penreg.fit("y ~ s(x)", df, bounds={"s(x)": (0, None)})
+
+
+@pytest.mark.parametrize("penalty", ["auto", "lasso", "group_lasso"])
+def test_each_level_of_by_has_its_own_shape(penalty):
+    n_right = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"x": rng.uniform(size=900), "g": rng.choice(["a", "b", "c"], 900)})
+        mean = np.select([table.g == "b", table.g == "c"], [np.sin(6 * table.x), 2 * table.x])
+        fit = penreg.fit("y ~ s(x, by=g)", table.assign(y=mean + rng.normal(scale=0.5, size=900)), penalty=penalty)
+        shapes = list(fit.smooths["shape"])
+        n_right += shapes == ["out", "curved", "linear"]
+        assert (shapes[0] == "out") == (np.ptp(fit.predict(table[table.g == "a"])) == 0)
+        assert np.sqrt(np.mean((fit.predict() - mean) ** 2)) < 0.1
+    assert n_right >= 7
