@@ -180,6 +180,16 @@ def _largest_first(rows: list[_Importance], fits: Mapping[str, FitRecord], max_r
     return shortlist(order, term_codes, is_unpenalized, max_rows).tolist()
 
 
+def _restricted_likelihoods_differ(fits: Mapping[str, FitRecord]) -> bool:
+    """Tell whether a REML likelihood stands beside a plain one, or beside one of other fixed terms."""
+    fixed_terms = [
+        frozenset(fit.selected)
+        for fit in fits.values()
+        if fit.family.quadratic and variance_facts(fit) and (fit.relaxed or fit.lam == 0)
+    ]
+    return 0 < len(fixed_terms) < len(fits) or len(set(fixed_terms)) > 1
+
+
 def _notes(fits: Mapping[str, FitRecord]) -> list[str]:
     notes = ["0: the fit left the coefficient out. Blank: its model has no such column."]
     distinct: dict[str, set[object]] = {
@@ -191,4 +201,9 @@ def _notes(fits: Mapping[str, FitRecord]) -> list[str]:
             notes.append(f"Warning: the fits differ in their {aspect}, so their measures of fit do not compare.")
     if _families_differ(fits):
         notes.append("The families differ, so the deviances do not compare, and the coefficients may not.")
+    if _restricted_likelihoods_differ(fits):
+        notes.append(
+            "Warning: without a penalty, least squares with random effects has REML's log-likelihood, AIC and BIC. "
+            "They compare only with those of other such fits, of the same fixed terms."
+        )
     return notes + [f"{name}: {note}" for name, fit in fits.items() for note in fit_warnings(fit)]

@@ -55,8 +55,13 @@ def counts_events(sample: SolverData) -> bool:
     return not sample.family.free_scale and sample.tally.whole_responses
 
 
-def estimate_dispersion(sample: SolverData, coefs: Coefs, deviance: float, df: float) -> Dispersion:
-    """Return the dispersion around one fit, whose `df` leave out the intercepts."""
+def estimate_dispersion(
+    sample: SolverData, coefs: Coefs, deviance: float, df: float, random_df: float = 0.0
+) -> Dispersion:
+    """Return the dispersion around one fit, whose `df` leave out the intercepts.
+
+    Of those, `random_df` belong to random effects, whose prior keeps them from separating anything.
+    """
     tally = sample.tally
     least_squares = sample.family.quadratic
     n_values = tally.size * sample.free_outputs
@@ -71,7 +76,7 @@ def estimate_dispersion(sample: SolverData, coefs: Coefs, deviance: float, df: f
         # As for any residual variance, allow for the df that the fit has used.
         estimate = estimate._replace(value=estimate.value * n_values / residual_df)
     # Residuals vanish as a fit nears separation, though new rows' would not. The null model's cannot.
-    few_nonzero = tally.nonzero < min(tally.nobs, _ROWS_PER_DF * (df + 1)) and not least_squares
+    few_nonzero = tally.nonzero < min(tally.nobs, _ROWS_PER_DF * (df - random_df + 1)) and not least_squares
     if sample.separable or few_nonzero:
         estimate = max(estimate, _null_design_effect(sample))
     if counts_events(sample) and not sample.separable and estimate.value < tally.weight_unit:

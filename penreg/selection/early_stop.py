@@ -139,7 +139,11 @@ def _path_for_pruning(problem: Problem, n_lams: int) -> SolutionPath:
         return (len(fits.lams), _REASON) if is_full or size > sample.tally.size else solver.saturation(fits)
 
     fits = solver.path(solver.grid(n_lams)[::_PRUNED_SPACING], PATH_TOL, stop)
-    return SolutionPath(solver, replace(fits, reason=_REASON), problem.n_candidates, open_tol=PATH_TOL)
+    solution = SolutionPath(solver, fits, problem.n_candidates, open_tol=PATH_TOL)
+    if problem.n_candidates < sample.tally.size:
+        # One term may so dwarf the others that the grid ends before they enter.
+        solution, _ = solution.search(choose=lambda _: None, last_wins=lambda *_: True)
+    return SolutionPath(solver, replace(solution.fits, reason=_REASON), problem.n_candidates, open_tol=PATH_TOL)
 
 
 def was_ended_early(solution: SolutionPath) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from penreg.arrays import Array
+from penreg.families import Outcome
 from penreg.selection.dispersion import estimate_dispersion
 from penreg.selection.unique_parts import UniqueParts, column_runs
 from penreg.solvers.coefs import Coefs
@@ -19,7 +20,6 @@ from penreg.solvers.solver_data import InMemorySolverData
 def imputation_effects(sample: InMemorySolverData, coefs: Coefs, deviance: float, df: float) -> Array:
     """Return 1 + r for each column, from the spread of the tables' scores around a fit."""
     outcome = sample.outcome
-    m = outcome.n_imputations
     dispersion = estimate_dispersion(sample, coefs, deviance, df).value
     effects = np.ones(sample.p)
     if outcome.imputation is None or not dispersion > 0:
@@ -30,10 +30,17 @@ def imputation_effects(sample: InMemorySolverData, coefs: Coefs, deviance: float
         curvature = sample.family.true_curvature(outcome, eta[0]).sum(axis=0).clip(0)
         gradients = sample.family.evaluate(outcome, eta)[1][0]
     unique = UniqueParts(sample, coefs.columns, curvature)
-    # A row of the stack has 1/m of the weight that it has in its own table.
-    table_sums = scipy.sparse.csr_array((np.full(sample.n, float(m)), (outcome.imputation, np.arange(sample.n))))
     for columns in column_runs(sample):
         parts, information = unique.of(columns, unique.centred(columns))
-        between = sum((table_sums @ (of_output[:, None] * parts)).var(axis=0, ddof=1) for of_output in gradients)
-        effects[columns] += np.nan_to_num((1 + 1 / m) * between / (dispersion * information))
+        between = sum(variance_between_tables(outcome, of_output[:, None] * parts) for of_output in gradients)
+        effects[columns] += np.nan_to_num(between / (dispersion * information))
     return effects
+
+
+def variance_between_tables(outcome: Outcome, scores: Array) -> Array:
+    """Return what imputation adds to the variance of each column's score, given that of each row of the stack."""
+    m = outcome.n_imputations
+    n = len(scores)
+    # A row of the stack has 1/m of the weight that it has in its own table.
+    table_sums = scipy.sparse.csr_array((np.full(n, float(m)), (outcome.imputation, np.arange(n))))
+    return (1 + 1 / m) * (table_sums @ scores).var(axis=0, ddof=1)

@@ -27,10 +27,11 @@ from penreg.arrays import Array
 from penreg.selection.criteria import log_choose
 from penreg.selection.default_rule import FIRST_GUESS_FLOOR
 from penreg.selection.design_effects import design_effects
-from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
+from penreg.selection.dispersion import counts_events, estimate_dispersion, likelihood_is_trusted
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.level_curves import level_curves, prune_levels
 from penreg.selection.merging import SplitCharges, merge_sets, mergeable_terms
+from penreg.selection.mixed_effects import effects_beside_random
 from penreg.selection.pruning import NO_TERM, Charges, Chosen, Pruned, Pruner, QuadraticDeviance, Submodel
 from penreg.selection.refits import Support, support_key
 from penreg.selection.rule import SelectionResult
@@ -110,12 +111,14 @@ def column_effects(mixed: MixedModel, fit: ComponentFit) -> tuple[Array, Array]:
     """Return what each column's df count for around a fit, if rows are clustered or imputed, and the df of that."""
     rows = mixed.rows
     known = np.full(rows.p, np.inf)
-    if isinstance(rows, InMemorySolverData) and rows.outcome.clusters is not None:
-        effects = design_effects(rows, mixed.structure.groups, fit.coefs, fit.deviance, fit.df)
-        return effects.values, effects.df
-    if isinstance(rows, InMemorySolverData) and rows.outcome.n_imputations > 1:
+    if not isinstance(rows, InMemorySolverData) or (rows.outcome.clusters is None and rows.outcome.n_imputations == 1):
+        return np.ones(rows.p), known
+    if mixed.are_random.any():
+        return effects_beside_random(mixed, fit)
+    if rows.outcome.clusters is None:
         return imputation_effects(rows, fit.coefs, fit.deviance, fit.df), known
-    return np.ones(rows.p), known
+    effects = design_effects(rows, mixed.structure.groups, fit.coefs, fit.deviance, fit.df)
+    return effects.values, effects.df
 
 
 class _Turn(NamedTuple):
@@ -199,12 +202,17 @@ class _Search:
         mixed = self.mixed
         # A penalized fit is finite even if its terms separate the outcomes.
         largest = self.solution.prepared.take([len(self.models) - 1])
-        expansion = self._expand(mixed.pilot, largest)
-        noise = given or self._first_noise()
+        # Random effects cannot start from a guess, which would take what varies between their groups for noise.
+        needs_dispersion = not likelihood_is_trusted(self.rows)
+        if needs_dispersion and mixed.are_random.any():
+            judged, noise = self._judged(mixed.pilot, given)
+        else:
+            judged, noise = mixed.pilot, given or self._first_noise()
+        expansion = self._expand(judged, largest)
         latest = mixed.pilot
         turns: dict[bytes, tuple[_Turn, _Expansion, TermNoise]] = {}
         for _ in range(_MAX_TURNS):
-            is_guess = not turns and given is None and not likelihood_is_trusted(self.rows)
+            is_guess = not turns and needs_dispersion and given is None and not mixed.are_random.any()
             scores, best, model = self._search(expansion, self._charges(expansion, noise, is_guess))
             if model.key in turns:
                 turn, *_ = turns[model.key]
@@ -213,11 +221,10 @@ class _Search:
                 break
             chosen = estimate(mixed, model, latest)
             latest = chosen.fit
-            around = (
-                self.solution.prepared.take([best]) if mixed.is_separated(latest) else mixed.fixed_part(latest.coefs)
-            )
-            expansion = self._expand(latest, around)
-            noise = given or self._noise(latest)
+            judged, noise = self._judged(latest, given)
+            is_separated = mixed.is_separated(latest)
+            around = self.solution.prepared.take([best]) if is_separated else mixed.fixed_part(judged.coefs)
+            expansion = self._expand(judged, around)
             turns[model.key] = (_Turn(scores, best, chosen), expansion, noise)
 
         # Several models take turns to win. Each is scored around its own fit, where the quadratic is exact.
@@ -291,13 +298,32 @@ class _Search:
         n_terms = len(self.groups)
         return TermNoise(rows.tally.weight_unit if is_known else None, np.ones(n_terms), np.full(n_terms, np.inf))
 
-    def _noise(self, fit: ComponentFit) -> TermNoise:
+    def _judged(self, fit: ComponentFit, given: TermNoise | None) -> tuple[ComponentFit, TermNoise]:
+        """Return the fit around which terms are judged, and its noise unless that is given.
+
+        The variances of random effects take up any overdispersion of their groups' means. So they are estimated
+        again at the rows' dispersion, or a term that compares groups would be charged for it twice.
+        """
+        dispersion = self._dispersion(fit) if given is None else given.dispersion
+        if dispersion is not None and dispersion != fit.dispersion and self.mixed.are_random.any():
+            fit = self.mixed.at_dispersion(fit, dispersion)
+        return fit, given or self._noise(fit, dispersion)
+
+    def _dispersion(self, fit: ComponentFit) -> float | None:
+        """Return the dispersion around a fit."""
+        rows = self.rows
+        if likelihood_is_trusted(rows):
+            return self._first_noise().dispersion
+        estimate = estimate_dispersion(rows, fit.coefs, fit.deviance, fit.df, self.mixed.random_df(fit))
+        least = self.solution.rounding / rows.tally.nobs
+        if self.mixed.are_random.any() and counts_events(rows):
+            # Given the modes of their groups, small counts vary less than chance would make them.
+            least = rows.tally.weight_unit
+        return max(estimate.for_threshold(self.threshold), least)
+
+    def _noise(self, fit: ComponentFit, dispersion: float | None) -> TermNoise:
         """Return the noise around a fit."""
         rows = self.rows
-        dispersion = self._first_noise().dispersion
-        if not likelihood_is_trusted(rows):
-            estimated = estimate_dispersion(rows, fit.coefs, fit.deviance, fit.df).for_threshold(self.threshold)
-            dispersion = max(estimated, self.solution.rounding / rows.tally.nobs)
         effects, df = column_effects(self.mixed, fit)
         # A term that is constant within groups is judged against a variance that only the groups tell of.
         is_fitted = np.isin(np.arange(rows.p), fit.coefs.columns)

@@ -34,7 +34,7 @@ class UniqueParts:
         self._sample = sample
         self._fitted = fitted
         self._curvature = curvature[:, None]
-        constant = np.ones((sample.n, 1 if sample.centred else 0))
+        constant = self._as_regressed(np.ones((sample.n, 1 if sample.centred else 0)))
         bordered = np.hstack([constant, self.centred(fitted)])
         factor, _ = whitener(bordered.T @ (self._curvature * bordered))
         self.basis = bordered @ factor.T
@@ -43,7 +43,11 @@ class UniqueParts:
 
     def centred(self, columns: Array) -> Array:
         values = self._sample.design.select(columns).toarray()
-        return values - self._sample.mean[columns] if self._sample.centred else values
+        return self._as_regressed(values - self._sample.mean[columns] if self._sample.centred else values)
+
+    def _as_regressed(self, columns: Array) -> Array:
+        """Return some columns on the rows that the curvature is for, which here are the sample's own."""
+        return columns
 
     def of(self, columns: Array, centred: Array) -> tuple[Array, Array]:
         """Return the unique parts of some `centred` columns, and each one's information; NaN if none is left."""

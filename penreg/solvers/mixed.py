@@ -56,6 +56,10 @@ class MixedSolver(Solver):
             raise ArgumentError(f"The {penalty.label} penalty cannot be added to the roughness of a smooth.")
         super().__init__(sample, PlusQuadratic(regularizer, on_coordinates(sample, roughness)))
 
+    def _default_ratio(self) -> float:
+        # The modes take up most of a column that compares groups, so it enters far later than others of its z value.
+        return super()._default_ratio() * self.model.least_information_share**0.5
+
 
 def on_coordinates(sample: SolverData, by_column: Array) -> sparse.csr_array:
     """Return the diagonal matrix that gives the slopes some values, and the intercept none."""

@@ -14,6 +14,7 @@ from penreg.penalties.structure import PenaltyStructure
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.model import ComponentModel
+from penreg.solvers.marginal.variables import ONES
 from penreg.solvers.profiled import ProfiledData
 from penreg.solvers.solver_data import SolverData
 
@@ -96,10 +97,15 @@ class MixedModel:
 
         They are shrunken as one more component, which comes after the model's own.
         """
+        return self._fit(*self._pilot_model, start=None)
+
+    @cached_property
+    def _pilot_model(self) -> tuple[ComponentModel, Array]:
+        """The pilot's components and its columns."""
         rows = self.rows
         is_candidate = self._is_usable & ~self.is_curved & (self.structure.column_factors > 0) & (rows.variance > 0)
         if np.count_nonzero(is_candidate) > _MAX_PILOT_COLUMNS:
-            return self._fit(self._engine, np.flatnonzero(self._is_usable & ~is_candidate), start=None)
+            return self._engine, np.flatnonzero(self._is_usable & ~is_candidate)
 
         is_crowded = is_candidate & (2 * np.count_nonzero(is_candidate) > rows.tally.size)
         for n_levels, is_between in self.between_columns:
@@ -110,7 +116,13 @@ class MixedModel:
             crowded = np.flatnonzero(is_crowded)
             ridge = VarianceComponent("ridge", crowded, rows.variance[crowded], random=False)
             engine = ComponentModel(rows, [*self.structure.components, ridge])
-        return self._fit(engine, np.flatnonzero(self._is_usable), start=None)
+        return engine, np.flatnonzero(self._is_usable)
+
+    def at_dispersion(self, fit: ComponentFit, dispersion: float) -> ComponentFit:
+        """Return a fit with its strengths estimated again, as if the rows had some dispersion."""
+        engine = self._pilot_model[0] if fit is self.pilot else self._engine
+        columns = fit.variables.plain
+        return engine.fit(columns[columns != ONES], start=fit, dispersion=dispersion)
 
     @cached_property
     def between_columns(self) -> list[Between]:
@@ -132,6 +144,21 @@ class MixedModel:
                 is_between[columns] = explained > _BETWEEN_SHARE * rows.variance[columns]
             found.append(Between(int(np.count_nonzero(present)), is_between))
         return found
+
+    @property
+    def least_information_share(self) -> float:
+        """The least share of its information that a random effect leaves to a column that compares its groups."""
+        point = self.pilot.point
+        positions = self.pilot.variables.positions(self.rows.p)
+        random = [component for component in self.structure.components if component.random]
+        least = 1.0
+        for component, between in zip(random, self.between_columns, strict=True):
+            own = positions[component.columns]
+            information = point.gram.diagonal()[own]
+            if between.columns.any() and information.any():
+                shares = point.penalty[own] / (point.penalty[own] + information)
+                least = min(least, float(np.average(shares, weights=information)))
+        return least
 
     # What a fit implies
 
@@ -170,6 +197,10 @@ class MixedModel:
         df[penalized] = np.where(fit.is_zero[: len(penalized)], 0.0, fit.point.edf.clip(0))
         return np.where(self.is_curved, df, 1.0)
 
+    def random_df(self, fit: ComponentFit) -> float:
+        """Return the effective df of a fit's random effects."""
+        return float(fit.edf[: len(self.are_random)][self.are_random].sum())
+
     def flat_curves(self, fit: ComponentFit) -> Array:
         """Tell which groups are curves of which a fit leaves nothing."""
         groups = self.structure.groups
@@ -200,7 +231,7 @@ class MixedModel:
         if rows.family.quadratic or not fit.rank:
             return False
         # Along such a direction the loss has no curvature left, so the linear predictor has a huge variance.
-        columns = fit.variables.fixed[fit.variables.fixed >= 0]
+        columns = fit.variables.fixed[fit.variables.fixed != ONES]
         variances = fit.covariance(columns).diagonal() * rows.variance[columns] / fit.dispersion
         if not (variances * rows.curvature * rows.total > _SEPARATED_VARIANCE).any():
             return False

@@ -93,6 +93,7 @@ class Modes:
             gradient = new_gradient
         return False
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is refused
     def _move(self, step: Array, penalty: Array) -> Array | None:
         """Take a step, halved until it does not raise the penalized loss, and return it; None if none will do."""
         current = self.loss + penalty @ self.values**2 / 2
