@@ -26,6 +26,7 @@ from penreg.families.base import Curvature
 from penreg.families.capabilities import Likelihood
 from penreg.families.tally import Tally
 from penreg.solvers.coefs import Coefs, stack
+from penreg.solvers.secants import Secant, bfgs_solve
 from penreg.solvers.solver_data import InMemorySolverData
 
 #: The modes are found once a step would move none by more than this many of its prior SDs, at unit dispersion.
@@ -179,7 +180,7 @@ class ProfiledFamily(Family):
         loss, derivatives = objective(modes)
         gradient = derivatives[0] @ self.columns + self.precision * modes
         hessian = self._hessian
-        secants: list[tuple[Array, Array]] = []
+        secants: list[Secant] = []
         last_size = np.inf
         for _ in range(_MAX_STEPS):
             if not np.isfinite(loss):
@@ -188,7 +189,7 @@ class ProfiledFamily(Family):
             if hessian is None or is_cheap or len(secants) == _STEPS_PER_FACTORIZATION:
                 hessian = self._factor(self.family.curvature(outcome, eta + self.columns @ modes))
                 secants = []
-            step = -_inverse_times(hessian, secants, gradient)
+            step = -bfgs_solve(hessian.solve, secants, gradient)
             size = float(np.abs(step).max())
             # Rounding shows as a small step that is no smaller than the one before.
             if size < _MODE_TOL or _SAFE_STEP**2 > size >= last_size:
@@ -211,16 +212,6 @@ class ProfiledFamily(Family):
         if np.isfinite(loss):
             self._modes = modes
         return modes, loss, derivatives
-
-
-def _inverse_times(hessian: _ModeHessian, secants: list[tuple[Array, Array]], vector: Array) -> Array:
-    """Apply the inverse Hessian, updated by BFGS with some pairs of a step and its change in the gradient."""
-    if not secants:
-        return hessian.solve(vector)
-    step, change = secants[-1]
-    share = step @ vector / (step @ change)
-    inner = _inverse_times(hessian, secants[:-1], vector - share * change)
-    return inner + (share - change @ inner / (step @ change)) * step
 
 
 class ProfiledData(InMemorySolverData):

@@ -21,6 +21,7 @@ from penreg.arrays import Array
 from penreg.solvers.marginal.factor import MixedFactor, MixedGram
 from penreg.solvers.marginal.objective import MarginalPoint, MixedDeviance, Prior
 from penreg.solvers.marginal.rows import Rows, RowSums
+from penreg.solvers.secants import Secant, bfgs_solve
 
 #: A mode is found once a step would gain less log-likelihood. The determinant's error is of the order of its root.
 MODE_TOLERANCE = 1e-12
@@ -78,10 +79,10 @@ class Modes:
 
     def _descend(self, factor: MixedFactor, penalty: Array, n_moving: int, tolerance: float) -> bool:
         """Take BFGS steps that start from a factored Hessian, and tell whether they reached the mode."""
-        history: list[tuple[Array, Array]] = []
+        history: list[Secant] = []
         gradient = (self._gradient + penalty * self.values)[:n_moving]
         for _ in range(_STEPS_FOR_HESSIAN):
-            step = -_bfgs_solve(factor, history, gradient)
+            step = -bfgs_solve(factor.solve, history, gradient)
             if -float(gradient @ step) / 2 < tolerance:
                 return True
             move = self._move(step, penalty)
@@ -110,18 +111,6 @@ class Modes:
                 return step
             step = step / 2
         return None
-
-
-def _bfgs_solve(factor: MixedFactor, history: list[tuple[Array, Array]], gradient: Array) -> Array:
-    """Apply the inverse Hessian, as updated by some moves and their changes in the gradient (Nocedal, 1980)."""
-    weights = []
-    for move, change in reversed(history):
-        weights.append(move @ gradient / (move @ change))
-        gradient = gradient - weights[-1] * change
-    solution = factor.solve(gradient)
-    for (move, change), weight in zip(history, reversed(weights), strict=True):
-        solution += (weight - change @ solution / (move @ change)) * move
-    return solution
 
 
 def point_at_mode(modes: Modes, prior: Prior, parameters: Array, dispersion: float, n_integrated: int) -> MarginalPoint:
