@@ -117,6 +117,11 @@ class Family(ABC):
         return False
 
     @property
+    def robust_dispersion(self) -> float | None:
+        """The dispersion, if the family has its own estimate, since outliers would inflate Pearson's."""
+        return None
+
+    @property
     def identity_link(self) -> bool:
         """Whether the linear predictor is itself the prediction of the response."""
         return False
@@ -176,6 +181,16 @@ class Family(ABC):
     def n_likelihood_params(self) -> int:
         """How many of the `extra_params` AIC and BIC count: those of a likelihood, and none that only tune a loss."""
         return 0 if self.likelihood is None else len(self.extra_params)
+
+    def statsmodels_norm(self) -> Any:
+        """Build the same loss for statsmodels' RLM, which a result's ``refit()`` then uses.
+
+        Returns
+        -------
+        statsmodels.robust.norms.RobustNorm or None
+            None, unless the family is an M-estimator whose scale is the MAD of its residuals.
+        """
+        return None
 
     def with_extra_params(self, values: dict[str, Any]) -> Self:
         """Set the `extra_params`, which are still to be estimated.

@@ -42,7 +42,7 @@ class GLM(RowLoss):
     """
 
     @property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> Likelihood | None:
         return self
 
     @property

@@ -35,23 +35,22 @@ class RowLoss(Family):
 
     Examples
     --------
-    Huber's loss, which a gross outlier hardly moves:
+    The log of the hyperbolic cosine, which a gross outlier hardly moves:
 
     >>> import numpy as np
     >>> import pandas as pd
     >>> import penreg
-    >>> class Huber(penreg.families.RowLoss):
-    ...     name = "huber"
+    >>> class LogCosh(penreg.families.RowLoss):
+    ...     name = "log-cosh"
     ...
     ...     def unit_loss(self, y, eta):
-    ...         clipped = np.clip(eta - y, -1, 1)
-    ...         return clipped * (eta - y - clipped / 2), clipped
+    ...         return np.logaddexp(eta - y, y - eta) - np.log(2), np.tanh(eta - y)
     ...
     ...     def unit_curvature(self, y, eta):
-    ...         return 1 / np.maximum(np.abs(eta - y), 1)
+    ...         return 1 / (1 + (eta - y) ** 2)
     >>> data = pd.DataFrame({"x": np.arange(20.0), "y": 2 * np.arange(20.0)})
     >>> data.loc[19, "y"] = 1000
-    >>> print(penreg.fit("y ~ x", data, family=Huber(), lam=0).params.round(1).to_dict())
+    >>> print(penreg.fit("y ~ x", data, family=LogCosh(), lam=0).params.round(1).to_dict())
     {'Intercept': -0.1, 'x': 2.0}
     """
 

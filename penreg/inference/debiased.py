@@ -33,6 +33,7 @@ from penreg.selection.criteria import EBIC, default_gamma
 from penreg.selection.dispersion import counts_events
 from penreg.selection.regression import InMemoryCandidates
 from penreg.selection.rule import Auto
+from penreg.solvers.extra_params import at_unpenalized_fit
 from penreg.solvers.problem import Problem
 from penreg.solvers.solver_data import InMemorySolverData
 
@@ -144,7 +145,7 @@ def _debias_pilot(
         sample = canonical_columns(sample, structure)
 
     pilot = np.intersect1d(_pilot_columns(problem, dataset), columns)
-    fit = fit_unpenalized(sample, pilot)
+    fit = fit_unpenalized(at_unpenalized_fit(sample, pilot), pilot)
     n_varying = int(np.count_nonzero(sample.variance[columns]))
     lam = nodewise_lam(sample.tally.nobs, n_varying * sample.free_outputs)
     if len(tested) < len(columns):

@@ -509,9 +509,9 @@ class MEstimatorExpansion(Expansion):
 
 def has_fisher_information(family: Family) -> bool:
     """Tell whether `fisher_expansion` applies to a family."""
-    if family.likelihood is None:
-        return False
-    return family.glm is not None or family.multiclass or family.survival is not None
+    if family.glm is not None:
+        return True  # a mean and a variance give the information, even where they come from no likelihood
+    return family.likelihood is not None and (family.multiclass or family.survival is not None)
 
 
 def fisher_expansion(sample: InMemorySolverData, columns: Array, fit: Coefs) -> FisherExpansion:

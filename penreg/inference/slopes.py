@@ -14,6 +14,7 @@ from penreg.inference.combinations import Combinations, WaldCombinations, user_s
 from penreg.inference.unpenalized import ExpandedFit, fit_unpenalized
 from penreg.inference.wald import CovarianceType, WaldEstimates, WaldTests, wald_estimates
 from penreg.solvers.collinear import orthogonalized
+from penreg.solvers.extra_params import at_unpenalized_fit
 from penreg.solvers.solver_data import InMemorySolverData
 
 # An estimate under this share of its standard error is zero but for rounding.
@@ -54,7 +55,7 @@ def infer_unpenalized(
     tested: Array | None = None,
 ) -> SlopeTests:
     """Test the unpenalized fit of some columns, which must be in order: all of them, or only those in `tested`."""
-    sample = orthogonalized(sample, columns).in_memory()
+    sample = at_unpenalized_fit(orthogonalized(sample, columns).in_memory(), columns)
     fit = fit_unpenalized(sample, columns)
     estimates = wald_estimates(fit, fit.expansion, fit.expansion.inverse, covariance_type)
     return slope_tests(fit, estimates, terms, covariance_type, tested)

@@ -200,10 +200,11 @@ class CrossConformal:
 
     @property
     def _is_count(self) -> bool:
-        """Whether the family is one for counts, which has no free scale, and the response holds only such."""
+        """Whether the family is one for counts, such as quasi-Poisson, and the response holds only such."""
         family = self._family
         y = self._outcome.y
-        is_for_counts = not family.free_scale and family.support == (0, np.inf)
+        is_for_amounts = family.free_scale and (family.likelihood is not None or family.glm is None)
+        is_for_counts = not is_for_amounts and family.support == (0, np.inf)
         return is_for_counts and bool((y == np.round(y)).all())
 
     def _sets(self, predictor: Predictor, frame: ModelFrame, means: Sequence[Array], alpha: float) -> pd.DataFrame:

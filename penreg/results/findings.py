@@ -22,10 +22,12 @@ from penreg.inference.slopes import SlopeTests
 from penreg.inference.splitting import split_repeatedly
 from penreg.inference.targets import TermLabels, read_targets
 from penreg.inference.wald import COV_TYPES, critical_values
+from penreg.results.fitting import FitRequest, fit_regression
 from penreg.results.ratios import has_ratio
 from penreg.results.regression import Regression
 from penreg.results.report import Fact
 from penreg.results.summary import describe_clusters
+from penreg.selection import Auto
 
 #: Takes a level alpha, and returns the lower and the upper limits of the intervals.
 Limits = Callable[[float], tuple[Array, Array]]
@@ -160,7 +162,7 @@ def infer(
         raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
     is_target = None if of is None else read_targets(of, fixed.dataset.frame.spec, fixed.structure)
     if method == "debiased" and regression.structure.components:
-        return _by_marginal_likelihood(regression, is_target, robust)
+        return _by_marginal_likelihood(_at_full_model(regression), is_target, robust)
     if method == "debiased":
         return _by_debiasing(regression, is_target, robust, n_jobs)
     if method == "double":
@@ -235,6 +237,13 @@ def _by_debiasing(
     if pilot is not None:
         findings.notes.append("The method assumes that few of the coefficients are large.")
     return findings
+
+
+def _at_full_model(regression: Regression) -> Regression:
+    """Return the regression with any extra parameters of its family as the unpenalized fit of all terms has them."""
+    if not regression.family.extra_params or 2 * regression.fixed.dataset.sample.p > regression.dataset.sample.n:
+        return regression
+    return fit_regression(regression, FitRequest(lam=0.0, rule=Auto(), grid=None, relax=None)).regression
 
 
 def _by_marginal_likelihood(regression: Regression, is_target: Array | None, robust: bool) -> LabelledFindings:

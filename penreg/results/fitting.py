@@ -71,8 +71,8 @@ def fit_regression(regression: Regression, request: FitRequest) -> SolvedFit:
     if not regression.family.extra_params:
         return fit_once(regression)
     by_default = FitRequest(lam=None, rule=Auto(), grid=None, relax=None)
-    needs_start = request.leaves_a_choice and not request.is_default
-    return fit_jointly(regression, fit_once, partial(_fit_once, request=by_default) if needs_start else None)
+    fit_default = None if request.is_default else partial(_fit_once, request=by_default)
+    return fit_jointly(regression, fit_once, fit_default, is_tuned=request.leaves_a_choice)
 
 
 def fit_at(path: SolvedPath, lam: float, relax: bool | None) -> SolvedFit:

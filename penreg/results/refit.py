@@ -22,6 +22,7 @@ from penreg.results.refit_design import check_cells, refit_design
 from penreg.results.regression import Regression
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.statsmodels_fit import ModelBuilder, Preconditioned, StatsmodelsModel, StatsmodelsResults
+from penreg.solvers.extra_params import at_unpenalized_fit
 from penreg.solvers.refit import refit
 from penreg.solvers.solver_data import InMemorySolverData
 
@@ -31,6 +32,8 @@ _START_TOL = 1e-10
 _MAX_STEPS_FROM_OPTIMUM = 4
 #: From a start that the user gave, as many steps as statsmodels allows its GLMs.
 _MAX_STEPS = 100
+#: RLM's own test of convergence, on the deviance, can stop it far from its fixed point.
+_ROBUST_OPTIONS = {"conv": "weights", "maxiter": 500}
 #: A weight within this share of a whole number is one but for rounding.
 _ROUNDING = 1e-12
 
@@ -38,8 +41,9 @@ _ROUNDING = 1e-12
 def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -> StatsmodelsResults:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
     family = fit.family
+    norm = family.statsmodels_norm()
     is_cox = family.survival is not None and not has_competing_risks(family)
-    if family.glm is None and not is_cox and not family.multiclass:
+    if family.glm is None and norm is None and not is_cox and not family.multiclass:
         raise ArgumentError(
             f"refit() returns statsmodels' results, and statsmodels has no model like the {family.title} family. "
             "For estimates without a penalty, fit the selected terms with lam=0."
@@ -53,9 +57,11 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
     design = Preconditioned(refit_design(fit, whole_terms), dataset.sample.intercept, dataset.sample.centred)
     if family.quadratic:
         return _least_squares_fits(design, family, outcome, response, options)
+    if norm is not None:
+        return design.fit(partial(_robust_model, norm, outcome, response), _ROBUST_OPTIONS, options)
 
     # statsmodels takes full Newton steps, which from its own start can overshoot and never return.
-    start = _maximum_likelihood(design.columns, dataset.sample, outcome)
+    family, start = _maximum_likelihood(design.columns, dataset.sample, outcome)
     if family.survival:
         results = _newton_fit(design, partial(_cox_model, family.survival, outcome, response), start, options)
         results.predict = partial(_predict_hazards, results)
@@ -67,7 +73,11 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
         options = with_clusters(options, outcome.take(rows))
         return _newton_fit(design, partial(_multinomial_model, outcome, response), start, options)
     endog = pd.Series(outcome.y[0], design.exog.index, name=response)
-    return _glm_fit(design, family, outcome, endog, {"start_params": start}, options)
+    defaults: dict[str, Any] = {"start_params": start}
+    if family.likelihood is None:
+        # statsmodels has a quasi family only as an option of fitting its twin. Its tests are then t tests, as in R.
+        defaults |= {"scale": "X2", "use_t": True}
+    return _glm_fit(design, family, outcome, endog, defaults, options)
 
 
 def _glm_fit(
@@ -99,11 +109,12 @@ def _with_unit_weights(regression: Regression) -> Outcome:
     return dataclasses.replace(outcome, weights=outcome.weights / dataset.sample.tally.weight_unit)
 
 
-def _maximum_likelihood(exog: pd.DataFrame, original: InMemorySolverData, outcome: Outcome) -> Array:
-    """Return the unpenalized coefficients in statsmodels' order. The family and intercept are the `original`'s."""
+def _maximum_likelihood(exog: pd.DataFrame, original: InMemorySolverData, outcome: Outcome) -> tuple[Family, Array]:
+    """Return the `original`'s family as the unpenalized fit estimates it, and that fit in statsmodels' order."""
     family = original.family
     columns = exog.to_numpy()[:, 1:] if original.intercept else exog.to_numpy()
     sample = InMemorySolverData(Dense(columns), outcome, family, original.intercept)
+    sample = at_unpenalized_fit(sample, np.arange(sample.p))
     free = sample.layout.slopes_by_output(np.arange(sample.p))
     if family.multiclass:
         # MNLogit compares each class with the first, whose slopes stay at zero.
@@ -114,7 +125,7 @@ def _maximum_likelihood(exog: pd.DataFrame, original: InMemorySolverData, outcom
         params = np.column_stack([coefs.intercepts[0], params])
     if family.multiclass:
         params = params[1:] - params[0]
-    return params.ravel()
+    return sample.family, params.ravel()
 
 
 def _least_squares_fits(
@@ -161,13 +172,22 @@ def _linear_model(outcome: Outcome, endog: pd.Series, exog: pd.DataFrame) -> Sta
     return sm.OLS(endog, exog) if outcome.unweighted else sm.WLS(endog, exog, outcome.row_weights)
 
 
+def _robust_model(norm: Any, outcome: Outcome, response: str, exog: pd.DataFrame) -> StatsmodelsModel:
+    import statsmodels.api as sm
+
+    if np.ptp(outcome.row_weights) or outcome.offset is not None or outcome.clusters is not None:
+        raise ArgumentError("statsmodels' RLM takes no sampling weights, offset or cluster(). Use inference().")
+    rows = _repeated_positions(outcome.repeats, exog.shape[1], "RLM")
+    return sm.RLM(pd.Series(outcome.y[0], exog.index, name=response).iloc[rows], exog.iloc[rows], norm)
+
+
 def _glm(family: Family, outcome: Outcome, endog: pd.Series, exog: pd.DataFrame) -> StatsmodelsModel:
     import statsmodels.api as sm
 
     assert family.glm is not None
     weights = outcome.row_weights
-    if outcome.trials is not None:
-        # statsmodels takes the trials from the counts, so they must leave the weights.
+    if outcome.trials is not None and family.likelihood is not None:
+        # statsmodels takes the trials from the counts, so they must leave the weights. Its dispersion would omit them.
         endog = pd.DataFrame({"successes": endog * outcome.trials, "failures": (1 - endog) * outcome.trials})
         weights = weights / outcome.trials
     return sm.GLM(

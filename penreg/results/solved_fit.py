@@ -171,8 +171,9 @@ class SolvedFit(FitRecord):
 
     def _residual_unit(self, kind: str) -> float:
         """Return what statsmodels divides a kind of residuals by."""
-        # Its least squares, unlike its GLMs, divides Pearson's residuals by their SD.
-        is_scaled = kind == "anscombe" or (kind == "pearson" and self.family.quadratic)
+        # Its linear models, unlike its GLMs, divide Pearson's residuals by their SD.
+        has_one_variance = self.family.quadratic or self.family.robust_dispersion is not None
+        is_scaled = kind == "anscombe" or (kind == "pearson" and has_one_variance)
         if is_scaled and self.statistics.scale > 0:
             return float(np.sqrt(self.statistics.scale))
         return 1.0

@@ -122,7 +122,7 @@ def _deviance_measures(fit: FitRecord) -> dict[str, float]:
         return {"Deviance explained": statistics.rsquared, "Concordance": statistics.concordance}
     by_name = {"Deviance explained": statistics.rsquared, "Deviance": statistics.deviance}
     dispersion = statistics.scale if fit.family.free_scale else statistics.dispersion
-    if dispersion is not None:
+    if dispersion is not None and fit.family.robust_dispersion is None:
         by_name["Dispersion"] = dispersion
     return by_name
 

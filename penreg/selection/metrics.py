@@ -18,6 +18,8 @@ from penreg.solvers.coefs import Coefs
 
 # Fits are scored in batches whose linear predictors have at most this many cells: 32 MB.
 _MAX_CELLS = 1 << 22
+# Tukey's loss is flat beyond this many scales, which keeps 95% of the efficiency under normal errors.
+_BIWEIGHT_CUTOFF = 4.685
 
 
 def _weighted_mean(by_row: Array, outcome: Outcome) -> Array:
@@ -44,6 +46,14 @@ def _pinball(family: Family, outcome: Outcome, eta: Array) -> Array:
     assert family.quantile is not None
     errors = (eta - outcome.y)[:, 0]
     return _weighted_mean(np.maximum(errors, 0.0) - family.quantile.tau * errors, outcome)
+
+
+def _biweight(family: Family, outcome: Outcome, eta: Array) -> Array:
+    """Return Tukey's loss, which is the squared error near zero and has a ceiling, so that no outlier sways a fold."""
+    assert family.robust_dispersion is not None
+    ceiling = _BIWEIGHT_CUTOFF**2 * family.robust_dispersion
+    shares = np.minimum((eta - outcome.y)[:, 0] ** 2 / ceiling, 1.0)
+    return ceiling * _weighted_mean(shares * (1 - shares + shares**2 / 3), outcome)
 
 
 def _misclassification(family: Family, outcome: Outcome, eta: Array) -> Array:
@@ -96,6 +106,7 @@ METRICS = {
     "mse": Metric("mean squared error", _squared_error),
     "mae": Metric("mean absolute error", _absolute_error),
     "pinball": Metric("pinball loss", _pinball),
+    "biweight": Metric("biweight loss", _biweight),
     "misclassification": Metric("misclassification rate", _misclassification),
     "auc": Metric("AUC", _auc, maximize=True),
     "concordance": Metric("concordance", _concordance, maximize=True),
@@ -109,6 +120,8 @@ def metrics_for(family: Family) -> list[str]:
     names = ["deviance", "mse", "mae"]
     if family.quantile:
         names.insert(0, "pinball")
+    if family.robust_dispersion is not None:
+        names.insert(0, "biweight")
     if family.classifier:
         names.append("misclassification")
         if family.classifier.binary:

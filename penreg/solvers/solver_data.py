@@ -342,6 +342,8 @@ class SolverData(ABC):
         """Return Pearson's estimate of the dispersion, or one if the family fixes it."""
         if not self.family.free_scale:
             return 1.0
+        if self.family.robust_dispersion is not None:
+            return self.family.robust_dispersion * self.tally.weight_unit
         pearson = deviance if self.family.quadratic else self.pearson(coefs())
         df_resid = self.tally.nobs * self.n_outputs - df - self.intercept_df
         return pearson / df_resid if df_resid > 0 else np.nan
