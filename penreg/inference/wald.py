@@ -49,7 +49,7 @@ class CovarianceType(Enum):
 
 
 def check_model_covariance(family: Family) -> None:
-    """Raise unless the inverse of the family's Hessian is a covariance, as under a likelihood or a variance function."""
+    """Raise unless the family's inverse Hessian is a covariance, as under a likelihood or a variance function."""
     if family.likelihood is None and family.glm is None:
         raise ArgumentError(
             f'cov_type="nonrobust" needs a likelihood, and the {family.name} family has none. '

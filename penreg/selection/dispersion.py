@@ -47,7 +47,8 @@ def likelihood_is_trusted(sample: SolverData) -> bool:
     It does for equally weighted rows of least squares, which estimates its variance, and of classes and events,
     whose means fix theirs.
     """
-    return (sample.family.quadratic or sample.separable) and sample.tally.uniform
+    mean_fixes_variance = sample.separable and not sample.family.free_scale
+    return (sample.family.quadratic or mean_fixes_variance) and sample.tally.uniform
 
 
 def counts_events(sample: SolverData) -> bool:
