@@ -20,9 +20,10 @@ HERE = Path(__file__).parent
 ENVIRONMENTS = {
     **{package: package for package in ("grpreg", "sparcl", "adelie")},
     **dict.fromkeys(("mgcv", "lme4", "glmmLasso", "smurf"), "mixed"),
+    **dict.fromkeys(("cmprsk", "fastcmprsk"), "mixed"),
 }
 #: install_peers.sh cannot provide these. They are used if their environment has them.
-CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso")
+CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso", "fastcmprsk")
 #: Starts a worker's answer, which tells it from whatever the package prints.
 ANSWER_MARK = b"answer:"
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from workloads.competing_risks import draw_states
 
 import penreg
 
@@ -37,6 +38,7 @@ def normal(random, eta):
 
 SETTINGS = {
     "gaussian": Setting("gaussian", normal),
+    "fine-gray": Setting("fine_gray", draw_states, left="Surv(time, state)"),
 }
 
 
