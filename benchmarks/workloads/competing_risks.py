@@ -55,7 +55,7 @@ def real(name):
 
 def gradient(x, time, state, slopes):
     """Return the gradient of the mean loss, one event time at a time."""
-    times, places, counts = np.unique(time, return_inverse=True, return_counts=True)
+    _, places, counts = np.unique(time, return_inverse=True, return_counts=True)
     censoring_hazards = np.bincount(places, state == 0) / counts[::-1].cumsum()[::-1]
     uncensored = np.cumprod(np.append(1.0, 1 - censoring_hazards))[places]
     hazards = np.exp(x @ slopes)

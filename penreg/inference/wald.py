@@ -282,7 +282,8 @@ def wald_estimates(
         return WaldEstimates(expansion, inverse, fit.rank)
     if expansion.sample.outcome.clusters is not None:
         return ClusteredEstimates(expansion, inverse, fit)
-    if expansion.defines_sandwich:
+    # Halves of a sample report no errors that could be compared, and need the power that the correction gives.
+    if expansion.defines_sandwich and covariance_type is CovarianceType.SANDWICH:
         return UncorrectedEstimates(expansion, inverse, fit.rank)
     # The residuals are those of the fit, so the leverages are too, even if the expansion has more columns.
     leverages = fit.expansion.leverages()
