@@ -89,8 +89,8 @@ def case_of(table, ours, package, call, outputs, is_simulated):
 
 
 def tuned(table, is_simulated=True):
-    # With more columns than rows, fastcmprsk overflows on a longer grid, so it gets a short one.
-    options = ", lambda.min.ratio = 0.2" if table.shape[1] > len(table) else ""
+    # With more columns than rows, fastcmprsk cannot make its own grid. This one starts near lam_max, and is short.
+    options = ", lambda = 0.25 * 0.1^(0:24 / 24)" if table.shape[1] > len(table) else ""
     call = (
         f"path <- fastCrrp(Crisk(time, state) ~ x, penalty = 'LASSO'{options});"
         "best <- which.min(-2 * path$logLik + log(sum(state == 1)) * colSums(path$coef != 0));"
@@ -112,6 +112,6 @@ WORKLOADS = {
     "Fine-Gray, tuned by BIC, pbc": lambda: tuned(real("pbc"), is_simulated=False),
     "Fine-Gray, tuned by BIC, mgus2": lambda: tuned(real("mgus2"), is_simulated=False),
     "Fine-Gray, tuned by BIC, 5000 x 50": lambda: tuned(simulated(5000, 50)),
-    "Fine-Gray, tuned by BIC, 200 x 500": lambda: tuned(simulated(200, 500)),
+    "Fine-Gray, tuned by BIC, 120 x 150": lambda: tuned(simulated(120, 150)),
     "Fine-Gray, unpenalized with errors, mgus2": lambda: with_errors(real("mgus2")),
 }
