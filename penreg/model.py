@@ -482,6 +482,11 @@ class Path(BasePath["Results"]):
         """The coefficients, a row for each lam; with several outputs, columns go by output and then by name."""
         return self._solved.params()
 
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """An ordinal model's thresholds, a row for each lam."""
+        return self._solved.predictor.threshold_table().set_axis(self._solved.index)
+
     def table(self) -> pd.DataFrame:
         """Describe each fit.
 

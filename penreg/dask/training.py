@@ -137,6 +137,8 @@ def build_dask_frame(
 
 def _check_family(family: Family) -> None:
     """Refuse a family whose loss is no sum over partitions."""
+    if family.ordered:
+        refuse("An ordinal model, whose thresholds are estimated from all rows at every step,")
     if family.survival:
         model = "Fine-Gray" if has_competing_risks(family) else "Cox"
         refuse(f"A {model} model, whose risk sets join rows across partitions,")

@@ -19,7 +19,7 @@ from penreg.data.frame import Frame, ModelFrame
 from penreg.data.outcome import check_outcome, read_outcome
 from penreg.data.values import Level
 from penreg.design import Design
-from penreg.design.base import probe_rows
+from penreg.design.base import probe_rows, row_chunks
 from penreg.errors import DataError
 from penreg.families import Family, Outcome
 from penreg.solvers.coefs import Coefs
@@ -103,6 +103,30 @@ class ModelData(ABC):
         """
         n_fits = len(coefs.slopes)
         return np.zeros(n_fits)
+
+    def thresholds(self, coefs: Coefs, for_new_rows: bool = False) -> Array | None:
+        """Return the `best_thresholds` of some fits to all rows."""
+        if self.family.ordered is None:
+            return None
+        rows = self.in_memory()
+        return best_thresholds(self.family, rows.design, rows.outcome, coefs, for_new_rows)
+
+    def predicting(self, coefs: Coefs, unseen: Array | None = None) -> Coefs:
+        """Return some fits as metrics take them, which for ordered classes is with an intercept for each threshold.
+
+        `unseen` are the copies of rows that the fits were made without.
+        """
+        if self.family.ordered is None:
+            return coefs
+        rows = self.in_memory()
+        design = rows.design
+        outcome = rows.outcome
+        if unseen is not None:
+            kept, outcome = outcome.rest(unseen)
+            design = design.take(kept)
+        thresholds = best_thresholds(self.family, design, outcome, coefs, for_new_rows=True)
+        assert thresholds is not None
+        return coefs._replace(intercepts=-thresholds)
 
 
 class InMemoryModelData(ModelData):
@@ -193,6 +217,23 @@ class InMemoryModelData(ModelData):
         if labels is None or self.used is None:
             return labels
         return labels[self.used]
+
+
+def best_thresholds(
+    family: Family, design: Design, outcome: Outcome, coefs: Coefs, for_new_rows: bool = False
+) -> Array | None:
+    """Return each fit's thresholds between all classes on its training rows; None unless classes are ordered.
+
+    With `for_new_rows`, a class that those rows lack keeps a small probability.
+    """
+    if family.ordered is None:
+        return None
+    ranked = family.ordered.ranked(outcome)
+    parts = []
+    for fits in row_chunks(len(coefs.slopes), len(outcome.weights)):
+        eta = coefs.take(fits).linear(design, outcome.offset)[:, 0]
+        parts.append(ranked.for_new_rows(eta) if for_new_rows else ranked.between_all(ranked.best(eta)))
+    return np.vstack(parts)
 
 
 def _check_uncentred_columns(design: Design) -> None:

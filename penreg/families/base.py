@@ -9,7 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.families.capabilities import CheckLoss, Classifier, ExponentialFamily, FittedRows, Likelihood, Survival
+from penreg.families.capabilities import (
+    CheckLoss,
+    Classifier,
+    ExponentialFamily,
+    FittedRows,
+    Likelihood,
+    OrderedClasses,
+    Survival,
+)
 from penreg.families.outcome import Outcome, ResponseLike
 
 #: Stands in for a mean of zero, so that its link is finite and the solver has somewhere to start.
@@ -167,10 +175,15 @@ class Family(ABC):
         return None
 
     @property
+    def ordered(self) -> OrderedClasses | None:
+        """How to find the thresholds, if the response is one of some ordered classes."""
+        return None
+
+    @property
     def multiclass(self) -> bool:
         """Whether the response is a class, and each class has an output of its own."""
         classifier = self.classifier
-        return classifier is not None and not classifier.binary
+        return classifier is not None and not classifier.binary and self.ordered is None
 
     @property
     def extra_params(self) -> dict[str, float]:

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from penreg.arrays import Array
+from penreg.families.links import BoundTerms
 from penreg.families.outcome import Outcome
 from penreg.families.risk_sets import RiskSets
+from penreg.families.thresholds import RankedOutcome
 
 if TYPE_CHECKING:
     from statsmodels.genmod.families import Family as StatsmodelsFamily
@@ -50,10 +52,24 @@ class Classifier(Protocol):
 
     @property
     def binary(self) -> bool:
-        """Whether there are two classes, with one output for the second. Otherwise each class has an output."""
+        """Whether there are two classes, with one output for the second. Otherwise each class has a mean."""
 
     def predict(self, eta: Array) -> Array:
         """Return the position of the likeliest class, shape (batch, n), for `eta` of shape (batch, outputs, n)."""
+
+
+class OrderedClasses(Protocol):
+    """Thresholds cut one linear predictor into classes, and the loss is that at the best ones for its rows.
+
+    So a fit's coefficients alone predict nothing. `Family.mean`, the classifier and the metrics take the linear
+    predictor less each of the training rows' thresholds, with an output for each.
+    """
+
+    def ranked(self, outcome: Outcome) -> RankedOutcome:
+        """Return the rows by class, which give the thresholds for any linear predictor."""
+
+    def observed_terms(self, outcome: Outcome, eta: Array) -> BoundTerms:
+        """Return each row's loss and derivatives, for `eta` of shape (..., thresholds, n)."""
 
 
 class Survival(Protocol):

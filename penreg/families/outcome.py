@@ -40,6 +40,10 @@ class ResponseLike(Protocol):
         """The levels of a factor, or the names of the columns."""
 
     @property
+    def ordered(self) -> bool:
+        """Whether a factor's levels were given an order."""
+
+    @property
     def states(self) -> StateCoding:
         """For "surv", what the last column stands for."""
 

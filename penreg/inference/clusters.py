@@ -86,8 +86,9 @@ class ClusterLeverages:
         changes = _all_influences(expansion, slope_steps, intercept_steps)
         scores = cluster_sums(outcome, expansion.row_scores(slope_steps, intercept_steps), self._width)
         curvature = expansion.curvature.clip(0).T[:, :, None]
-        is_cox = expansion.sample.family.survival is not None
-        hidden_above = _HIDDEN_COX_LEVERAGE if is_cox else _HIDDEN_LEVERAGE
+        # A baseline hazard or thresholds are profiled out, so the leverages leave out their part.
+        is_approximate = not expansion.sample.family.has_intercept
+        hidden_above = _HIDDEN_COX_LEVERAGE if is_approximate else _HIDDEN_LEVERAGE
 
         self._batches: list[_Batch] = []
         # What CR2 adds to minus the gradients, with shape (n, outputs).
@@ -103,7 +104,7 @@ class ClusterLeverages:
             # The residuals along the axes come from the scores, as a row of no curvature has no scaled residual.
             along_axes = axes.mT @ (design @ scores[clusters, :, None])
             residuals = along_axes / np.maximum(leverages, _ZERO_LEVERAGE)[:, :, None]
-            applied = (1 + excess) ** 2 - 1 if is_cox else excess
+            applied = (1 + excess) ** 2 - 1 if is_approximate else excess
             corrections = root_curvature * (axes @ (applied[:, :, None] * residuals))
             self._corrections[rows] = corrections.reshape(*rows.shape, -1)
 

@@ -35,6 +35,7 @@ from penreg.solvers.coefs import Coefs
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.objective import FLOOR
 from penreg.solvers.marginal.rows import Rows
+from penreg.solvers.marginal.threshold_rows import ThresholdRows, rows_of
 from penreg.solvers.solver_data import InMemorySolverData
 
 #: Combinations are taken so many at a time that their changes of all rows have this many cells.
@@ -192,7 +193,7 @@ class ComponentErrors:
 
     def _sandwich(self, directions: Array, of_rows: Array, of_prior: Array) -> _Sandwich:
         outcome = self._sample.outcome
-        changes, scores = self._row_scores(self._rows.changes(directions))
+        changes, scores = self._row_scores(directions)
         by_row = changes**2 * self._curvature
         scores /= np.sqrt(1 - self._leverages)
         if outcome.clusters is None:
@@ -210,8 +211,11 @@ class ComponentErrors:
         df = np.maximum(n_clusters - 2, 1.0)
         return _Sandwich(scores * np.sqrt(n_clusters / df)[:, None], of_rows + of_prior @ is_within, df)
 
-    def _row_scores(self, changes: Array) -> tuple[Array, Array]:
-        """Return some changes of the linear predictor as the loss feels them, and each row's score along them."""
+    def _row_scores(self, directions: Array) -> tuple[Array, Array]:
+        """Return how some directions change the linear predictor as the loss feels it, and each row's scores."""
+        if isinstance(self._rows, ThresholdRows):
+            return self._rows.scores(self.fit.values, directions)
+        changes = self._rows.changes(directions)
         sample = self._sample
         if sample.family.survival is None:
             _, gradients = sample.family.evaluate(sample.outcome, self._eta[None].copy())
@@ -226,7 +230,7 @@ class ComponentErrors:
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows(self._sample, self.fit.variables)
+        return rows_of(self._sample, self.fit.variables)
 
     @cached_property
     def _eta(self) -> Array:
@@ -238,11 +242,11 @@ class ComponentErrors:
 
     @cached_property
     def _leverages(self) -> Array | float:
-        """The leverage of one copy of each row; for a Cox model, their mean over the events."""
+        """The leverage of one copy of each row; for a Cox or an ordinal model, their mean over the events or rows."""
         sample = self._sample
         if sample.outcome.clusters is not None:
             return 0.0
-        if sample.family.survival is not None:
+        if not sample.family.has_intercept:
             return min(self.fit.df / max(sample.tally.size, 1), _MAX_LEVERAGE)
         variances = self._rows.leverages(self._point.factor, self.fit.variables.size)
         return np.minimum(variances * self._curvature / sample.outcome.repeats, _MAX_LEVERAGE)

@@ -23,6 +23,7 @@ from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.errors import ConvergenceWarning, DataError, warn
 from penreg.inference.component_errors import ComponentErrors
+from penreg.inference.ordered import by_threshold, split_weights
 from penreg.inference.unpenalized import effective_rows
 from penreg.inference.wald import WaldTests, check_model_covariance, wald_pvalues
 from penreg.penalties.structure import PenaltyStructure
@@ -32,7 +33,7 @@ from penreg.solvers.linalg import whitener
 from penreg.solvers.marginal.factor import MixedFactor
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.model import ComponentModel
-from penreg.solvers.marginal.rows import Rows
+from penreg.solvers.marginal.threshold_rows import rows_of
 from penreg.solvers.marginal.variables import ONES
 from penreg.solvers.problem import Problem
 from penreg.solvers.solver_data import InMemorySolverData
@@ -57,17 +58,27 @@ class ComponentCombinations:
     def __init__(self, errors: ComponentErrors, n_columns: int) -> None:
         self.errors = errors
         self._n_columns = n_columns
+        sample = errors.fit.sample.in_memory()
+        ordered = sample.family.ordered
+        self._ranked = None if ordered is None else ordered.ranked(sample.outcome)
         variables = errors.fit.variables
         self.variables = np.arange(variables.size - len(variables.plain), variables.size)
 
     @cached_property
     def fitted(self) -> Array:
         fit = self.errors.fit
-        return self._on_user_columns(fit.coefs)
+        coefs = self._on_user_columns(fit.coefs)
+        if self._ranked is None or fit.thresholds is None:
+            return coefs
+        return by_threshold(self._ranked, fit.thresholds, coefs[0, 1:])
 
     def tests(self, weights: Array) -> WaldTests:
-        tests = self.errors.tests(self.variables, weights[:, 0] @ self.to_user)
-        return tests._replace(values=weights[:, 0] @ self.fitted[0])
+        own_weights = weights.sum(axis=1) @ self.to_user
+        if self._ranked is not None:
+            # Each threshold has an intercept of its own, and all of them move with the slopes as one would.
+            own_weights[:, self.errors.fit.variables.plain == ONES] = split_weights(self._ranked, weights)[0]
+        tests = self.errors.tests(self.variables, own_weights)
+        return tests._replace(values=np.tensordot(weights, self.fitted, axes=2))
 
     @cached_property
     def to_user(self) -> Array:
@@ -81,7 +92,8 @@ class ComponentCombinations:
 
     def _on_user_columns(self, coefs: Coefs) -> Array:
         """Return each fit's intercept and fixed slopes, with shape (fits, 1 + columns)."""
-        coefs = self.errors.fit.sample.original(coefs)
+        sample = self.errors.fit.sample
+        coefs = sample.original(coefs) if self._ranked is None else sample.restored(coefs)
         is_fixed = coefs.columns < self._n_columns
         values = np.zeros((len(coefs.intercepts), 1 + self._n_columns))
         values[:, :1] = coefs.intercepts
@@ -206,7 +218,8 @@ def _separated_columns(fit: ComponentFit) -> Array:
         return columns[:0]
     # Collinear columns are vague too, but they are so from the start.
     null = np.where(variables.columns == ONES, sample.start[0], 0.0)
-    at_null = MixedFactor(Rows(sample, variables).hessian(null), fit.point.penalty).inverse_diagonal(variables.size)
+    rows = rows_of(sample, variables)
+    at_null = MixedFactor(rows.hessian(rows.starting_at(null)), fit.point.penalty).inverse_diagonal(variables.size)
     growth = variances / (fit.dispersion * at_null[variables.positions(sample.p)[columns]])
     return columns[is_vague & (growth > _SEPARATED_GROWTH)]
 

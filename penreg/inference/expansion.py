@@ -10,6 +10,7 @@ gradient the score. Three conventions hold throughout:
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.families.capabilities import ExponentialFamily, Survival
 from penreg.families.cox import has_competing_risks
+from penreg.families.thresholds import BoundSquares, JointLoss, RankedOutcome, summed_squares
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import ALIASED, whitener
 from penreg.solvers.solver_data import InMemorySolverData
@@ -476,6 +478,113 @@ class FineGrayExpansion(CoxExpansion):
         return starting - ending
 
 
+class OrdinalExpansion(FisherExpansion):
+    """Ordered classes, whose thresholds follow the slopes to their best values. The information is the observed one.
+
+    Attributes
+    ----------
+    intercepts : ndarray of shape (thresholds,)
+        Minus the thresholds.
+    joint : JointLoss
+    intercept_inverse : ndarray of shape (thresholds, thresholds)
+        The inverse of the information about the intercepts alone.
+    joint_steps : ndarray of shape (slopes, thresholds + columns)
+        How the intercepts, and then the columns' slopes, move with each of `slopes`.
+    """
+
+    def __init__(self, sample: InMemorySolverData, columns: Array, fit: Coefs, ranked: RankedOutcome) -> None:
+        super().__init__(sample, columns, fit)
+        self.intercepts = -ranked.best(self.eta)[0]
+        self.joint = JointLoss(ranked, self.intercepts, self.eta[0], sample.outcome.weights / self.weight_unit)
+        self.intercept_inverse = exact_inverse(self.joint.among_intercepts(self.joint.hessian))
+        self._crossed = self._with_columns(self.joint.hessian)
+        self.joint_steps = np.hstack([-self._crossed.T @ self.intercept_inverse, np.eye(len(columns))])
+
+    def with_intercepts(self) -> OrdinalExpansion:
+        """Return the same expansion, in which the intercepts are the first of the `slopes`."""
+        other = copy.copy(self)
+        other.slopes = np.append(self.intercepts, self.slopes)
+        other.joint_steps = np.eye(len(other.slopes))
+        other.information = self._joint_products(self.joint.hessian)
+        return other
+
+    def _with_columns(self, squares: BoundSquares) -> Array:
+        """Return the part of a sum of squares that joins the intercepts with the columns."""
+        products = self.joint.ranked.by_threshold(squares.upper, squares.lower) @ self.design.explicit()
+        return products if isinstance(products, np.ndarray) else products.toarray()
+
+    def _joint_products(self, squares: BoundSquares) -> Array:
+        """Return the matrix of a weighted sum of squares in the intercepts and the columns' slopes."""
+        crossed = self._with_columns(squares)
+        among_columns = _bordered_gram(self.design, squares.upper + squares.lower)[1:, 1:]
+        return np.block([[self.joint.among_intercepts(squares), crossed], [crossed.T, among_columns]])
+
+    def _row_curvature(self) -> Array:
+        return (self.joint.hessian.upper + self.joint.hessian.lower)[None]
+
+    def excess_kurtosis(self) -> Array:
+        # As for two classes, whose curvature is their variance.
+        variances = self.curvature * self.weight_unit / self.sample.outcome.weights
+        return (1 / np.maximum(variances, _MIN_MEAN) - 4).clip(0)
+
+    @property
+    def score(self) -> Array:
+        # That of the intercepts is zero.
+        return -self.joint_steps[:, len(self.intercepts) :] @ self.design.tdot(self.gradients)[0]
+
+    def _across_rows(self) -> Array:
+        return self._crossed.T @ self.intercept_inverse @ self._crossed
+
+    def nodewise_gram(self) -> Array:
+        # The information weighs each row by where its class lies, which is its outcome.
+        return self.sample.covariance(self.columns)
+
+    def score_covariance(self, by_row: PairWeights) -> Array:
+        factors = by_row(0, 0) / np.where(self.curvature[0] > 0, self.curvature[0], np.inf)
+        return self.joint_steps @ self._joint_products(self.joint.hessian.times(factors)) @ self.joint_steps.T
+
+    def _bound_gradients(self) -> tuple[Array, Array]:
+        """Split each row's gradient, with any adjustment of Firth's, between its upper and its lower threshold."""
+        joint = self.joint
+        adjustment = self.gradients[0] - joint.upper_gradients - joint.lower_gradients
+        upper = joint.upper_gradients + joint.upper_shares * adjustment
+        return upper, self.gradients[0] - upper
+
+    def observed_covariance(self, inflation: Array) -> Array:
+        upper, lower = self._bound_gradients()
+        # (a u + b l)^2 = a (a + b) u^2 + b (a + b) l^2 - a b (u - l)^2
+        squares = BoundSquares(upper * self.gradients[0], lower * self.gradients[0], -upper * lower)
+        products = self._joint_products(squares.times(inflation / self.sample.outcome.repeats))
+        return self.joint_steps @ products @ self.joint_steps.T
+
+    def _bound_changes(self, directions: Array) -> Iterator[tuple[slice, Array, Array]]:
+        of_intercepts, of_slopes = np.split(directions @ self.joint_steps, [len(self.intercepts)], axis=1)
+        of_slopes = np.ascontiguousarray(of_slopes)
+        for rows in row_chunks(self.sample.n, max(directions.shape)):
+            yield rows, *self.joint.bound_changes(self.design.take(rows).dot(of_slopes), of_intercepts, rows)
+
+    def influences(self, directions: Array, intercepts: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        shares = self.joint.upper_shares
+        for rows, upper, lower in self._bound_changes(directions):
+            yield rows, (lower + shares[rows] * (upper - lower))[:, None]
+
+    def row_scores(self, directions: Array, intercepts: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        upper_gradients, lower_gradients = self._bound_gradients()
+        for rows, upper, lower in self._bound_changes(directions):
+            yield rows, -upper * upper_gradients[rows] - lower * lower_gradients[rows]
+
+    def leverages(self) -> Array:
+        return np.minimum(super().leverages(), _MAX_APPROXIMATE_LEVERAGE)
+
+    def log_determinant_gradient(self, factor: Array) -> Array:
+        joint = self.joint
+        variances = np.hstack([summed_squares(upper, lower) for _, upper, lower in self._bound_changes(factor)])
+        upper, lower = joint.trace_gradients(BoundSquares(*variances))
+        # A row's linear predictor also moves the intercepts, and with them every other row's information.
+        pushed = self.intercept_inverse @ joint.intercept_sums(upper, lower)
+        return (upper + lower - pushed @ joint.ranked.by_threshold(joint.hessian.upper, joint.hessian.lower))[None]
+
+
 class MEstimatorExpansion(Expansion):
     """Any other sum over rows, such as Huber's loss. Its Hessian is the observed one, as no model gives a mean."""
 
@@ -511,7 +620,7 @@ def has_fisher_information(family: Family) -> bool:
     """Tell whether `fisher_expansion` applies to a family."""
     if family.glm is not None:
         return True  # a mean and a variance give the information, even where they come from no likelihood
-    return family.likelihood is not None and (family.multiclass or family.survival is not None)
+    return family.likelihood is not None and (family.classifier is not None or family.survival is not None)
 
 
 def fisher_expansion(sample: InMemorySolverData, columns: Array, fit: Coefs) -> FisherExpansion:
@@ -520,6 +629,8 @@ def fisher_expansion(sample: InMemorySolverData, columns: Array, fit: Coefs) -> 
     if family.survival is not None:
         kind = FineGrayExpansion if has_competing_risks(family) else CoxExpansion
         return kind(sample, columns, fit, family.survival)
+    if family.ordered is not None:
+        return OrdinalExpansion(sample, columns, fit, family.ordered.ranked(sample.outcome))
     if family.glm is not None:
         return GLMExpansion(sample, columns, fit, family.glm)
     return MultinomialExpansion(sample, columns, fit)

@@ -11,6 +11,7 @@ from penreg.arrays import Array, Ragged
 from penreg.design import Terms
 from penreg.errors import DataWarning, warn
 from penreg.inference.combinations import Combinations, WaldCombinations, user_slopes
+from penreg.inference.ordered import ThresholdCombinations
 from penreg.inference.unpenalized import ExpandedFit, fit_unpenalized
 from penreg.inference.wald import CovarianceType, WaldEstimates, WaldTests, wald_estimates
 from penreg.solvers.collinear import orthogonalized
@@ -85,7 +86,8 @@ def slope_tests(
 
     term_of_slope = np.tile(terms.of_column[expansion.columns], n_outputs)
     term_pvalues = _term_pvalues(estimates, contrasts, slopes, term_of_slope, terms)
-    combinations = WaldCombinations(fit, estimates, covariance_type)
+    kind = ThresholdCombinations if expansion.sample.family.ordered else WaldCombinations
+    combinations = kind(fit, estimates, covariance_type)
     return SlopeTests(slopes, term_pvalues, fit.bias_reduced, _is_too_flat(estimates), combinations)
 
 

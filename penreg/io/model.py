@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Ragged
+from penreg.arrays import Array, Ragged
 from penreg.data.frame import DesignSpec
 from penreg.data.values import Level
 from penreg.design import Terms
@@ -165,6 +165,7 @@ def _store_estimates(fit: FitRecord) -> JsonObject:
             "intercepts": coefs.intercepts[0],
             "standardized": fit.anova.standardized,
             "centre": fit.predictor.centres[0],
+            "thresholds": None if fit.predictor.thresholds is None else fit.predictor.thresholds[0],
         },
         "effects": {"terms": selected_terms, "values": fit.effects[selected_terms]},
         "status": dataclasses.asdict(fit.status),
@@ -186,15 +187,23 @@ def _store_penalized(fit: FitRecord) -> JsonObject:
 def _read_predictor(stored: JsonObject, spec: DesignSpec, family: Family, labels: tuple[Level, ...]) -> Predictor:
     """Return the predictor of one fit, whose slopes are stored with the shape (outputs, columns in use)."""
     n_outputs = family.count_outputs(labels)
-    # A single linear predictor is for a number, which has no labels, or for two classes.
-    if labels and n_outputs == 1 and len(labels) != 2:
+    # A single linear predictor is for a number, which has no labels, or for two or ordered classes.
+    if len(labels) < 2 if family.ordered else labels and n_outputs == 1 and len(labels) != 2:
         raise ValueError(f"the {family.title} family cannot have {len(labels)} labels")
     columns = read_positions(stored["columns"], len(spec.names))
     slopes = read_numbers(stored["slopes"], n_outputs, len(columns))
     intercepts = read_numbers(stored["intercepts"], n_outputs)
     centres = read_numbers([stored["centre"]], 1)
     coefs = Coefs(columns, slopes[np.newaxis], intercepts[np.newaxis])
-    return Predictor(spec, family, labels, coefs, centres)
+    thresholds = _read_thresholds(stored["thresholds"], len(labels) - 1)[np.newaxis] if family.ordered else None
+    return Predictor(spec, family, labels, coefs, centres, thresholds)
+
+
+def _read_thresholds(stored: JsonObject, count: int) -> Array:
+    thresholds = read_numbers(stored, count)
+    if np.isnan(thresholds).any() or (thresholds[1:] < thresholds[:-1]).any():
+        raise ValueError("the thresholds are out of order")
+    return thresholds
 
 
 def _read_anova(stored: JsonObject, predictor: Predictor, n_terms: int) -> Anova:

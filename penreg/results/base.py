@@ -105,6 +105,11 @@ class BaseResults(ABC):
         return predictor.labelled(pd.DataFrame(predictor.params()[0].T, index=predictor.names))
 
     @property
+    def thresholds(self) -> pd.Series:
+        """An ordinal model's thresholds, each labelled by the classes that it parts, as in "low|mid"."""
+        return self._record.predictor.threshold_table().iloc[0].rename(None)
+
+    @property
     def smooths(self) -> pd.DataFrame:
         """For each smooth, its `shape`, which is "out", "linear" or "curved", and its `edf`.
 
@@ -294,8 +299,8 @@ class BaseResults(ABC):
         -------
         Series
             The mean `deviance`, `rsquared` and `calibration_slope`, with `mse` and `mae` or, for survival,
-            `concordance`. Classes add `misclassification` and `brier`, and two classes `auc`. A metric that has no
-            value on these rows is NaN.
+            `concordance`. Classes add `misclassification` and `brier`, two classes `auc`, and ordered
+            classes `rps` and `concordance`. A metric that has no value on these rows is NaN.
 
         Examples
         --------
@@ -462,7 +467,7 @@ class BaseResults(ABC):
         {50: 9.1, 80: 29.2}
         """
         predictor = self._record.predictor
-        return find_effect(predictor, term, which, at).table(predictor.outputs)
+        return find_effect(predictor, term, which, at).table(predictor.outputs_of(which))
 
     def refit(self, *, whole_terms: bool = True, **options: Any) -> StatsmodelsResults:
         """Fit the selected terms in statsmodels, without a penalty or bounds.

@@ -25,6 +25,7 @@ from penreg.families import Family, RowLoss
 from penreg.families.base import MIN_VARIANCE
 from penreg.results.predictor import Predictor
 from penreg.results.procedure import Procedure, ResampleFit
+from penreg.selection.ordered_metrics import class_indicators
 from penreg.selection.resamples import Fold, folds_of
 
 #: Halving this often leaves a billionth of the range between the folds' own limits.
@@ -82,7 +83,7 @@ class CrossConformal:
     def _held_out_fit(self, fold: Fold, fitted: ResampleFit) -> _HeldOutFit:
         rows, counts = np.unique(self._units.rows[fitted.resample.held_out], return_counts=True)
         predictor = fitted.fit.predictor
-        eta = fitted.effects[:, rows] + predictor.coefs.intercepts.T
+        eta = fitted.effects[:, rows] + predictor.intercepts.T
         if self._outcome.offset is not None:
             eta += self._outcome.offset[:, rows]
         is_coded = ~np.isnan(eta[0])
@@ -213,7 +214,8 @@ class CrossConformal:
         total = 0.0
         for fit, new_means in zip(self._fits, means, strict=True):
             # A row of counts is a trial of each class, with that class's share of its weight.
-            weights = _by_class(self._outcome.y[:, fit.rows]) * self._weights(fit)
+            rows = self._outcome.take(fit.rows)
+            weights = (class_indicators(rows) if self._family.ordered else _by_class(rows.y)) * self._weights(fit)
             occurs = weights > 0
             scores = _SortedScores(-_by_class(fit.means)[occurs], weights[occurs])
             less_surprising += scores.weight_up_to(-_by_class(new_means), side="left")
@@ -221,6 +223,9 @@ class CrossConformal:
         is_plausible = less_surprising < self._level(alpha) * total
         likeliest = predictor.values(frame, "class")[0, 0]
         is_plausible[likeliest, np.arange(len(likeliest))] = True
+        if self._family.ordered:
+            # A set of ordered classes has no gaps.
+            is_plausible = (is_plausible.cumsum(axis=0) > 0) & (is_plausible[::-1].cumsum(axis=0) > 0)[::-1]
 
         # Many rows share a set, which is built only once.
         patterns, pattern_of_row = np.unique(is_plausible.T, axis=0, return_inverse=True)

@@ -21,6 +21,7 @@ from penreg.results.effects import (
     Grid,
     Points,
     grid_rows,
+    is_relative,
     read_values,
     typical_frame,
     typical_inputs,
@@ -109,18 +110,19 @@ def coded_rows(spec: FormulaSpec, held: Mapping[str, Any], varied: pd.DataFrame 
 
 
 def find_band(delta: DeltaMethod, points: Points, *, scale: Scale, alpha: float, simultaneous: bool) -> Effect:
-    """Return predictions along a term's inputs with their band; for Cox, relative to the row of typical values."""
+    """Return predictions along a term's inputs with their band; if `is_relative`, less that at typical values."""
     spec = delta.spec
     rows = coded_rows(spec, points.held, grid_rows(points.grid))
-    differences = rows - coded_rows(spec, typical_inputs(spec) if delta.family.survival else points.held)
+    from_typical = is_relative(delta.family, "linear" if scale.is_linear else "mean")
+    differences = rows - coded_rows(spec, typical_inputs(spec) if from_typical else points.held)
     estimable = delta.estimable(differences[:, 1:])
     moves = np.nan_to_num(differences).any(axis=1)
     if moves.any() and not estimable[moves].any():
         raise ArgumentError(f"The effect of {points.label} cannot be estimated: {NOT_ESTIMABLE}.")
-    if delta.family.survival:
+    if from_typical:
         rows = differences
 
-    is_probability = delta.family.symmetric and not scale.is_linear
+    is_probability = delta.outputs(scale) is not None and delta.family.classifier is not None and not scale.is_linear
     # A band is symmetric on the linear scale, where the normal approximation is best, and then transformed.
     tested_scale = scale if is_probability else delta.scale("linear")
     values, gradients = delta.predictions(rows, tested_scale)

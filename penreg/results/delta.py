@@ -16,9 +16,11 @@ from penreg.arrays import Array
 from penreg.caching import cached_property
 from penreg.data.frame import ModelFrame
 from penreg.design import Design
+from penreg.design.base import row_chunks
 from penreg.errors import ArgumentError, SizeError, check_choice
 from penreg.families import Family
 from penreg.families.cox import has_competing_risks
+from penreg.families.thresholds import threshold_names
 from penreg.formula import build
 from penreg.formula.spec import FormulaSpec
 from penreg.inference.combinations import Combinations
@@ -49,17 +51,21 @@ class Scale:
     def values(self, eta: Array) -> Array:
         """Map linear predictors of shape (outputs, n) to this scale, on which the first class has a value too."""
         if self.is_linear:
-            return eta
+            return self._distinct(eta)
         if self.family.symmetric:
             eta = np.pad(eta, ((1, 0), (0, 0)))
         with np.errstate(all="ignore"):
             return self.family.mean(eta)
 
+    def _distinct(self, by_output: Array) -> Array:
+        """The outputs of ordered classes differ only by their thresholds, so one shows any change in them all."""
+        return by_output[:1] if self.family.ordered else by_output
+
     def jacobian(self, eta: Array) -> Array:
         """Return the derivatives of `values`, with shape (values, outputs, n)."""
         directions = np.eye(len(eta))[:, :, None]
         if self.is_linear:
-            return np.broadcast_to(directions, (len(eta), *eta.shape))
+            return self._distinct(np.broadcast_to(directions, (len(eta), *eta.shape)))
         steps = self._steps(eta)
         changes = [self.values(eta + steps * unit) - self.values(eta - steps * unit) for unit in directions]
         return np.stack(changes, axis=1) / (2 * steps)
@@ -74,7 +80,7 @@ class Scale:
         # Under a power link, whose mean at zero is zero or infinite, the predictor has the units of the response.
         at_zero = self.values(np.zeros((len(eta), 1)))
         has_units = not (np.isfinite(at_zero) & (at_zero > 0)).all()
-        if self.is_linear or not has_units:
+        if self.is_linear or self.family.ordered or not has_units:
             return _STEP
         sizes = np.abs(eta).max(axis=0)
         return _STEP * np.where(sizes > 0, sizes, 1.0)
@@ -143,6 +149,8 @@ class DeltaMethod:
 
     def outputs(self, scale: Scale) -> pd.Index | None:
         """Return the labels of a scale's values, if there are several."""
+        if self.family.ordered and not scale.is_linear:
+            return pd.Index(self.dataset.labels, name=self.dataset.frame.spec.response_name)
         if self._compared is None or scale.is_linear:
             return self._compared
         return pd.Index(self.dataset.labels, name=self._compared.name)
@@ -158,10 +166,10 @@ class DeltaMethod:
         The shapes are (values, rows) and (values, rows, outputs, 1 + p).
         """
         eta = self.combinations.fitted @ rows.T
-        jacobian = scale.jacobian(eta)
-        if jacobian.size * rows.shape[1] > MAX_CELLS:
+        values = scale.values(eta)
+        if len(values) * eta.size * rows.shape[1] > MAX_CELLS:
             raise SizeError(f"{len(rows):,} points are too many for a model this wide. Ask for fewer at a time.")
-        return scale.values(eta), np.einsum("vki,ij->vikj", jacobian, rows)
+        return values, np.einsum("vki,ij->vikj", scale.jacobian(eta), rows)
 
     def estimable(self, differences: Array) -> Array:
         """Tell whether the findings determine each of some differences between coded rows, of shape (rows, p)."""
@@ -206,6 +214,24 @@ class DeltaMethod:
             index = pd.MultiIndex.from_product([outputs, index])
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 
+    def thresholds(self, alpha: float) -> pd.DataFrame:
+        """Return a row for each threshold between ordered classes, with its interval."""
+        if not self.family.ordered:
+            raise ArgumentError(f"Only an ordinal model has thresholds, and this one is {self.family.title}.")
+        fitted = self.combinations.fitted
+        parts = []
+        for chunk in row_chunks(len(fitted), fitted.size):
+            wanted = np.arange(len(fitted))[chunk]
+            weights = np.zeros((len(wanted), *fitted.shape))
+            weights[np.arange(len(wanted)), wanted, 0] = -1.0
+            parts.append(self.combinations.tests(weights))
+        values, errors, df = np.hstack(parts)
+        half_widths = critical_values(alpha, df) * errors
+        columns = {"estimate": values, "std_err": errors, "lower": values - half_widths, "upper": values + half_widths}
+        table = pd.DataFrame(columns, threshold_names(self.dataset.labels))
+        # Beyond an end class that has no weight, a threshold is infinite.
+        return table.where(table["std_err"] > 0)
+
     def describe(self, scale: Scale) -> str:
         """Name what a difference on a scale is a difference in."""
         if self.family.survival:
@@ -215,4 +241,4 @@ class DeltaMethod:
             return f"the linear predictor{against}"
         if self.family.classifier is None:
             return f"the mean of {self.dataset.frame.spec.response_name}"
-        return "the probability of " + ("each class" if self.family.multiclass else repr(self.dataset.labels[1]))
+        return "the probability of " + (repr(self.dataset.labels[1]) if self.family.classifier.binary else "each class")

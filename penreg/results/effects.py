@@ -19,6 +19,7 @@ from penreg.data.needs import Needs
 from penreg.data.table import Input
 from penreg.data.values import listing, match
 from penreg.errors import ArgumentError, SizeError, check_choice, suggest
+from penreg.families import Family
 from penreg.formula.spec import FormulaSpec
 from penreg.formula.variables import inputs_of
 from penreg.results.predictor import Predictor
@@ -121,15 +122,20 @@ def effect_spec(predictor: Predictor) -> FormulaSpec:
 
 
 def predict_at(predictor: Predictor, which: str, points: Points) -> Effect:
-    """Return one fit's predictions without any offset; for Cox, relative to the row of typical values."""
+    """Return one fit's predictions without any offset; if `is_relative`, less that at typical values."""
     check_choice("which", which, ("linear", "mean"))
     predictor = predictor.fixed
     spec = effect_spec(predictor)
     needs = predictor.needs()
     eta = _linear_without_offset(predictor, typical_frame(spec, points.held, grid_rows(points.grid), needs))
-    if predictor.family.survival:
+    if is_relative(predictor.family, which):
         eta -= _linear_without_offset(predictor, typical_frame(spec, typical_inputs(spec), needs=needs))
-    return Effect(points, eta if which == "linear" else predictor.family.mean(eta))
+    return Effect(points, eta if which == "linear" else predictor.family.mean(predictor.less_thresholds(eta[None])[0]))
+
+
+def is_relative(family: Family, which: str) -> bool:
+    """Tell whether an effect is measured from the row of typical values, as a predictor with no intercept must be."""
+    return family.survival is not None or (family.ordered is not None and which == "linear")
 
 
 def formula_spec(predictor: Predictor, advice: str) -> FormulaSpec:

@@ -179,7 +179,7 @@ def model_facts(regression: Regression) -> list[Fact]:
     dataset = regression.dataset
     family = regression.family
     response = str(dataset.frame.spec.response_name)
-    if family.classifier:
+    if family.classifier and not family.ordered:
         compared = "each class" if family.multiclass else repr(dataset.labels[1])
         response += f" ({compared} against {dataset.labels[0]!r})"
     facts: list[Fact] = [("Response", response), ("Family", family.title), ("Rows used", dataset.sample.tally.nobs)]
@@ -212,7 +212,7 @@ def _errors_fact(regression: Regression, robust: bool) -> Fact:
             noise = "a clustered sandwich" if regression.dataset.clustered else "a sandwich (HC2)"
         return "Errors", f"from the variance components and {noise}, with Satterthwaite's df"
     if regression.dataset.clustered and robust:
-        kind = "CR3" if regression.family.survival else "CR2"
+        kind = "CR2" if regression.family.has_intercept else "CR3"
         return "Errors", f"clustered sandwich ({kind}), with t tests; clusters are independent, their rows need not be"
     if regression.dataset.clustered:
         return "Errors", "the model's own, which ignore the clusters; rows are independent, with the family's variance"

@@ -32,10 +32,13 @@ class HeldOutPredictor:
         if not len(matches):
             raise ArgumentError(f"lam={lam!r} is not one of the lams that were cross-validated.")
         dataset = self.dataset
-        totals = np.zeros(dataset.whole.y.shape)
+        outputs = self.predictor.outputs_of(which)
+        totals = np.zeros((1 if outputs is None else len(outputs), len(dataset.whole.weights)))
         counts = np.zeros(len(dataset.whole.weights))
         for rows, coefs in self.folds:
             fit = coefs.take(matches[:1])
+            if which == "linear" and dataset.family.ordered:
+                fit = fit._replace(intercepts=np.zeros((1, 1)))
             eta = fit.linear(dataset.design.take(rows), dataset.outcome.take(rows).offset)[0]
             # Each fold's Cox model has a level of its own, which means nothing.
             eta -= dataset.centres(fit)[0]
@@ -44,4 +47,5 @@ class HeldOutPredictor:
             counts[places] += 1
         means = totals / np.where(counts > 0, counts, np.nan)
         by_subject = means.reshape(len(means), dataset.frame.n_imputations, -1).mean(axis=1)
-        return self.predictor.labelled(pd.DataFrame(by_subject.T, index=dataset.frame.index[: by_subject.shape[1]]))
+        table = pd.DataFrame(by_subject.T, index=dataset.frame.index[: by_subject.shape[1]])
+        return self.predictor.labelled(table, which)

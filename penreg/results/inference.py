@@ -309,6 +309,8 @@ class Inference:
         if self._delta.family.survival:
             ratio = f"the {self._delta.family.ratio_name} against typical values"
             quantity = f"the log of {ratio}" if scale.is_linear else ratio
+        if self._delta.family.ordered and scale.is_linear:
+            quantity += " against typical values"
         caption = f"Estimates of {quantity}, with {_band_name(alpha, simultaneous)}"
         table = effect.table(self._delta.outputs(scale))
         return self._effect_table(table, f"Effect of {effect.points.label}", caption, held_notes(effect.points.others))
@@ -347,6 +349,31 @@ class Inference:
         label = effect_label(delta.dataset.frame.spec, delta.family, delta.dataset.labels, which)
         ax.set_ylabel(f"{label}\n{_band_name(alpha, simultaneous)}")
         return ax
+
+    def thresholds(self, alpha: float = 0.05) -> ResultTable:
+        """Estimate an ordinal model's thresholds, with the slopes at this method's estimates.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One less the intervals' level.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of `estimate`, `std_err`, `lower` and `upper`, with a row for each threshold.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import anes96
+        >>> from penreg.families.ordinal import Ordinal
+        >>> res = penreg.fit("PID ~ selfLR", anes96.load_pandas().data, family=Ordinal())
+        >>> res.inference().thresholds().shape
+        (6, 4)
+        """
+        table = self._delta.thresholds(_check_alpha(alpha))
+        return self._effect_table(table, "Thresholds", f"Estimates with {_level(alpha)} limits", [])
 
     def margins(
         self, terms: str | Sequence[str] | None = None, *, which: str | None = None, alpha: float = 0.05

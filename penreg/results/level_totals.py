@@ -95,7 +95,7 @@ def total_by_level(sample: SolverData, factors: list[FactorTerm]) -> LevelTotals
 
 def _has_log_link(family: Family) -> bool:
     """Tell whether a family's mean is the exponential of its predictor, so that an offset is a log exposure."""
-    return family.survival is None and bool(np.allclose(family.mean(np.ones((1, 1))), np.e))
+    return not (family.survival or family.classifier) and bool(np.allclose(family.mean(np.ones((1, 1))), np.e))
 
 
 def _weighted_sums(rows: InMemorySolverData, columns: Array) -> Array:

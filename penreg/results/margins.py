@@ -22,7 +22,7 @@ from penreg.design import Dense, Design
 from penreg.errors import ArgumentError, SizeError
 from penreg.formula.variables import inputs_of
 from penreg.results.delta import NOT_ESTIMABLE, DeltaMethod, Scale
-from penreg.results.effects import find_inputs, typical_frame
+from penreg.results.effects import MAX_CELLS, find_inputs, typical_frame
 from penreg.results.result_table import show_value
 
 #: Coding the rows again for interactions and transforms may take this many cells in all, or about a minute.
@@ -119,6 +119,11 @@ class _Rows:
         self.offset = 0.0 if frame.offset is None else frame.offset[self._used]
         self.given_offset = frame.extras["offset"][self._used] if "offset" in frame.extras else None
         self.eta = delta.linear(self.design) + self.offset
+        if not scale.is_linear and len(self.eta) * self.eta.size > MAX_CELLS:
+            raise SizeError(
+                f"Margins of probabilities allow {MAX_CELLS:,} rows times squared classes. Use "
+                'which="linear", contrast(), or fewer classes.'
+            )
         self.jacobian = scale.jacobian(self.eta)
         self.terms_of: dict[str, list[int]] = defaultdict(list)
         for term in range(len(self.spec.terms)):

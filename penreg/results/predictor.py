@@ -13,6 +13,7 @@ from penreg.data.frame import ModelFrame
 from penreg.data.needs import Needs
 from penreg.errors import ArgumentError, check_choice
 from penreg.families import Family
+from penreg.families.thresholds import threshold_names
 from penreg.formula import DesignSpec
 from penreg.solvers.coefs import Coefs
 
@@ -38,6 +39,8 @@ class Predictor:
         On the user's columns, with slopes of shape (fits, outputs, columns used).
     centres : ndarray of shape (fits,)
         The linear predictor at which a Cox model's relative hazard is one; otherwise zero.
+    thresholds : ndarray of shape (fits, classes - 1) or None
+        Those between ordered classes.
     """
 
     spec: DesignSpec
@@ -45,6 +48,7 @@ class Predictor:
     labels: tuple[Any, ...]
     coefs: Coefs
     centres: Array
+    thresholds: Array | None = None
 
     @property
     def fixed(self) -> Predictor:
@@ -83,6 +87,27 @@ class Predictor:
         """The labels of the outputs, if there are several."""
         return pd.Index(self.labels, name=self.spec.response_name) if self.n_outputs > 1 else None
 
+    def outputs_of(self, which: str) -> pd.Index | None:
+        """Return the labels of a kind of predictions, if a row has several. Each ordered class has a mean."""
+        if self.thresholds is not None and which == "mean":
+            return pd.Index(self.labels, name=self.spec.response_name)
+        return None if which == "class" else self.outputs
+
+    @property
+    def intercepts(self) -> Array:
+        """What each fit adds to its slopes' part before `Family.mean`: for ordered classes, minus each threshold."""
+        return self.coefs.intercepts if self.thresholds is None else -self.thresholds
+
+    def threshold_table(self) -> pd.DataFrame:
+        """Return a row of thresholds for each fit."""
+        if self.thresholds is None:
+            raise AttributeError(f"Only an ordinal model has thresholds, and this one is {self.family.title}.")
+        return pd.DataFrame(self.thresholds, columns=threshold_names(self.labels), copy=True)
+
+    def less_thresholds(self, eta: Array) -> Array:
+        """Return linear predictors as `Family.mean` takes them; for ordered classes, with an output a threshold."""
+        return eta if self.thresholds is None else eta - self.thresholds[:, :, None]
+
     def name_of(self, column: int) -> str:
         """Return the name of a design column; the column -1 is the intercept."""
         return "Intercept" if column < 0 else self.spec.names[column]
@@ -119,18 +144,20 @@ class Predictor:
         if which == "linear":
             return self.linear(frame)
         if which == "mean":
-            return self.family.mean(self.linear(frame) - self.centres[:, None, None])
+            return self.family.mean(self.less_thresholds(self.linear(frame) - self.centres[:, None, None]))
         classifier = self.family.classifier
         if classifier is None:
-            raise ArgumentError(f'which="class" needs a binomial or multinomial model, not {self.family.title}.')
-        return classifier.predict(self.linear(frame))[:, None]
+            raise ArgumentError(
+                f'which="class" needs a binomial, multinomial or ordinal model, not {self.family.title}.'
+            )
+        return classifier.predict(self.less_thresholds(self.linear(frame)))[:, None]
 
     def _mean_values(self, tables: list[ModelFrame], which: str) -> Array:
         """Return the mean of the `values` of imputed tables; for classes, that of the greatest mean probability."""
         if which != "class" or self.family.classifier is None:
             return np.mean([self.values(table, which) for table in tables], axis=0)
         probabilities = self._mean_values(tables, "mean")
-        if self.n_outputs == 1:
+        if self.family.classifier.binary:
             probabilities = np.concatenate([1 - probabilities, probabilities], axis=1)
         return probabilities.argmax(axis=1)[:, None]
 
@@ -156,8 +183,8 @@ class Predictor:
             table = table.reindex(range(len(frame.full_index)))
         return table.set_axis(frame.full_index)
 
-    def labelled(self, table: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    def labelled(self, table: pd.DataFrame, which: str = "linear") -> pd.Series | pd.DataFrame:
         """Name the columns of one fit's table after the outputs, or return its only column as a Series."""
         if table.shape[1] == 1:
             return table.iloc[:, 0].rename(None)
-        return table.set_axis(self.outputs, axis=1)
+        return table.set_axis(self.outputs_of(which), axis=1)

@@ -143,12 +143,17 @@ class Procedure:
             request = replace(request, rule=rule)
             if "groups" in rule.extras():
                 training = replace(training, extras=training.extras | {"groups": training.extras["unit"]})
-        dataset = InMemoryModelData(training, original.family, frequency=original.dataset.frequency)
+        # A fit to ordered classes keeps room for any that the resample lacks.
+        classes = original.dataset.labels if original.family.ordered else None
+        dataset = InMemoryModelData(training, original.family, classes, original.dataset.frequency)
         if dataset.labels != original.dataset.labels:
             raise DataError("The resample lacks one of the classes.")
         fit = fit_regression(replace(original, dataset=dataset, structure=structure), request)
         if self.penalized:
             fit = fit.penalized
+        if classes and dataset.sample.n_thresholds < len(classes) - 1:
+            thresholds = dataset.thresholds(fit.predictor.coefs, for_new_rows=True)
+            fit = replace(fit, predictor=replace(fit.predictor, thresholds=thresholds))
         effects = term_effects(self.for_new_units(fit.predictor), frame)[:, places]
         effects[:, places < 0] = np.nan
         return ResampleFit(fit, resample, effects)

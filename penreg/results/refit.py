@@ -43,7 +43,7 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
     family = fit.family
     norm = family.statsmodels_norm()
     is_cox = family.survival is not None and not has_competing_risks(family)
-    if family.glm is None and norm is None and not is_cox and not family.multiclass:
+    if family.glm is None and norm is None and not is_cox and family.classifier is None:
         raise ArgumentError(
             f"refit() returns statsmodels' results, and statsmodels has no model like the {family.title} family. "
             "For estimates without a penalty, fit the selected terms with lam=0."
@@ -59,6 +59,9 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
         return _least_squares_fits(design, family, outcome, response, options)
     if norm is not None:
         return design.fit(partial(_robust_model, norm, outcome, response), _ROBUST_OPTIONS, options)
+
+    if family.ordered:
+        return _ordered_fit(family, outcome, design.exog, response, options)
 
     # statsmodels takes full Newton steps, which from its own start can overshoot and never return.
     family, start = _maximum_likelihood(design.columns, dataset.sample, outcome)
@@ -214,6 +217,31 @@ def _multinomial_model(outcome: Outcome, response: str, exog: pd.DataFrame) -> S
     exog = exog.iloc[rows]
     endog = pd.Series(pd.Categorical.from_codes(classes, list(outcome.labels)), exog.index, name=response)
     return sm.MNLogit(endog, exog)
+
+
+def _ordered_fit(
+    family: Family, outcome: Outcome, exog: pd.DataFrame, response: str, options: dict[str, Any]
+) -> StatsmodelsResults:
+    """Return the results of statsmodels' `OrderedModel`, which starts from the optimum."""
+    import scipy.stats
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    assert family.ordered is not None
+    sample = InMemorySolverData(Dense(exog.to_numpy()), outcome, family, intercept=False)
+    slopes = _maximum_likelihood(exog, sample, outcome)
+    ranked = family.ordered.ranked(outcome)
+    eta = exog.to_numpy() @ slopes
+    thresholds = ranked.best(eta[None] if outcome.offset is None else eta + outcome.offset)[0]
+
+    rows = _repeated_positions(outcome.weights, exog.shape[1], "OrderedModel")
+    outcome = outcome.take(rows)
+    classes = pd.Categorical.from_codes(outcome.y[0].astype(int), list(outcome.labels), ordered=True)
+    endog = pd.Series(classes.remove_unused_categories(), exog.index[rows], name=response)
+    distribution = getattr(scipy.stats, ranked.link.distribution)
+    model = OrderedModel(endog, exog.iloc[rows], offset=_offset(outcome), distr=distribution)
+    # Its parameters are the first threshold, and then the logs of the steps between them.
+    start = np.concatenate([slopes, thresholds[:1], np.log(np.diff(thresholds))])
+    return model.fit(**{"start_params": start, "method": "bfgs", "disp": False} | with_clusters(options, outcome))
 
 
 def _cox_model(survival: Survival, outcome: Outcome, response: str, exog: pd.DataFrame) -> StatsmodelsModel:

@@ -118,7 +118,8 @@ class Regression:
             unpenalized = (lams[:, None] == 0) | (self.structure.column_factors[coefs.columns] == 0)
             coefs = coefs.centred_over_classes(unpenalized)
         dataset = self.dataset
-        return Predictor(dataset.frame.spec, self.family, dataset.labels, coefs, dataset.centres(coefs))
+        centres = dataset.centres(coefs)
+        return Predictor(dataset.frame.spec, self.family, dataset.labels, coefs, centres, dataset.thresholds(coefs))
 
     def check_weight_type(self) -> None:
         """Say, once for a model, that whole-number weights of no stated type are not taken to count rows."""

@@ -58,7 +58,7 @@ class HeldOutPart(NamedTuple):
         centre = np.average(fitted.effects[:, is_coded], axis=1, weights=weights[is_coded], keepdims=True)
         held_out = fitted.resample.held_out
         copies = held_out[is_coded[units.rows[held_out]]]
-        level = fitted.fit.predictor.coefs.intercepts.T + centre
+        level = fitted.fit.predictor.intercepts.T + centre
         return cls(copies, level, fitted.effects[:, units.rows[copies]] - centre, fitted.fit.baseline)
 
 

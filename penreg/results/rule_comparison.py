@@ -58,7 +58,7 @@ def _default_rules(regression: Regression) -> list[str]:
     names = list(_WITHOUT_LIKELIHOOD if regression.family.likelihood is None else BY_NAME)
     # The plug-in rule does not choose from this path: its lam is on the scale of its own loadings.
     names = [name for name in names if name != "plugin"]
-    can_perturb = not (regression.family.survival or isinstance(regression.dataset, DaskModelData))
+    can_perturb = regression.family.has_intercept and not (isinstance(regression.dataset, DaskModelData))
     return [name for name in names if can_perturb or name != "adaptive"]
 
 

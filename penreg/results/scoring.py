@@ -48,8 +48,8 @@ def score_effects(fit: FitRecord, outcome: Outcome, effects: Array, time: float 
     """Return each measure of a fit, given its `term_effects` on some rows."""
     # Centring keeps the recalibrating fits accurate where columns have large means.
     centre = effects.mean(axis=1, keepdims=True)
-    level = fit.predictor.coefs.intercepts.T + centre
-    predictions = Predictions(outcome, np.broadcast_to(level, effects.shape), effects - centre)
+    level = fit.predictor.intercepts.T + centre
+    predictions = Predictions(outcome, np.broadcast_to(level, (len(level), effects.shape[1])), effects - centre)
     if time is not None:
         risks = predicted_risks(fit.required_baseline(), outcome.strata, predictions.eta[0], time)
         predictions = predictions._replace(risks=risks)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ class SolvedFit(FitRecord):
         dataset = self.regression.dataset
         deviance, df, scale, llf, llf_df = self.final.measures
         for_criteria = FitStatistics.of(sample, self.solution.p, llf, deviance, llf_df)
-        df_resid = sample.tally.nobs * sample.free_outputs - sample.intercept_df - df
+        df_resid = sample.tally.nobs * sample.free_outputs - sample.intercept_df - sample.n_thresholds - df
         null_fit = refit(sample, np.zeros(0, np.int64), tol=_NULL_FIT_TOL)
         return Statistics(
             nobs=sample.tally.nobs,
@@ -164,7 +164,9 @@ class SolvedFit(FitRecord):
         def compute(frame: ModelFrame) -> pd.Series | pd.DataFrame:
             outcome = read_outcome(frame, predictor.family, predictor.labels, frequency)
             with np.errstate(all="ignore"):
-                values = predictor.family.residuals(outcome, predictor.linear(frame)[0], kind)
+                values = predictor.family.residuals(
+                    outcome, predictor.less_thresholds(predictor.linear(frame))[0], kind
+                )
             return predictor.labelled(pd.DataFrame(values.T / unit, index=frame.index))
 
         return self.regression.dataset.frame.map(lambda frame: frame.average(compute))
@@ -206,8 +208,11 @@ def record_fit(
     )
     lam = float(solution.lams[0])
     _warn_of_failure(final, lam)
+    predictor = regression.predictor(coefs, final.lams)
+    if final.thresholds is not None:
+        predictor = replace(predictor, thresholds=final.thresholds)
     return SolvedFit(
-        predictor=regression.predictor(coefs, final.lams),
+        predictor=predictor,
         lam=lam,
         penalty=regression.penalty,
         terms=structure.terms,

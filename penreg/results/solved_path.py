@@ -116,8 +116,9 @@ class SolvedPath:
         """Return a column of predictions for each lam and output."""
         predictor = self.predictor if check_flag("random", random) else self.predictor.fixed
         columns = self.index
-        if predictor.outputs is not None and which != "class":
-            columns = pd.MultiIndex.from_product([columns, predictor.outputs])
+        outputs = predictor.outputs_of(which)
+        if outputs is not None:
+            columns = pd.MultiIndex.from_product([columns, outputs])
         every_row = new is not None
         frame = self.regression.rows(new, unseen, offset, predictor.needs())
         return frame.map(lambda rows: predictor.table(rows, which, every_row).set_axis(columns, axis=1))

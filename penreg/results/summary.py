@@ -46,6 +46,7 @@ def summarize(fit: FitRecord, max_rows: int | None) -> Summary:
     tables = _smooth_tables(fit, max_rows)
     tables += [] if terms_are_columns else _term_tables(fit, max_rows)
     tables += _coefficient_tables(fit, max_rows, with_effects=terms_are_columns)
+    tables += _threshold_tables(fit, max_rows)
     tables += _penalty_tables(fit, max_rows)
     tables += tables_of_variances
 
@@ -130,6 +131,8 @@ def _deviance_measures(fit: FitRecord) -> dict[str, float]:
 def _describe_response(fit: FitRecord) -> str:
     name = abridge(str(fit.predictor.spec.response_name), _MAX_RESPONSE_LENGTH)
     labels = fit.predictor.labels
+    if fit.family.ordered:
+        return f"{name} ({len(labels):,} classes, from {labels[0]!r} to {labels[-1]!r})"
     if fit.predictor.outputs is not None:
         noun = "classes" if fit.family.multiclass else "responses"
         return f"{name} ({len(labels):,} {noun})"
@@ -267,6 +270,13 @@ def _coefficient_rows(fit: FitRecord, params: Array, max_rows: int | None) -> tu
     return rows[is_listed[rows]], f"Nonzero coefficients, {_order_caption(fit)}"
 
 
+def _threshold_tables(fit: FitRecord, max_rows: int | None) -> list[ReportTable]:
+    """Return the table of thresholds, if the classes are ordered."""
+    if fit.predictor.thresholds is None:
+        return []
+    return [ReportTable("Thresholds", fit.predictor.threshold_table().T.set_axis(["threshold"], axis=1), max_rows)]
+
+
 def _split_by_output(caption: str, table: pd.DataFrame, max_rows: int | None) -> list[ReportTable]:
     """Split many classes or responses over several tables, each narrow enough to print."""
     n_outputs = table.shape[1]
@@ -306,6 +316,8 @@ def _notes(fit: FitRecord, shows_effects: bool) -> list[str]:
             "slope of the line closest to its curve; plot_effect() draws the curve."
         )
     notes += _reference_notes(fit)
+    if fit.family.ordered:
+        notes.append("A positive coefficient makes higher classes likelier: link(P(Y <= j)) = threshold j - x'b.")
     if fit.family.multiclass:
         notes.append("No class is the reference: the difference of two columns is a log odds ratio.")
     if fit.lam > 0:

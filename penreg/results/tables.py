@@ -121,7 +121,7 @@ def prediction_table(
     predictor = fit.predictor
     every_row = new is not None
     rows = fit.rows(new, unseen, offset)
-    return rows.map(lambda frame: predictor.labelled(predictor.table(frame, which, every_row)))
+    return rows.map(lambda frame: predictor.labelled(predictor.table(frame, which, every_row), which))
 
 
 def survival_table(fit: FitRecord, new: Any, times: Any, unseen: str, offset: Any, incidence: bool) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from penreg.arrays import Array
 from penreg.design import Design
 from penreg.errors import ArgumentError, check_choice
 from penreg.families import Family, Outcome
+from penreg.selection import ordered_metrics
 from penreg.solvers.coefs import Coefs
 
 # Fits are scored in batches whose linear predictors have at most this many cells: 32 MB.
@@ -92,7 +93,7 @@ class Metric(NamedTuple):
 
     def __call__(self, family: Family, outcome: Outcome, design: Design, coefs: Coefs) -> Array:
         """Return the score of each fit."""
-        batch_size = max(_MAX_CELLS // outcome.y.size, 1)
+        batch_size = max(_MAX_CELLS // (coefs.intercepts.shape[1] * len(outcome.weights)), 1)
         scores = []
         with np.errstate(all="ignore"):
             for first in range(0, len(coefs.slopes), batch_size):
@@ -112,9 +113,22 @@ METRICS = {
     "concordance": Metric("concordance", _concordance, maximize=True),
 }
 
+#: These take the place of `METRICS` if the classes are ordered.
+ORDERED_METRICS = {
+    "deviance": Metric("deviance", ordered_metrics.deviance),
+    "mse": Metric("mean squared error in ranks", ordered_metrics.squared_error),
+    "mae": Metric("mean absolute error in ranks", ordered_metrics.absolute_error),
+    "misclassification": Metric("misclassification rate", ordered_metrics.misclassification),
+    "rps": Metric("ranked probability score", ordered_metrics.ranked_probability_score),
+    "concordance": Metric("concordance", ordered_metrics.concordance, maximize=True),
+    "brier": Metric("Brier score", ordered_metrics.brier_score),
+}
+
 
 def metrics_for(family: Family) -> list[str]:
     """Return the names of the metrics that have a meaning for a family."""
+    if family.ordered:
+        return list(ORDERED_METRICS)
     if family.survival:
         return ["deviance", "concordance"]
     names = ["deviance", "mse", "mae"]
@@ -131,8 +145,8 @@ def metrics_for(family: Family) -> list[str]:
 
 def find_metric(name: str | None, family: Family) -> Metric:
     """Return a metric by name, or the family's default, and refuse one that does not suit the family."""
-    name = check_choice("metric", family.default_metric if name is None else name, METRICS)
+    name = check_choice("metric", family.default_metric if name is None else name, METRICS | ORDERED_METRICS)
     allowed = metrics_for(family)
     if name not in allowed:
         raise ArgumentError(f"metric={name!r} has no meaning for the {family.title} family; use one of {allowed}.")
-    return METRICS[name]
+    return (ORDERED_METRICS if family.ordered else METRICS)[name]

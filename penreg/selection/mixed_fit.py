@@ -122,6 +122,14 @@ class Unpenalized(AtStrengths):
         return self.estimated.coefs
 
     @property
+    def thresholds(self) -> Array | None:
+        thresholds = self.estimated.thresholds
+        ordered = self.sample.family.ordered
+        if thresholds is None or ordered is None:
+            return None
+        return ordered.ranked(self.sample.in_memory().outcome).between_all(thresholds[None])
+
+    @property
     def lams(self) -> Array:
         return np.zeros(1)
 

@@ -87,6 +87,11 @@ def generalized_df(candidates: RegressionCandidates, procedures: Procedures, sca
 
 
 def _check_perturbable(candidates: RegressionCandidates) -> None:
+    if candidates.dataset.family.ordered:
+        raise ArgumentError(
+            "Generalized df and adaptive selection measure how a fitted mean follows its response, and ordered "
+            'classes have no mean. Use a criterion such as "bic", or "cv".'
+        )
     if candidates.dataset.family.survival:
         raise ArgumentError(
             "Generalized df and adaptive selection perturb the response, which a Cox model's ranks of times "

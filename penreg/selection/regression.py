@@ -252,7 +252,7 @@ class RegressionCandidates(Tunable):
         """Score some fits on another data set."""
         rows = data.in_memory()
         metric = find_metric(metric_name, rows.family)
-        scores = metric(rows.family, rows.outcome, rows.design, coefs)
+        scores = metric(rows.family, rows.outcome, rows.design, self.dataset.predicting(coefs))
         return ScoredData(metric, scores, round(rows.outcome.repeats.sum()))
 
 
@@ -322,7 +322,7 @@ def _score_split(
     solution, coefs = grid.solve(problem.without(split.unseen))
     converged = bool(solution.fits.converged.all())
     if not (dataset.family.survival and metric == METRICS["deviance"]):
-        return _fold_score(dataset, metric, split, coefs, converged)
+        return _fold_score(dataset, metric, split, dataset.predicting(coefs, split.unseen), converged)
     # A fold's own risk sets are too small, and may hold no event. So take what it adds to the training rows'.
     unused = split.unseen[~np.isin(split.unseen, split.test)]
     with_fold = _deviances_without(dataset, coefs, unused)

@@ -111,6 +111,11 @@ class FinalFit:
         return self.solutions[-1].lams
 
     @property
+    def thresholds(self) -> Array | None:
+        """Those between ordered classes, if they were estimated apart; as a rule they follow from the slopes."""
+        return None
+
+    @property
     def components(self) -> tuple[ComponentEstimate, ...]:
         return ()
 

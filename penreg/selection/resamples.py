@@ -78,6 +78,8 @@ class Units:
         self.count = int(self.codes.max()) + 1
         classes = dataset.family.classes(outcome)
         self._classes = None if classes is None else classes[self.rows]
+        # Ordered classes share their slopes, so a fit can do without some of them.
+        self._needs_every_class = dataset.family.ordered is None
 
     @cached_property
     def _members(self) -> Ragged:
@@ -115,7 +117,7 @@ class Units:
 
     def _with_every_class(self, times_drawn: Array) -> Array:
         """Add a unit of each class that was not drawn, as a model cannot be fitted to a class that has no row."""
-        if self._classes is None:
+        if self._classes is None or not self._needs_every_class:
             return times_drawn
         times_drawn = times_drawn.copy()
         drawn_by_class = np.bincount(self._classes, times_drawn[self.codes])

@@ -219,7 +219,7 @@ class PenalizedEstimator(BaseEstimator):
         predictor = self.results_._record.predictor.fixed
         self.lam_ = self.results_.lam
         self.coef_names_ = np.array(list(predictor.spec.names), dtype=object)
-        return predictor.coefs.full(len(self.coef_names_))[0], predictor.coefs.intercepts[0].copy()
+        return predictor.coefs.full(len(self.coef_names_))[0], predictor.intercepts[0].copy()
 
     def _model(self, X: Any, y: Any, weights: Array, family: Family | str, clusters: Array | None) -> Model:
         options: dict[str, Any] = {

@@ -26,7 +26,10 @@ from penreg.sklearn.inputs import check_indexes, holds_survival, read_weights, s
 _FAMILY = """family : str or family, default "auto"
         As in `penreg.Model`, but not for classes. "auto" is Gaussian, or Cox for scikit-survival's record array."""
 _CLASS_WEIGHT = """class_weight : dict or "balanced", optional
-        Multiplies the weights, class by class."""
+        Multiplies the weights, class by class.
+    family : "auto", "ordinal" or Ordinal, default "auto"
+        "auto" is binomial or multinomial. An ordinal model takes y's order: that of its numbers, or of an ordered
+        category. It has one row of `coef_`, and `intercept_` is minus its thresholds."""
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -80,7 +83,7 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
             The fitted estimator.
         """
         family = self._family_for(y)
-        if family.multiclass:
+        if family.multiclass or family.ordered:
             raise ArgumentError(f"The {family.name} family has no mean to predict. Use PenalizedClassifier or Model.")
         check_indexes(X, y=y, sample_weight=sample_weight, groups=groups, cluster=cluster)
         X = self._read_x(X, reset=True)
@@ -157,6 +160,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
     """
 
     class_weight: dict[Any, float] | str | None = None
+    family: Any = "auto"
 
     def fit(
         self,
@@ -200,10 +204,19 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
         class_weights = compute_class_weight(self.class_weight, classes=self.classes_, y=target, sample_weight=weights)
         weights = weights * class_weights[codes]
 
-        family = "binomial" if len(self.classes_) == 2 else "multinomial"
         labels = pd.Categorical.from_codes(codes, self.classes_.tolist())
-        self.coef_, self.intercept_ = self._fit(X, labels, weights, family, groups, cluster)
+        if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and not is_automatic(self.family):
+            labels = pd.Categorical(y).remove_unused_categories()
+        self.coef_, self.intercept_ = self._fit(X, labels, weights, self._family(), groups, cluster)
         return self
+
+    def _family(self) -> Family:
+        if is_automatic(self.family):
+            return as_family("binomial" if len(self.classes_) == 2 else "multinomial")
+        family = as_family(self.family)
+        if not family.ordered:
+            raise ArgumentError(f'The family of a classifier is "auto" or an ordinal one, not {family.title}.')
+        return family
 
     def decision_function(self, X: Any) -> Array:
         """Predict on the scale of the linear predictor.
@@ -216,9 +229,13 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
         Returns
         -------
         ndarray
-            The log odds of the second class, or a column for each of several.
+            The log odds of the second class, or a column for each of several. Those of an ordinal model are the
+            logs of the probabilities.
         """
-        return self._predict(X, "linear")
+        if is_automatic(self.family):
+            return self._predict(X, "linear")
+        scores = np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Array:
         """Predict each class's probability.
@@ -234,7 +251,10 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
             A column for each of `classes_`.
         """
         means = self._predict(X, "mean")
-        return np.column_stack([1 - means, means]) if means.ndim == 1 else means
+        if means.ndim == 1:
+            return np.column_stack([1 - means, means])
+        # scikit-learn needs `classes_` sorted, which an ordinal model's own need not be.
+        return means[:, pd.Index(self.results_._record.predictor.labels).get_indexer(self.classes_)]
 
     def predict_log_proba(self, X: Any) -> Array:
         """Predict the logarithm of each class's probability, which stays finite where that rounds to zero.

@@ -31,6 +31,7 @@ class Coefs(NamedTuple):
         The columns whose slopes are stored. All others are zero.
     slopes : ndarray of shape (fits, outputs, used)
     intercepts : ndarray of shape (fits, outputs)
+        To predict ordered classes, there is one for each threshold, and all share one output's slopes.
     """
 
     columns: Array
@@ -57,14 +58,15 @@ class Coefs(NamedTuple):
 
     def full(self, p: int) -> Array:
         """Return the slopes of all p columns, with shape (fits, outputs, p)."""
-        slopes = np.zeros((*self.intercepts.shape, p))
+        slopes = np.zeros((*self.slopes.shape[:2], p))
         slopes[:, :, self.columns] = self.slopes
         return slopes
 
     def linear(self, design: Design, offset: Array | None = None) -> Array:
         """Return the linear predictors, with shape (fits, outputs, n)."""
-        eta = self._times(design).reshape(*self.intercepts.shape, design.shape[0])
-        eta += self.intercepts[:, :, None]
+        eta = self._times(design).reshape(*self.slopes.shape[:2], design.shape[0])
+        is_shared = eta.shape[:2] != self.intercepts.shape
+        eta = np.add(eta, self.intercepts[:, :, None], out=None if is_shared else eta)
         if offset is not None:
             eta += offset
         return eta
@@ -72,7 +74,7 @@ class Coefs(NamedTuple):
     def _times(self, design: Design) -> Array:
         """Return the products of the design with the slopes, with shape (fits * outputs, n)."""
         n, p = design.shape
-        n_predictors = self.intercepts.size
+        n_predictors = len(self.slopes) * self.slopes.shape[1]
         n_used = len(self.columns)
         if n_used > _DENSE_SHARE * p:
             return design.dot(self.full(p).reshape(n_predictors, p))

@@ -29,7 +29,7 @@ class FitStatistics(NamedTuple):
     df : ndarray of shape (fits,)
         Without the parameters that `n_unpenalized` counts.
     n_unpenalized : int
-        The intercepts, and the extra parameters of the family's likelihood.
+        The intercepts or thresholds, and the extra parameters of the family's likelihood.
     n : int
         The sample size of a criterion: the rows or, for survival, the events.
     n_values : float
@@ -60,7 +60,7 @@ class FitStatistics(NamedTuple):
             llf=np.array(llf, dtype=float, ndmin=1),
             deviance=np.array(deviance, dtype=float, ndmin=1),
             df=np.array(df, dtype=float, ndmin=1),
-            n_unpenalized=sample.intercept_df + sample.family.n_likelihood_params,
+            n_unpenalized=sample.intercept_df + sample.n_thresholds + sample.family.n_likelihood_params,
             n=n,
             n_values=n * sample.free_outputs,
             p=p * sample.free_outputs,

@@ -299,6 +299,12 @@ class SolverData(ABC):
         return self.free_outputs if self.intercept else 0
 
     @property
+    def n_thresholds(self) -> int:
+        """How many thresholds between ordered classes the loss estimates within itself."""
+        ordered = self.family.ordered
+        return 0 if ordered is None else ordered.ranked(self.in_memory().outcome).n_thresholds
+
+    @property
     def intercepts(self) -> Array:
         """The coordinates of the intercepts, if the model has any."""
         return self.layout.intercepts if self.intercept else np.zeros(0, np.int64)
@@ -316,10 +322,15 @@ class SolverData(ABC):
         intercepts = table[:, :, INTERCEPT] - table @ self.centre[used]
         return Coefs(np.flatnonzero(used[SLOPES]), table[:, :, SLOPES], intercepts)
 
-    def original(self, coefs: Coefs) -> Coefs:
-        """Map coefficients on the prepared columns to the user's columns and response."""
+    def restored(self, coefs: Coefs) -> Coefs:
+        """Return the same linear predictors on the user's columns, with an intercept even if the loss ignores it."""
         for restore in self.restores:
             coefs = restore(coefs)
+        return coefs
+
+    def original(self, coefs: Coefs) -> Coefs:
+        """Map coefficients on the prepared columns to the user's columns and response."""
+        coefs = self.restored(coefs)
         intercepts = coefs.intercepts if self.intercept else np.zeros_like(coefs.intercepts)
         if self.family.symmetric:
             intercepts = intercepts - intercepts.mean(axis=1, keepdims=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,12 +53,13 @@ def plot_calibration(
     ax = axes(ax, (FIGURE_HEIGHT + 0.5, FIGURE_HEIGHT + 0.5))
     low, high = (0.0, 1.0) if family.classifier or family.survival else family.support
 
+    lines = _lines(predictor)
     handles = []
-    for output in range(min(predictor.n_outputs, _MAX_OUTPUTS)):
+    for rank, output in enumerate(lines):
         points = [point for each in rounds for point in _points(family, each, output, time, bins)]
         means = pd.DataFrame(points).groupby("group").mean().sort_values("predicted")
         margins = _Z * np.sqrt(means["variance"])
-        style = {"color": colour(output), "linewidth": 1.2}
+        style = {"color": colour(rank), "linewidth": 1.2}
         handles += ax.plot(means["predicted"], means["observed"], marker="o", markersize=4, **style)
         lower = (means["observed"] - margins).clip(lower=low)
         upper = (means["observed"] + margins).clip(upper=high)
@@ -68,11 +70,20 @@ def plot_calibration(
     quantity = _quantity(predictor, time)
     ax.set(xlim=limits, ylim=limits, xlabel=f"predicted {quantity}", ylabel=f"observed {quantity}")
     ax.set_title("Calibration on held-out rows, with 95% intervals", fontsize="medium")
-    if predictor.outputs is not None:
-        legend(ax, handles, list(predictor.outputs[:_MAX_OUTPUTS]), loc="upper left")
+    if family.ordered or predictor.outputs is not None:
+        legend(ax, handles, list(lines.values()), loc="upper left")
     if predictor.n_outputs > _MAX_OUTPUTS:
         remark(ax, f"the first {_MAX_OUTPUTS} of {predictor.n_outputs:,}", corner=True)
     return ax
+
+
+def _lines(predictor: Predictor) -> dict[int, object]:
+    """Return the outputs to draw, with their labels. Ordered classes have one for each of some thresholds."""
+    if predictor.family.ordered:
+        n_thresholds = len(predictor.labels) - 1
+        spaced = (np.arange(1, _MAX_OUTPUTS + 1) - 0.5) * n_thresholds // _MAX_OUTPUTS
+        return {j: f"above {predictor.labels[j]}" for j in spaced.astype(int).tolist()}
+    return {0: None} if predictor.outputs is None else dict(enumerate(predictor.outputs[:_MAX_OUTPUTS]))
 
 
 def _quantity(predictor: Predictor, time: float | None) -> str:
@@ -81,6 +92,8 @@ def _quantity(predictor: Predictor, time: float | None) -> str:
     response = literal(predictor.spec.response_name)
     if time is not None:
         return f"risk of an event by time {time:g}"
+    if family.ordered:
+        return f"cumulative probability of {response}"
     if family.multiclass:
         return f"probability of each {response}"
     if family.classifier:
@@ -90,8 +103,19 @@ def _quantity(predictor: Predictor, time: float | None) -> str:
 
 def _points(family: Family, predictions: Predictions, output: int, time: float | None, bins: int) -> list[_Point]:
     """Divide the rows of one round into groups of equal weight, by their predictions."""
-    outcome = predictions.outcome
+    if family.ordered:
+        # At one threshold there are two classes, of which the second is all those above it.
+        is_above = (predictions.outcome.y > output).astype(float)
+        predicted = family.mean(predictions.eta[output][None])[1]
+        return _grouped(
+            predictions._replace(outcome=replace(predictions.outcome, y=is_above)), predicted, 0, None, bins
+        )
     predicted = family.mean(predictions.eta)[output] if predictions.risks is None else predictions.risks
+    return _grouped(predictions, predicted, output, time, bins)
+
+
+def _grouped(predictions: Predictions, predicted: Array, output: int, time: float | None, bins: int) -> list[_Point]:
+    outcome = predictions.outcome
     shares = np.arange(1, bins) / bins
     edges = np.quantile(predicted, shares, weights=outcome.weights, method="inverted_cdf")
     # Where nothing was selected, predictions differ only by fold, and groups of them would show nothing real.

@@ -60,7 +60,7 @@ def plot_fit_effect(fit: FitRecord, term: str, ax: Axes | None, which: str, at: 
     dataset = fit.regression.dataset if isinstance(fit, SolvedFit) else None
     frame = dataset.frame if isinstance(dataset, InMemoryModelData) else None
     find = partial(predict_at, predictor, which)
-    ax = plot_effect(find, points, spec=spec, frame=frame, outputs=predictor.outputs, ax=ax)
+    ax = plot_effect(find, points, spec=spec, frame=frame, outputs=predictor.outputs_of(which), ax=ax)
     ax.set_ylabel(effect_label(predictor.spec, predictor.family, predictor.labels, which))
     return ax
 
@@ -205,6 +205,8 @@ def effect_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...], whic
     if family.survival:
         ratio = f"{family.ratio_name} against typical values"
         return f"log {ratio}" if which == "linear" else ratio
+    if family.ordered and which == "linear":
+        return f"{'log odds ratio' if family.ratio_name else 'linear predictor'} against typical values"
     is_mean = which == "mean" or family.identity_link
     label = _mean_label(spec, family, labels) if is_mean else "linear predictor"
     return f"{label}, with an offset of zero" if has_offset(spec) else label
@@ -213,6 +215,6 @@ def effect_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...], whic
 def _mean_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...]) -> str:
     if family.classifier is None:
         return f"mean of {literal(spec.response_name)}"
-    if family.multiclass or labels == (0, 1):
+    if not family.classifier.binary or labels == (0, 1):
         return "probability"
     return f"probability of {literal(labels[1])}"

@@ -46,8 +46,8 @@ class _Curves(NamedTuple):
 def plot_residuals(fit: SolvedFit, ax: Axes | None, kind: str) -> Axes:
     """Draw the residuals of the rows used against their fit, with the means of equal bins."""
     used = fit.regression.dataset.in_memory().used
-    is_survival = fit.family.survival is not None
-    fitted = _by_output(prediction_table(fit, None, "linear" if is_survival else "mean"), used)
+    is_linear = not fit.family.has_intercept
+    fitted = _by_output(prediction_table(fit, None, "linear" if is_linear else "mean"), used)
     residuals = _by_output(fit.residuals(kind), used)
 
     ax = axes(ax)
@@ -66,7 +66,7 @@ def plot_residuals(fit: SolvedFit, ax: Axes | None, kind: str) -> Axes:
     n_drawn = sum(map(len, drawn))
     if n_drawn < residuals.size:
         remark(ax, f"{n_drawn:,} of {residuals.size:,} points, the most extreme among them", corner=True)
-    ax.set(xlabel="linear predictor" if is_survival else "fitted mean", ylabel=f"{kind.capitalize()} residual")
+    ax.set(xlabel="linear predictor" if is_linear else "fitted mean", ylabel=f"{kind.capitalize()} residual")
     return ax
 
 

@@ -57,6 +57,14 @@ class ComponentFit:
         return self.variables.coefs(self.values)
 
     @property
+    def thresholds(self) -> Array | None:
+        """Any between the ordered classes that occur, for the linear predictor on the user's columns."""
+        if self.sample.family.ordered is None:
+            return None
+        shift = self.sample.restored(self.coefs._replace(intercepts=np.zeros((1, 1)))).intercepts[0, 0]
+        return -self.values[self.variables.columns == ONES] - shift
+
+    @property
     def dispersion(self) -> float:
         """The residual variance of least squares, or another family's dispersion."""
         return self.point.dispersion
@@ -81,7 +89,7 @@ class ComponentFit:
     @property
     def rank(self) -> int:
         """The number of unpenalized slopes that are not aliased."""
-        return len(self.variables.fixed) - self.sample.intercept_df
+        return int(np.count_nonzero(self.variables.fixed != ONES))
 
     @property
     def df(self) -> float:

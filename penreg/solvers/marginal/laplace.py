@@ -20,7 +20,8 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.solvers.marginal.factor import MixedFactor, MixedGram
 from penreg.solvers.marginal.objective import MarginalPoint, MixedDeviance, Prior
-from penreg.solvers.marginal.rows import Rows, RowSums
+from penreg.solvers.marginal.row_sums import RowSums
+from penreg.solvers.marginal.rows import Rows
 from penreg.solvers.secants import Secant, bfgs_solve
 
 #: A mode is found once a step would gain less log-likelihood. The determinant's error is of the order of its root.

@@ -17,7 +17,8 @@ from penreg.solvers.marginal.factor import MixedGram
 from penreg.solvers.marginal.fit import ComponentFit
 from penreg.solvers.marginal.laplace import LaplaceObjective, Modes, point_at_mode
 from penreg.solvers.marginal.objective import FLOOR, MarginalPoint, MixedDeviance, Prior, QuadraticObjective
-from penreg.solvers.marginal.rows import Rows, RowSums
+from penreg.solvers.marginal.row_sums import RowSums
+from penreg.solvers.marginal.rows import Rows
 from penreg.solvers.marginal.search import Bounds, minimize
 from penreg.solvers.marginal.variables import MAX_EDGE_CELLS, ONES, Variables, split_random_effects
 from penreg.solvers.solver_data import SolverData
@@ -130,13 +131,16 @@ class ComponentModel:
         if self.sample.family.quadratic:
             self._deviance(self._variables(columns))
 
+    @property
+    def _intercepts(self) -> Array:
+        """The variable of any intercept or, for ordered classes, one for each threshold."""
+        return np.full(self.sample.intercept_df + self.sample.n_thresholds, ONES)
+
     def _variables(self, columns: Array) -> Variables:
         columns = np.asarray(columns, np.int64)
         columns = np.unique(columns[~self._is_random[columns]])
         is_penalized = self._is_penalized[columns]
-        fixed = columns[~is_penalized]
-        if self.sample.intercept:
-            fixed = np.append(ONES, fixed)
+        fixed = np.append(self._intercepts, columns[~is_penalized])
         return Variables(self._stages, self._crossed, smooth=columns[is_penalized], fixed=fixed)
 
     def _without_aliases(self, variables: Variables) -> Variables:
@@ -160,7 +164,7 @@ class ComponentModel:
                 kept = slopes
         if not is_well_conditioned(gram, ALIASED):
             kept = kept[whitener(gram)[0].diagonal() > 0]
-        return replace(variables, fixed=kept if sample.intercept else kept[kept != ONES])
+        return replace(variables, fixed=np.append(self._intercepts, kept[kept != ONES]))
 
     def _deviance(self, variables: Variables, fixed_only: bool = False) -> MixedDeviance:
         """Return the deviance of least squares on some variables, or on their fixed effects alone."""
@@ -265,10 +269,10 @@ class _StrengthSearch:
     def _starting_values(self, sums: RowSums, start: ComponentFit | None) -> Array:
         """Return an earlier fit's coefficients, unless they fit these columns worse than the intercept alone."""
         variables = self._variables
-        null = np.where(variables.columns == ONES, self._sample.start[0], 0.0)
+        null = sums.starting_at(np.where(variables.columns == ONES, self._sample.start[0], 0.0))
         if start is None:
             return null
-        values = variables.values(start.coefs, self._sample.p)
+        values = sums.starting_at(variables.values(start.coefs, self._sample.p))
         return values if sums(Rows.loss, values)[0] <= sums(Rows.loss, null)[0] else null
 
     def _quasi_likelihood(

@@ -8,9 +8,7 @@ models and frailty". The gradient stays exact, and so do the coefficients at giv
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +20,7 @@ from penreg.design.base import CHUNK_CELLS, row_chunks
 from penreg.families.base import Curvature
 from penreg.solvers.marginal.factor import Edge, LevelGram, MixedFactor, MixedGram
 from penreg.solvers.marginal.variables import ONES, Variables
-from penreg.solvers.solver_data import InMemorySolverData, SolverData
+from penreg.solvers.solver_data import InMemorySolverData
 
 #: Columns with a larger share of nonzero entries are multiplied as dense ones. This affects only the speed.
 _DENSE_FILL = 0.2
@@ -31,8 +29,6 @@ _FIRST_DIFFERENCE = 1e-5
 _SECOND_DIFFERENCE = 1e-3
 #: The levels' share of the leverages is computed once if it has at most this many cells, which are 256 MB.
 _MAX_STORED_CELLS = 32 * CHUNK_CELLS
-
-Total = TypeVar("Total")
 
 
 class Rows:
@@ -48,7 +44,7 @@ class Rows:
     def __init__(self, sample: InMemorySolverData, variables: Variables) -> None:
         self.sample = sample
         self.variables = variables
-        self.plain = _plain_design(sample.design, variables.plain)
+        self.plain = self.plain_design(sample.design, variables.plain)
         self.border = self.plain
         self._crossed = None
         if len(variables.crossed):
@@ -63,6 +59,23 @@ class Rows:
                 by_level = sparse.csr_array(sample.design.select(columns).explicit().T)
                 sample.memo[key] = sparse.csr_array(by_level.T), by_level
             self.levels, self._by_level = sample.memo[key]
+
+    @staticmethod
+    def plain_design(design: Design, columns: Array) -> Design:
+        """Return some columns, of which one may be `ONES`."""
+        n = design.shape[0]
+        is_ones = columns == ONES
+        if is_ones.all():
+            return Dense(np.ones((n, len(columns))))
+        selected = design.select(columns[~is_ones])
+        if selected.filled().mean() > _DENSE_FILL * n:
+            return Dense(np.insert(selected.toarray(), np.flatnonzero(is_ones), 1.0, axis=1))
+        ones = Dense(np.ones((n, np.count_nonzero(is_ones))))
+        return Stacked([ones, selected], [np.flatnonzero(is_ones), np.flatnonzero(~is_ones)])
+
+    def starting_at(self, values: Array) -> Array:
+        """Return some values from which to search, with any that follow from the others filled in."""
+        return values
 
     def changes(self, steps: Array) -> Array:
         """Return how each row of `steps` moves the linear predictor, with shape (steps, n)."""
@@ -141,7 +154,7 @@ class Rows:
 
         roots = []
         edges = []
-        for chunk in _column_chunks(self.sample.n, width):
+        for chunk in column_chunks(self.sample.n, width):
             vectors = np.ascontiguousarray(self.border.select(chunk).toarray().T)
             roots.append(curvature.across_rows(vectors))
             if gram.levels is not None:
@@ -165,7 +178,7 @@ class Rows:
 
     def leverages(self, factor: MixedFactor, size: int) -> Array:
         """Return ``x' H^-1 x`` for each row x of the first `size` variables."""
-        directions = _border_directions(factor, size)
+        directions = border_directions(factor, size)
         width = directions.shape[1]
         leverages = self._level_leverages(factor)
         if not width:
@@ -193,11 +206,11 @@ class Rows:
         That trace is a sum of second derivatives along whitened directions. The gradient of each is a second
         difference of the loss's gradient.
         """
-        directions = _border_directions(factor, size)
+        directions = border_directions(factor, size)
         total = np.zeros(self.sample.n)
         # These multiply the diagonal of the Hessian by row, which is the loss's gradient plus a constant.
         on_diagonal = self._level_leverages(factor)
-        for chunk in _column_chunks(self.sample.n, directions.shape[1]):
+        for chunk in column_chunks(self.sample.n, directions.shape[1]):
             vectors = self.border.dot(directions[:, chunk].T)
             if self.levels is not None:
                 by_levels = (self.levels @ factor.regression.dot(directions[:, chunk])).T
@@ -237,59 +250,17 @@ class Rows:
         return np.array([squares, family.true_curvature(outcome, eta).sum()])
 
 
-class RowSums:
-    """Calls a method of `Rows` on all of a sample's rows, in memory or a chunk at a time."""
-
-    def __init__(self, sample: SolverData, variables: Variables) -> None:
-        self._sample = sample
-        self._variables = variables
-        self._rows = Rows(sample, variables) if isinstance(sample, InMemorySolverData) else None
-
-    def __call__(self, method: Callable[..., Total], *args: object) -> Total:
-        if self._rows is not None:
-            return method(self._rows, *args)
-        return self._sample.reduce(_on_chunk, self._variables, method, args)
-
-    def hessian(self, values: Array, expected: bool = False) -> MixedGram:
-        if self._rows is not None:
-            return self._rows.hessian(values, expected)
-        return MixedGram(None, self(_corner_of_hessian, values, expected))
-
-
-def _on_chunk(
-    chunk: InMemorySolverData, variables: Variables, method: Callable[..., Total], args: tuple[object, ...]
-) -> Total:
-    return method(Rows(chunk, variables), *args)
-
-
-def _corner_of_hessian(rows: Rows, values: Array, expected: bool) -> Array:
-    return rows.hessian(values, expected).corner
-
-
-def _plain_design(design: Design, columns: Array) -> Design:
-    """Return some columns, of which one may be `ONES`."""
-    n = design.shape[0]
-    is_ones = columns == ONES
-    if is_ones.all():
-        return Dense(np.ones((n, len(columns))))
-    selected = design.select(columns[~is_ones])
-    if selected.filled().mean() > _DENSE_FILL * n:
-        return Dense(np.insert(selected.toarray(), np.flatnonzero(is_ones), 1.0, axis=1))
-    ones = Dense(np.ones((n, np.count_nonzero(is_ones))))
-    return Stacked([ones, selected], [np.flatnonzero(is_ones), np.flatnonzero(~is_ones)])
-
-
 def _side_by_side(left: Design, right: Design) -> Design:
     positions = np.arange(left.shape[1] + right.shape[1])
     return Stacked([left, right], np.split(positions, [left.shape[1]]))
 
 
-def _border_directions(factor: MixedFactor, size: int) -> Array:
+def border_directions(factor: MixedFactor, size: int) -> Array:
     """Return columns D on the whole border, such that ``D D'`` is its block in the first `size` variables' inverse."""
     return np.ascontiguousarray(factor.border_whitener[: size - factor.n_levels].T)
 
 
-def _column_chunks(n: int, width: int) -> list[Array]:
+def column_chunks(n: int, width: int) -> list[Array]:
     """Split some columns of n rows into runs that are small enough to hold dense."""
     step = max(CHUNK_CELLS // n, 1)
     return [np.arange(start, min(start + step, width)) for start in range(0, width, step)]

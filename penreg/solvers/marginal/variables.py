@@ -40,7 +40,7 @@ class Variables:
     smooth : ndarray
         The other columns that a component penalizes.
     fixed : ndarray
-        The columns with no penalty, starting with any intercept as `ONES`.
+        The columns with no penalty, starting with any intercept as `ONES`. Ordered classes have one for each threshold.
     """
 
     stages: tuple[Array, ...]
