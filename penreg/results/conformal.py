@@ -69,7 +69,8 @@ class CrossConformal:
         if self._family.survival:
             raise ArgumentError(
                 "Censored times have no prediction interval, as the data often says nothing of the later ones. "
-                "predict_survival() gives each row's chance to survive beyond any time."
+                "predict_survival() gives each row's chance to survive beyond any time, and predict_incidence() "
+                "that of the event by then."
             )
         self._units = procedure.units
         self._outcome = dataset.outcome
