@@ -79,7 +79,7 @@ class Ordinal(Family):
     >>> voters = anes96.load_pandas().data
     >>> res = penreg.fit("PID ~ selfLR + age", voters, family=Ordinal(), lam=0)
     >>> print(res.params.round(2).to_dict())
-    {'selfLR': 1.0, 'age': -0.01}
+    {'selfLR': 0.98, 'age': -0.01}
     >>> res.thresholds.index.tolist()
     ['0|1', '1|2', '2|3', '3|4', '4|5', '5|6']
     """

@@ -143,7 +143,7 @@ def bound_terms(link: int, upper: Array, lower: Array, terms: Array) -> None:
             terms[k, i] = found[k]
 
 
-@leaf_kernel
+@inner_kernel
 def _sum_logit_rows(rows: RankedRows, edges: Array, narrowness: Array, profile: Profile, by_class: Array) -> float:
     """Do the work of `_sum_any_rows` from the rows' odds, with no exponential and few logarithms."""
     scales = np.empty(len(edges))
