@@ -11,7 +11,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, DataError, check_choice, check_count, check_number
 from penreg.selection.folds import FoldPlan
-from penreg.selection.metrics import METRICS
+from penreg.selection.metrics import METRICS, ORDERED_METRICS
 from penreg.selection.one_se import best_blends
 from penreg.selection.rule import HeldOut, HeldOutScores, Rule, SelectionResult, Tunable
 
@@ -78,7 +78,7 @@ class CV(Rule):
         check_count("seed", self.seed, 0)
         check_count("repeats", self.repeats, 1, MAX_REPEATS)
         if self.metric is not None:
-            check_choice("metric", self.metric, METRICS)
+            check_choice("metric", self.metric, METRICS | ORDERED_METRICS)
         if self.tol is not None:
             check_number("tol", self.tol, 0, 1, ends="()")
         if self.folds is None or isinstance(self.folds, numbers.Number):
