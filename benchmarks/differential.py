@@ -1,10 +1,10 @@
-"""Compares penreg.r with the installed glmnet and grpreg on random problems.
+"""Compares penreg.r with the installed glmnet, grpreg and ncvreg on random problems.
 
-    PENREG_PEERS=DIR python benchmarks/differential.py [--glmnet 360] [--grpreg 140] [--store FILE]
+    PENREG_PEERS=DIR python benchmarks/differential.py [--glmnet 360] [--grpreg 140] [--ncvreg 120] [--store FILE]
 
 Both sides run with tight thresholds. An error is the largest difference over the range of R's values. Each
 disagreement is printed with its case; one that is not explained makes the exit status 1. `--store` writes
-small cases with R's answers, for the tests.
+small cases with R's answers, for the tests. A package that no R under DIR has is skipped.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.r.cases import ALLOWED, error, errors, random_glmnet, random_grpreg, run
+from tests.r.cases import ALLOWED, error, errors, random_glmnet, random_grpreg, random_ncvreg, run
 from tests.r.conditions import violation
 
 SCRIPT = Path(__file__).parents[1] / "tests" / "reference" / "r_cases.R"
@@ -37,6 +38,18 @@ CONDITIONS_BROKEN = 1e-6
 #: glmnet's defaults: the length of its grid, and the number of fits that it makes before any rule can end a path.
 NLAMBDA = 100
 MNLAM = 5
+#: What grpreg adds to its first lambda if some columns are unpenalized.
+FIRST_LAMBDA_SHIFT = 1e-5
+
+
+@cache
+def find_r(package):
+    """Return an Rscript under PENREG_PEERS that has a package, by preference that in the folder of its name."""
+    peers = Path(os.environ["PENREG_PEERS"])
+    for folder in [peers / package, *sorted(peers.iterdir())]:
+        if (folder / "lib" / "R" / "library" / package).is_dir():
+            return folder / "bin" / "Rscript"
+    return None
 
 
 def ask_r(package, cases):
@@ -47,8 +60,7 @@ def ask_r(package, cases):
         cases_file = Path(folder, "cases.json")
         answers_file = Path(folder, "answers.json")
         cases_file.write_text(json.dumps(cases))
-        rscript = Path(os.environ["PENREG_PEERS"], package, "bin", "Rscript")
-        subprocess.run([rscript, SCRIPT, package, cases_file, answers_file], check=True)
+        subprocess.run([find_r(package), SCRIPT, package, cases_file, answers_file], check=True)
         return json.loads(answers_file.read_text())
 
 
@@ -87,10 +99,24 @@ def explain_glmnet(case, result, answer, differing):
     return None
 
 
+def first_loss_is_doubled(result, answer):
+    """Tell whether ncvreg's losses and log-likelihoods are penreg's, but for a first loss that is counted twice."""
+    if len(result["loss"]) != len(answer["loss"]):
+        return False
+    extra = np.zeros(len(result["loss"]))
+    extra[0] = result["loss"][0]
+    sizes = [error(result["loss"] + extra, answer["loss"]), error(result["loglik"] - extra, answer["loglik"])]
+    return max(sizes) <= ALLOWED
+
+
 def explain_grpreg(case, result, answer, differing):
     """Return the cause of a disagreement, judging both sides by the optimality conditions."""
     fit = result["fit"]
-    if differing <= {"cve", "cvse"}:
+    if "loss" in differing and first_loss_is_doubled(result, answer):
+        differing = differing - {"loss", "loglik"}
+        if not differing:
+            return "R's loss and logLik are doubled at the first lambda"
+    if differing <= {"cve", "cvse", "corrected_cve"}:
         return explain_folds(case, fit)
 
     x = np.array(case["x"])
@@ -99,28 +125,33 @@ def explain_grpreg(case, result, answer, differing):
     ours, theirs = both_coefficients(result, answer)
     our_violations = []
     their_violations = []
-    for lam, our_coef, their_coef in zip(fit.lambda_, ours.T, theirs.T, strict=False):
+    their_lams = np.atleast_1d(answer["lambda"])
+    for lam, their_lam, our_coef, their_coef in zip(fit.lambda_, their_lams, ours.T, theirs.T, strict=False):
         # Check every fit that comes near the limit, and not only those beyond it.
         if error(our_coef, their_coef) > ALLOWED / 10:
             our_violations.append(violation(x, y, args, lam, our_coef) / fit.lambda_[0])
-            their_violations.append(violation(x, y, args, lam, their_coef) / fit.lambda_[0])
+            their_violations.append(violation(x, y, args, their_lam, their_coef) / fit.lambda_[0])
     if not our_violations or np.max(our_violations) > CONDITIONS_MET:
         return None
     if np.max(their_violations) > CONDITIONS_BROKEN:
         return "R's fit breaks the optimality conditions, and ours meets them"
-    return None if args["penalty"] == "grLasso" else "nonconvex: both are local solutions"
+    if "lambda_" in args and np.isclose(their_lams[0] - fit.lambda_[0], FIRST_LAMBDA_SHIFT, rtol=0.01, atol=0):
+        return "with group 0, R raises the first lambda of a fold's grid"
+    return None if args["penalty"] in ("grLasso", "lasso") else "nonconvex: both are local solutions"
 
 
 def explain_folds(case, fit):
-    """Explain grpreg's error curves, where only they differ, by running each training set as a case of its own."""
+    """Explain the error curves, where only they differ, by running each training set as a case of its own."""
     args = case["args"]
     if "lambda_" in args:
         return None  # this is already such a training set
     x = np.array(case["x"])
     y = np.array(case["y"])
-    fold_of_row = np.empty(len(x), int)
-    fold_of_row[fit.order] = args["fold"]
-    as_in_folds = args | {"lambda_": fit.lambda_.tolist(), "group_multiplier": fit.group_multiplier.tolist()}
+    fold_of_row = np.array(args["fold"])
+    as_in_folds = args | {"lambda_": fit.lambda_.tolist()}
+    if case["package"] == "grpreg":
+        fold_of_row[fit.order] = args["fold"]
+        as_in_folds["group_multiplier"] = fit.group_multiplier.tolist()
 
     training_cases = []
     for fold in np.unique(fold_of_row):
@@ -129,7 +160,7 @@ def explain_folds(case, fit):
         training = {"x": x[kept].tolist(), "y": y[kept].tolist(), "args": as_in_folds | {"fold": inner_folds}}
         training_cases.append(case | training)
     causes = set()
-    for training_case, answer in zip(training_cases, ask_r("grpreg", training_cases), strict=True):
+    for training_case, answer in zip(training_cases, ask_r(case["package"], training_cases), strict=True):
         outcome, _ = judge(training_case, answer)
         causes.add(outcome)
     return min(causes - {AGREES, UNEXPLAINED, R_FAILS}, default=None)
@@ -185,13 +216,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--glmnet", type=int, default=360, help="the number of glmnet cases")
     parser.add_argument("--grpreg", type=int, default=140, help="the number of grpreg cases")
+    parser.add_argument("--ncvreg", type=int, default=120, help="the number of ncvreg cases")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--store", type=Path, help="draw small cases, and write those that agree to this file")
     args = parser.parse_args()
 
     stored = []
     n_unexplained = 0
-    for package, draw, count in [("glmnet", random_glmnet, args.glmnet), ("grpreg", random_grpreg, args.grpreg)]:
+    for package, draw in {"glmnet": random_glmnet, "grpreg": random_grpreg, "ncvreg": random_ncvreg}.items():
+        count = getattr(args, package)
+        if find_r(package) is None:
+            print(f"{package}: not installed, so skipped")
+            continue
         cases = [draw(seed, small=bool(args.store)) for seed in range(args.first, args.first + count)]
         outcomes, agreeing = compare(package, cases)
         n_unexplained += outcomes[UNEXPLAINED]

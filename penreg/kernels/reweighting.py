@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.kernels.blocks import EXPONENTIAL, LEVEL, RIDGE, Blocks, evaluate_shape
+from penreg.kernels.blocks import EXPONENTIAL, LEVEL, POWER, RIDGE, Blocks, evaluate_shape
 from penreg.kernels.jit import inner_kernel, kernel, leaf_kernel
 from penreg.kernels.risk import RiskTerms
 from penreg.kernels.small_loss import BINOMIAL, LOG_POWER, Loss, Point, evaluate
@@ -81,8 +81,8 @@ def _norm(penalty: Reweighting, unit: int, theta: Array) -> float:
 
 
 @leaf_kernel
-def _weight(penalty: Reweighting, unit: int, theta: Array, lam: float) -> float:
-    """Return the derivative of the penalty by a unit's norm, as a share of that at zero.
+def weight(penalty: Reweighting, unit: int, theta: Array, lam: float) -> float:
+    """Return the derivative of the penalty by a unit's norm, over its level.
 
     That of a bi-level penalty is the product of an outer and an inner derivative (Breheny and Huang, 2009; Breheny,
     2015). grpreg takes the outer one at ``abs(t) / h`` and the inner one at ``abs(t)``.
@@ -97,10 +97,10 @@ def _weight(penalty: Reweighting, unit: int, theta: Array, lam: float) -> float:
 
     group = range(penalty.group_starts[unit], penalty.group_stops[unit])
     total = 0.0
-    if penalty.shape == EXPONENTIAL:
+    if penalty.shape in (EXPONENTIAL, POWER):
         for j in group:
             total += abs(theta[j]) / h[j]
-        return math.exp(-penalty.parameter * total / level)
+        return evaluate_shape(penalty.shape, penalty.parameter, level, total)[1]
 
     # Composite MCP. The outer derivative is the share of the group's largest penalty that is not yet incurred.
     flat_beyond = penalty.parameter * math.sqrt(level)
@@ -113,7 +113,7 @@ def _weight(penalty: Reweighting, unit: int, theta: Array, lam: float) -> float:
 @inner_kernel
 def reweight_unit(penalty: Reweighting, unit: int, theta: Array, lam: float, blocks: Blocks) -> None:
     """Make a unit's block, in `blocks`, the convex penalty that is tangent at `theta`."""
-    blocks.table[unit, LEVEL] = penalty.levels[unit] * _weight(penalty, unit, theta, lam)
+    blocks.table[unit, LEVEL] = penalty.levels[unit] * weight(penalty, unit, theta, lam)
     blocks.table[unit, RIDGE] = penalty.ridges[unit] * penalty.h[penalty.starts[unit]]
 
 
@@ -141,7 +141,7 @@ def unit_df(
         for unit in range(len(penalty.levels)):
             h = penalty.h[penalty.starts[unit]]
             size = _norm(penalty, unit, point.theta)
-            slope = lam * penalty.levels[unit] * _weight(penalty, unit, point.theta, lam)
+            slope = lam * penalty.levels[unit] * weight(penalty, unit, point.theta, lam)
             # At a solution the loss's gradient is minus the penalty's, so this is a Newton step on the loss alone.
             update = size * (1 + lam * penalty.ridges[unit]) + slope / h
             if penalty.h_kind == H_BY_COLUMN:

@@ -96,14 +96,20 @@ def _risk_derivatives(loss: Loss, risk: RiskTerms, point: Point) -> None:
 
 
 @inner_kernel
-def evaluate(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
-    """Bring a point's derivatives up to date with its latents. `risk` is None but for Cox's model."""
-    size, n = loss.columns.shape
+def evaluate_rows(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
+    """Bring the rows' derivatives up to date with a point's latents. `risk` is None but for Cox's model."""
     _predict(loss, point)
     if risk is None:
         _row_derivatives(loss, point)
     if risk is not None:
         _risk_derivatives(loss, risk, point)
+
+
+@inner_kernel
+def evaluate(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
+    """Bring all of a point's derivatives up to date."""
+    size, n = loss.columns.shape
+    evaluate_rows(loss, risk, point)
     for j in range(size):
         total = 0.0
         for i in range(n):

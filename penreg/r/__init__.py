@@ -11,29 +11,40 @@ Names have ``_`` for R's ``.``, and ``lambda_`` for ``lambda``. Positions count 
 
 from penreg.r.assess import assess_glmnet, cindex, confusion_glmnet, roc_glmnet
 from penreg.r.data import Stratified, stratify_surv
-from penreg.r.glmnet_call import big_glm, glmnet
+from penreg.r.false_discovery import LocalMfdr
+from penreg.r.generics import AUC, local_mfdr, mfdr, survfit
+from penreg.r.glmnet_call import big_glm, glmnet, relax_glmnet
 from penreg.r.glmnet_cv import cv_glmnet
 from penreg.r.glmnet_cv_fit import CvCurves, CvGlmnet
 from penreg.r.glmnet_fit import Glmnet
-from penreg.r.grpreg_call import grpreg, grpsurv, ncvreg, ncvsurv
+from penreg.r.grpreg_call import gBridge, grpreg, grpsurv, ncvreg, ncvsurv
 from penreg.r.grpreg_cv import cv_grpreg, cv_grpsurv, cv_ncvreg, cv_ncvsurv
 from penreg.r.grpreg_cv_fit import CvFit, CvSummary
 from penreg.r.grpreg_fit import Grpreg, LogLik, Ncvreg
 from penreg.r.grpreg_select import Selected, select
 from penreg.r.matrices import make_x
 from penreg.r.measures import glmnet_measures
+from penreg.r.ncvreg_summary import NcvregSummary
+from penreg.r.spline_plot import plot_spline
+from penreg.r.splines import ExpandedMatrix, expand_spline
+from penreg.r.survfit_curves import Survfit
 
 __all__ = [
+    "AUC",
     "CvCurves",
     "CvFit",
     "CvGlmnet",
     "CvSummary",
+    "ExpandedMatrix",
     "Glmnet",
     "Grpreg",
+    "LocalMfdr",
     "LogLik",
     "Ncvreg",
+    "NcvregSummary",
     "Selected",
     "Stratified",
+    "Survfit",
     "assess_glmnet",
     "big_glm",
     "cindex",
@@ -43,14 +54,21 @@ __all__ = [
     "cv_grpsurv",
     "cv_ncvreg",
     "cv_ncvsurv",
+    "expand_spline",
+    "gBridge",
     "glmnet",
     "glmnet_measures",
     "grpreg",
     "grpsurv",
+    "local_mfdr",
     "make_x",
+    "mfdr",
     "ncvreg",
     "ncvsurv",
+    "plot_spline",
+    "relax_glmnet",
     "roc_glmnet",
     "select",
     "stratify_surv",
+    "survfit",
 ]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_number, suggest
+from penreg.errors import ArgumentError, check_choice, check_number, suggest
 from penreg.solvers.solver import PATH_TOL
 
 #: The longest grid. A path stores every fit, so a mistyped length must not exhaust the memory.
@@ -21,6 +21,18 @@ _SMALL_PROBLEM_CELLS = 20_000
 _SMALL_PROBLEM_TOL = 1e-6
 #: R's thresholds can imply any accuracy, but rounding keeps the solver from going far below this.
 _MIN_IMPLIED_TOL = 1e-11
+
+
+def match_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    """Return the choice that `value` is, or the only one that it begins, as R's ``match.arg`` does."""
+    choices = list(choices)
+    if isinstance(value, str) and value and value not in choices:
+        begun = [choice for choice in choices if choice.startswith(value)]
+        if len(begun) == 1:
+            return begun[0]
+        if begun:
+            raise ArgumentError(f"{name}={value!r} could be {' or '.join(map(repr, begun))}. Write more of it.")
+    return check_choice(name, value, choices)
 
 
 def check_vector(name: str, values: object, low: float = -np.inf, high: float = np.inf) -> Array:

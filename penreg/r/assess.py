@@ -290,7 +290,7 @@ def _read(
     if isinstance(source, Glmnet | CvGlmnet):
         fit = source if isinstance(source, Glmnet) else source.glmnet_fit
         kind = fit._problem.settings.kind
-        if family not in (None, kind):
+        if family is not None and read_family(family)[0] != kind:
             raise ArgumentError(f"family is {family!r}, but the fit is {kind}.")
         penreg_family = fit._data.family
         eta = source.predict(**request.given())

@@ -15,11 +15,14 @@ from penreg.errors import ArgumentError, DataError, check_count
 from penreg.families import Family, Outcome
 from penreg.formula import ModelFrame, align, build, build_arrays, caller_scope, formula_text
 from penreg.formula.matrices import MatrixSpec
+from penreg.r.splines import ExpandedMatrix
 from penreg.selection.folds import assign_folds
 from penreg.solvers.solver_data import InMemorySolverData
 
 #: Above this many cells in x, a fold's fit takes long enough to be worth a thread of its own.
 _THREADED_CELLS = 50_000
+#: Numbers that differ by less than this share of the largest are the same.
+_ROUNDING = 1e-10
 
 
 class Stratified(NamedTuple):
@@ -108,6 +111,8 @@ class RModelData(InMemoryModelData):
     ) -> None:
         if y is None:
             raise ArgumentError("Pass x and y, or a formula and its data.")
+        if isinstance(x, ExpandedMatrix):
+            raise ArgumentError("expand_spline makes groups, which only grpreg's functions take. Pass its field X.")
         self.failures_first = failures_first
         self.offset_is_matrix = offset is not None and np.ndim(offset) == 2 and np.shape(offset)[1] > 1
 
@@ -138,6 +143,12 @@ class RModelData(InMemoryModelData):
         return list(self.frame.spec.names)
 
     @property
+    def strata_labels(self) -> list[Any]:
+        """The label of each stratum's code, for a survival response with strata."""
+        levels = self.frame.spec.strata_levels
+        return np.unique(self.frame.extras["strata"]).tolist() if levels is None else list(levels)
+
+    @property
     def worth_threads(self) -> bool:
         """Whether the folds of a cross-validation gain from running side by side."""
         return self.n * self.p > _THREADED_CELLS
@@ -151,6 +162,29 @@ class RModelData(InMemoryModelData):
             if column not in values:
                 raise ArgumentError(f"{name} goes by name, and has no value for the column {column!r}.")
         return [values[column] for column in self.names]
+
+    def centred_columns(self, columns: Array) -> Array:
+        """Return some columns less their means, as a dense array of shape (columns, rows)."""
+        sample = self.sample
+        return np.ascontiguousarray((sample.design.select(columns).toarray() - sample.mean[columns]).T)
+
+    def check_same(self, *, x: Any, y: Any, weights: ArrayLike | None, offset: ArrayLike | None) -> None:
+        """Check the data that R's methods ask for again. Other data would be ignored, so they are an error."""
+        if x is None and y is None and weights is None and offset is None:
+            return
+        if x is None or y is None:
+            raise ArgumentError("A fit keeps its data, so pass none of them again, or at least x and y.")
+        again = RModelData(x, y, self.family, weights=weights, offset=offset, failures_first=self.failures_first)
+        same = (again.n, again.p) == (self.n, self.p)
+        if same:
+            # One mixture of the columns stands for them all.
+            mixture = np.random.default_rng(0).normal(size=(1, self.p))
+            pairs = [(again.frame.design.dot(mixture), self.frame.design.dot(mixture))]
+            parts = ["y", "stop"] + ["weights"] * (weights is not None) + ["offset"] * (offset is not None)
+            pairs += [(getattr(again.whole, part), getattr(self.whole, part)) for part in parts]
+            same = all(_same_numbers(given, own) for given, own in pairs)
+        if not same:
+            raise ArgumentError("x, y, weights and offset must be those of the fit. It keeps them, so leave them out.")
 
     def training_sample(self, held_out: Array) -> InMemorySolverData:
         """Return the sample without some rows, which are positions among all `n`."""
@@ -209,6 +243,12 @@ class RModelData(InMemoryModelData):
         if values.shape != shape or not _all_finite_numbers(values):
             raise DataError(f"{name} must be finite numbers of shape {shape}, a column for each class or response.")
         return np.ascontiguousarray(values[frame.rows].T, dtype=float)
+
+
+def _same_numbers(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first.shape == second.shape and bool(np.abs(first - second).max() <= _ROUNDING * np.abs(second).max())
 
 
 def _all_finite_numbers(values: Array) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from penreg.arrays import Array, kernel_ready, starts_of
 from penreg.kernels import reweighting
 from penreg.kernels.blocks import LEVEL, RIDGE, entry_levels
+from penreg.kernels.local_descent import descend
 from penreg.kernels.small_loss import Point
 from penreg.penalties.base import BlockPenaltySpec
 from penreg.solvers.blockwise import Blockwise, free_blocks
@@ -37,6 +38,9 @@ _ROUNDS_UNWATCHED = 20
 #: How many times a fit gets those rounds; only twice if the general solver can take over.
 _MAX_ATTEMPTS = 50
 _ATTEMPTS_BEFORE_HANDOVER = 2
+#: A fit that has failed this many more times may be jumping to and fro, so it gets some sweeps of coordinate descent.
+_ATTEMPTS_BEFORE_DESCENT = 5
+_DESCENT_SWEEPS = 500
 #: A fit is not said to diverge while it leaves this share of the null deviance, as in `Solver.saturation`.
 _DIVERGING_DEVIANCE = 0.5
 
@@ -94,8 +98,8 @@ class FixedPointSolver(Solver):
 
     def df(self, fits: LatentSolutions) -> Array:
         """Return grpreg's effective number of parameters in each fit."""
-        penalty = self._penalty(fits.blocks)
-        loss = self._loss(fits.blocks)
+        penalty = self.penalty_on(fits.blocks)
+        loss = self.loss_on(fits.blocks)
         thetas = kernel_ready(fits.thetas)
         point = Point.allocate(thetas[0], self._rows.n)
         shares = reweighting.unit_df(loss.rows, loss.risk, penalty, point, thetas, kernel_ready(fits.lams))
@@ -168,13 +172,13 @@ class FixedPointSolver(Solver):
 
     def _solve_batch(self, start: LatentSolutions, batch: _LambdaBatch) -> LatentSolutions:
         """Solve on the blocks of `start`, with all others at zero."""
-        loss = self._loss(start.blocks)
-        penalty = self._penalty(start.blocks)
+        loss = self.loss_on(start.blocks)
+        penalty = self.penalty_on(start.blocks)
         tangent = free_blocks(penalty.starts)
         if len(penalty.levels) < len(penalty.h):
             tangent = tangent._replace(shapes=tangent.shapes._replace(by_norm=True))
         follower = SmallPath(loss, tangent, start.thetas[0], batch.lams, batch.tolerances, penalty)
-        self._advance(follower, loss, batch)
+        self._advance(follower, loss, penalty, batch)
 
         deviances, saturated = self._assess(loss, follower.path.thetas[: follower.n_solved], batch.end)
         saturated[: max(batch.n_exempt, 0)] = False
@@ -189,7 +193,9 @@ class FixedPointSolver(Solver):
             converged=violations <= batch.tolerances[kept],
         )
 
-    def _advance(self, follower: SmallPath, loss: SmallLoss, batch: _LambdaBatch) -> None:
+    def _advance(
+        self, follower: SmallPath, loss: SmallLoss, penalty: reweighting.Reweighting, batch: _LambdaBatch
+    ) -> None:
         """Run the kernel to the end of a batch, or to a fit that is saturated before it is even finished."""
         max_attempts = _MAX_ATTEMPTS if self.h_matters else _ATTEMPTS_BEFORE_HANDOVER
         attempts = np.zeros(len(batch.lams), int)
@@ -204,6 +210,10 @@ class FixedPointSolver(Solver):
             attempts[unfinished] += 1
             if attempts[unfinished] == max_attempts:
                 follower.give_up()
+            elif attempts[unfinished] % _ATTEMPTS_BEFORE_DESCENT == 0 and len(penalty.levels) == len(penalty.h):
+                lam = batch.lams[unfinished]
+                tolerance = batch.tolerances[unfinished]
+                descend(loss.rows, loss.risk, penalty, follower.point, lam, tolerance, _DESCENT_SWEEPS, 0)
 
     def _assess(self, loss: SmallLoss, thetas: Array, end: RPathEnd | None) -> tuple[Array, Array]:
         """Return the deviances of some fits, and whether each is saturated."""
@@ -226,10 +236,12 @@ class FixedPointSolver(Solver):
 
     # The kernel's arguments
 
-    def _loss(self, blocks: Array) -> SmallLoss:
+    def loss_on(self, blocks: Array) -> SmallLoss:
+        """Return the loss along the latents of some blocks."""
         return SmallLoss(self._rows, self.regularizer.basis.take(self.latents(blocks)))
 
-    def _penalty(self, blocks: Array) -> reweighting.Reweighting:
+    def penalty_on(self, blocks: Array) -> reweighting.Reweighting:
+        """Return the penalty on those latents."""
         block_spec = self._block_spec
         sizes = np.diff(self._blocks.starts)[blocks]
         block_starts = starts_of(sizes)

@@ -1,18 +1,19 @@
-"""``glmnet`` and ``bigGlm``: from R's arguments to a fit."""
+"""``glmnet``, ``bigGlm`` and ``relax.glmnet``: from R's arguments to a fit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from copy import copy
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError, check_choice, check_count, check_number
+from penreg.errors import ArgumentError, DataError, check_count, check_number
 from penreg.families import Cox, Family, Gaussian, as_family
-from penreg.r.arguments import MAX_LAMBDAS, check_positions, one_each, solver_tolerance, user_grid
+from penreg.r.arguments import MAX_LAMBDAS, check_positions, match_choice, one_each, solver_tolerance, user_grid
 from penreg.r.data import RModelData
 from penreg.r.glmnet_fit import Glmnet
 from penreg.r.glmnet_problem import GlmnetProblem, GlmnetSettings
@@ -162,12 +163,13 @@ def glmnet(
     WATERTEMP     0.39   1.28
     ACIDCONC      0.00  -0.11
     """
+    cox_ties = match_choice("cox_ties", cox_ties, ("breslow", "efron"))
     kind, penreg_family = read_family(family, cox_ties)
     data = RModelData(
         x, y, penreg_family, weights=weights, offset=offset, intercept=intercept, failures_first=kind == "binomial"
     )
     _check_number_of_responses(data, kind)
-    grouped_classes = check_choice("type_multinomial", type_multinomial, ("ungrouped", "grouped")) == "grouped"
+    grouped_classes = match_choice("type_multinomial", type_multinomial, ("ungrouped", "grouped")) == "grouped"
     bounds = _read_bounds(lower_limits, upper_limits, data)
 
     # An option that would have no effect is an error.
@@ -259,6 +261,53 @@ def _fit(data: RModelData, settings: GlmnetSettings, relax: bool) -> Glmnet:
     return Glmnet(data, problem, path, relaxed)
 
 
+@strict
+def relax_glmnet(
+    fit: Glmnet,
+    x: Any = None,
+    y: Any = None,
+    *,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    maxp: int | None = None,
+) -> Glmnet:
+    """Add the unpenalized refits to a path, like ``relax.glmnet``. The result is that of ``relax=True``.
+
+    Parameters
+    ----------
+    fit : Glmnet
+        The path, which is left as it is.
+    x, y, weights, offset : optional
+        The data of the fit, which R asks for again. They are not needed, and must be the same if given.
+    maxp : int, optional
+        The most columns to refit. By default n - 3.
+
+    Returns
+    -------
+    Glmnet
+        The path with the field ``relaxed``, whose methods take `gamma`.
+
+    Examples
+    --------
+    >>> from statsmodels.datasets import stackloss
+    >>> from penreg import r
+    >>> data = stackloss.load_pandas()
+    >>> relaxed = r.relax_glmnet(r.glmnet(data.exog, data.endog))
+    >>> relaxed.coef(s=2, gamma=0).squeeze().round(2).tolist()
+    [-50.36, 0.67, 1.3, 0.0]
+    """
+    if not isinstance(fit, Glmnet):
+        raise ArgumentError(f"relax_glmnet needs a fit from glmnet; got {type(fit).__name__}.")
+    data = fit._data
+    data.check_same(x=x, y=y, weights=weights, offset=offset)
+    settings = replace(fit._problem.settings, maxp=None if maxp is None else check_count("maxp", maxp, 0))
+    problem = GlmnetProblem(data.sample, settings, nobs=data.n)
+    with_refits = copy(fit)
+    with_refits._problem = problem
+    with_refits.relaxed = Glmnet(data, problem, problem.relaxed(fit.lambda_, fit._coefs))
+    return with_refits
+
+
 def read_family(family: Any, cox_ties: str = "breslow") -> tuple[str, Family]:
     """Return glmnet's name for a family, which is "GLM" for an object, and penreg's family."""
     if not isinstance(family, str):
@@ -266,9 +315,9 @@ def read_family(family: Any, cox_ties: str = "breslow") -> tuple[str, Family]:
         if penreg_family.glm is None:
             raise ArgumentError(f"Pass this family as the string {penreg_family.name!r}.")
         return "GLM", penreg_family
-    kind = check_choice("family", family, _FAMILIES)
+    kind = match_choice("family", family, _FAMILIES)
     if kind == "cox":
-        return kind, Cox(check_choice("cox_ties", cox_ties, ("breslow", "efron")))
+        return kind, Cox(cox_ties)
     if kind == "mgaussian":
         return kind, Gaussian()
     return kind, as_family(kind)

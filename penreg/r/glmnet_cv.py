@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError, DataWarning, check_choice, warn
+from penreg.errors import ArgumentError, DataError, DataWarning, warn
 from penreg.families import Cox, Outcome
 from penreg.r import measures, output, paths
-from penreg.r.arguments import check_vector
+from penreg.r.arguments import check_vector, match_choice
 from penreg.r.glmnet_call import glmnet
 from penreg.r.glmnet_cv_fit import CvGlmnet, PooledErrors
 from penreg.r.glmnet_fit import Glmnet
@@ -105,7 +105,7 @@ def cv_glmnet(
     if gamma is not None and not relax:
         raise ArgumentError("gamma needs relax=True.")
     wanted_gammas = np.unique(check_vector("gamma", GAMMAS if gamma is None else gamma, 0, 1))
-    check_choice("alignment", alignment, ("lambda", "fraction"))
+    alignment = match_choice("alignment", alignment, ("lambda", "fraction"))
 
     fit = glmnet(x, y, relax=relax, **options)
     data = fit._data
@@ -133,9 +133,10 @@ def _usable_measure(measure: str, kind: str, rows_per_fold: float) -> str:
     """Return the measure that R uses when it is asked for `measure`."""
     allowed = measures.glmnet_measures()[kind]
     deviance_is_mse = kind in ("gaussian", "mgaussian")
+    choices = ["default", "deviance", *allowed] if deviance_is_mse else ["default", *allowed]
+    measure = match_choice(f"type_measure for the {kind} family", measure, choices)
     if measure == "default" or (measure == "deviance" and deviance_is_mse):
         return allowed[0]
-    check_choice(f"type_measure for the {kind} family", measure, allowed)
     if measure == "auc" and rows_per_fold < _MIN_ROWS_TO_COMPARE:
         message = f"Folds of under {_MIN_ROWS_TO_COMPARE} rows are too small for AUC, so the measure is the deviance."
         warn(message, DataWarning)

@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import check_choice
 from penreg.r import measures, output, plots
+from penreg.r.arguments import match_choice
 from penreg.r.glmnet_fit import Glmnet
-from penreg.r.signatures import strict
+from penreg.r.signatures import forwards_to, strict
+from penreg.r.survfit_curves import Survfit
 from penreg.results.canvas import Axes, axes, colour, legend
 from penreg.results.plots.curves import count_axis, draw_scores
 from penreg.selection.one_se import best_blends
@@ -40,6 +41,12 @@ class CvCurves(NamedTuple):
         The largest gamma that is within that standard error at `lambda_1se`.
     places : dict
         For "min" and "1se", the position of lambda and that of gamma, from zero.
+    lambda_, nzero : ndarray of shape (lambdas,)
+        The grid, and the number of nonzero slopes along it.
+    nzero_min, nzero_1se : int
+        That number at the two chosen lambdas.
+    statlist : dict
+        Under R's names, such as "g:0.5", each gamma's table of "lambda", "cvm", "cvsd", "cvup", "cvlo" and "nzero".
 
     Examples
     --------
@@ -63,6 +70,24 @@ class CvCurves(NamedTuple):
     gamma_min: float
     gamma_1se: float
     places: dict[str, tuple[int, int]]
+    lambda_: Array
+    nzero: Array
+
+    @property
+    def nzero_min(self) -> int:
+        return int(self.nzero[self.places["min"][0]])
+
+    @property
+    def nzero_1se(self) -> int:
+        return int(self.nzero[self.places["1se"][0]])
+
+    @property
+    def statlist(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        for gamma, cvm, cvsd in zip(self.gamma, self.cvm, self.cvsd, strict=True):
+            columns = {"lambda": self.lambda_, "cvm": cvm, "cvsd": cvsd, "cvup": cvm + cvsd, "cvlo": cvm - cvsd}
+            tables[f"g:{gamma:g}"] = pd.DataFrame(columns | {"nzero": self.nzero})
+        return tables
 
 
 class PooledErrors(NamedTuple):
@@ -77,7 +102,7 @@ class PooledErrors(NamedTuple):
     cvm: Array
     cvsd: Array
 
-    def choose(self, lams: Array, among: Array) -> CvCurves:
+    def choose(self, lams: Array, nzero: Array, among: Array) -> CvCurves:
         """Return the curves that the mask `among` marks, with the best fit on them and the one-SE fit."""
         gammas = self.gammas[among]
         cvm = self.cvm[among]
@@ -95,6 +120,8 @@ class PooledErrors(NamedTuple):
             gamma_min=float(gammas[best_gamma]),
             gamma_1se=float(gammas[simplest_gamma]),
             places={"min": (best_lam, best_gamma), "1se": (simplest_lam, simplest_gamma)},
+            lambda_=lams,
+            nzero=nzero,
         )
 
 
@@ -153,7 +180,7 @@ class CvGlmnet:
         self.name = measures.title(errors.measure, fit._problem.settings.kind)
         self.nzero = np.ceil(np.median(fit.dfmat, axis=0)).astype(int)
 
-        plain = errors.choose(fit.lambda_, among=errors.gammas == 1)
+        plain = errors.choose(fit.lambda_, self.nzero, among=errors.gammas == 1)
         self.cvm = plain.cvm[0]
         self.cvsd = plain.cvsd[0]
         self.cvup = self.cvm + self.cvsd
@@ -162,7 +189,7 @@ class CvGlmnet:
         self.lambda_1se = plain.lambda_1se
         self.index = {rule: lam_index for rule, (lam_index, _) in plain.places.items()}
 
-        self.relaxed = None if fit.relaxed is None else errors.choose(fit.lambda_, among=errors.wanted)
+        self.relaxed = None if fit.relaxed is None else errors.choose(fit.lambda_, self.nzero, among=errors.wanted)
         self._curves = plain if self.relaxed is None else self.relaxed
 
         self.fit_preval: Array | dict[float, Array] | None = None
@@ -175,7 +202,7 @@ class CvGlmnet:
         curves = self._curves
         default_gamma = curves.gamma_1se
         if isinstance(s, str):
-            if check_choice("s", s.replace("_", "."), ("lambda.1se", "lambda.min")) == "lambda.min":
+            if match_choice("s", s.replace("_", "."), ("lambda.1se", "lambda.min")) == "lambda.min":
                 s = curves.lambda_min
                 default_gamma = curves.gamma_min
             else:
@@ -184,12 +211,20 @@ class CvGlmnet:
             return s, default_gamma
         if isinstance(gamma, str):
             named = {"gamma.1se": curves.gamma_1se, "gamma.min": curves.gamma_min}
-            return s, named[check_choice("gamma", gamma.replace("_", "."), named)]
+            return s, named[match_choice("gamma", gamma.replace("_", "."), named)]
         return s, gamma
 
     @strict
     def coef(
-        self, s: ArrayLike | None = "lambda.1se", *, exact: bool = False, gamma: float | str | None = None
+        self,
+        s: ArrayLike | None = "lambda.1se",
+        *,
+        exact: bool = False,
+        gamma: float | str | None = None,
+        x: Any = None,
+        y: Any = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> pd.DataFrame | dict[Hashable, pd.DataFrame]:
         """Return the coefficients of the full data's path at a chosen lambda.
 
@@ -202,6 +237,8 @@ class CvGlmnet:
         gamma : {"gamma.1se", "gamma.min"} or float, optional
             With ``relax=True``, the share of the penalized fit. By default "gamma.min" goes with "lambda.min",
             and "gamma.1se" with any other `s`.
+        x, y, weights, offset : optional
+            The data of the fit, which R asks for again. They are not needed, and must be the same if given.
 
         Returns
         -------
@@ -219,7 +256,7 @@ class CvGlmnet:
         [0.0, 1.9, -0.8, 0.0, -0.1]
         """
         s, gamma = self._resolve(s, gamma)
-        return self.glmnet_fit.coef(s, exact=exact, gamma=gamma)
+        return self.glmnet_fit.coef(s, exact=exact, gamma=gamma, x=x, y=y, weights=weights, offset=offset)
 
     @strict
     def predict(
@@ -231,6 +268,10 @@ class CvGlmnet:
         exact: bool = False,
         newoffset: ArrayLike | None = None,
         gamma: float | str | None = None,
+        x: Any = None,
+        y: Any = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Any:
         """Predict from the full data's path at a chosen lambda.
 
@@ -248,6 +289,8 @@ class CvGlmnet:
             The offset of the new rows, if the fit was given one.
         gamma : {"gamma.1se", "gamma.min"} or float, optional
             As in `coef`.
+        x, y, weights, offset : optional
+            The data of the fit, which R asks for again. They are not needed, and must be the same if given.
 
         Returns
         -------
@@ -265,7 +308,38 @@ class CvGlmnet:
         array([ 0.2, -0.9, -0.6])
         """
         s, gamma = self._resolve(s, gamma)
-        return self.glmnet_fit.predict(newx, s, type, exact=exact, newoffset=newoffset, gamma=gamma)
+        return self.glmnet_fit.predict(
+            newx, s, type, exact=exact, newoffset=newoffset, gamma=gamma, x=x, y=y, weights=weights, offset=offset
+        )
+
+    @forwards_to(Glmnet.survfit, without=["self"])
+    def survfit(self, s: ArrayLike | None = "lambda.1se", **options: Any) -> Survfit | list[Survfit]:
+        """Estimate survival curves from the full data's Cox path at a chosen lambda, like R's ``survfit``.
+
+        Parameters
+        ----------
+        s : {"lambda.1se", "lambda.min"}, float or array_like, default "lambda.1se"
+            A choice by name, or any lambdas.
+        **options
+            Any keyword of `Glmnet.survfit`, such as `newx`.
+
+        Returns
+        -------
+        Survfit or list of Survfit
+            As from `Glmnet.survfit`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from penreg import r
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.normal(size=(100, 4))
+        >>> y = np.column_stack([rng.exponential(np.exp(-x[:, 0])), rng.random(100) < 0.8])
+        >>> r.cv_glmnet(x, y, family="cox").survfit("lambda.min").surv.shape
+        (100,)
+        """
+        s, _ = self._resolve(s, None)
+        return self.glmnet_fit.survfit(s, **options)
 
     def table(self) -> pd.DataFrame:
         """Return the table that printing the result shows, unrounded.

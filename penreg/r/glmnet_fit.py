@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_choice, check_number
+from penreg.errors import ArgumentError, check_number
 from penreg.r import output, paths, plots
-from penreg.r.arguments import check_lambdas
+from penreg.r.arguments import check_lambdas, match_choice
 from penreg.r.data import RModelData
 from penreg.r.glmnet_problem import GlmnetPath, GlmnetProblem
 from penreg.r.signatures import strict
+from penreg.r.survfit_curves import Survfit, survival_curves
 from penreg.results.canvas import Axes, literal
 from penreg.results.plots.curves import MAX_LABELS, count_axis, draw_paths
 from penreg.selection.blending import blend
@@ -119,7 +120,15 @@ class Glmnet:
 
     @strict
     def coef(
-        self, s: ArrayLike | None = None, *, exact: bool = False, gamma: float = 1.0
+        self,
+        s: ArrayLike | None = None,
+        *,
+        exact: bool = False,
+        gamma: float = 1.0,
+        x: Any = None,
+        y: Any = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> pd.DataFrame | dict[Hashable, pd.DataFrame]:
         """Return the coefficients at some lambdas.
 
@@ -132,6 +141,8 @@ class Glmnet:
             Whether to solve at every `s`, and not interpolate.
         gamma : float, default 1
             With ``relax=True``, the share of the penalized fit in its blend with the unpenalized refit.
+        x, y, weights, offset : optional
+            The data of the fit, which R asks for again. They are not needed, and must be the same if given.
 
         Returns
         -------
@@ -151,6 +162,7 @@ class Glmnet:
         WATERTEMP     0.93
         ACIDCONC      0.00
         """
+        self._data.check_same(x=x, y=y, weights=weights, offset=offset)
         lams, coefs = self._fits_at(s, exact=exact, gamma=gamma)
         return output.coefficient_table(self._data, coefs, lams, intercept=self._data.family.has_intercept)
 
@@ -164,6 +176,10 @@ class Glmnet:
         exact: bool = False,
         newoffset: ArrayLike | None = None,
         gamma: float = 1.0,
+        x: Any = None,
+        y: Any = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Any:
         """Predict at some lambdas.
 
@@ -182,6 +198,8 @@ class Glmnet:
             The offset of the new rows, if the fit was given one.
         gamma : float, default 1
             With ``relax=True``, the share of the penalized fit in its blend with the unpenalized refit.
+        x, y, weights, offset : optional
+            The data of the fit, which R asks for again. They are not needed, and must be the same if given.
 
         Returns
         -------
@@ -201,7 +219,8 @@ class Glmnet:
         >>> fit.predict(s=1, type="nonzero")[0].to_dict()
         {'AIRFLOW': 0, 'WATERTEMP': 1}
         """
-        check_choice("type", type, ("link", "response", "class", "coefficients", "nonzero"))
+        type = match_choice("type", type, ("link", "response", "class", "coefficients", "nonzero"))
+        self._data.check_same(x=x, y=y, weights=weights, offset=offset)
         if type == "coefficients":
             return self.coef(s, exact=exact, gamma=gamma)
         _, coefs = self._fits_at(s, exact=exact, gamma=gamma)
@@ -209,6 +228,56 @@ class Glmnet:
             return output.nonzero_columns(self._data, coefs)
         frame, offset = self._data.new_rows(newx, newoffset)
         return output.predictions(self._data, frame, coefs.linear(frame.design, offset), type)
+
+    @strict
+    def survfit(
+        self,
+        s: ArrayLike | None = None,
+        *,
+        newx: Any = None,
+        newoffset: ArrayLike | None = None,
+        newstrata: ArrayLike | None = None,
+        x: Any = None,
+        y: Any = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Survfit | list[Survfit]:
+        """Estimate survival curves from a Cox fit, like R's ``survfit``.
+
+        The baseline hazard is that of ``survival::coxph`` at the fit's coefficients, with Efron's rule for ties.
+
+        Parameters
+        ----------
+        s : float or array_like, optional
+            The lambdas, as in `coef`; by default the whole grid.
+        newx : array_like, DataFrame or sparse matrix, optional
+            The rows that get a curve each. By default each stratum gets that of the mean linear predictor.
+        newoffset : array_like, optional
+            The offset of the new rows, if the fit was given one.
+        newstrata : array_like, optional
+            The stratum of each new row, if the response came from `stratify_surv`.
+        x, y, weights, offset : optional
+            The data of the fit, which R asks for again. They are not needed, and must be the same if given.
+
+        Returns
+        -------
+        Survfit or list of Survfit
+            The curves, in a list if there are several lambdas.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from penreg import r
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.normal(size=(100, 4))
+        >>> y = np.column_stack([rng.exponential(np.exp(-x[:, 0])), rng.random(100) < 0.8])
+        >>> r.glmnet(x, y, family="cox").survfit(s=0.1, newx=x[:2]).summary(1).round(2).squeeze().tolist()
+        [0.38, 0.6]
+        """
+        self._data.check_same(x=x, y=y, weights=weights, offset=offset)
+        _, coefs = self._fits_at(s)
+        by_lambda = survival_curves(self._data, coefs, newx, newoffset, newstrata)
+        return by_lambda[0] if len(by_lambda) == 1 else by_lambda
 
     def _fits_at(self, s: ArrayLike | None, *, exact: bool = False, gamma: float = 1.0) -> tuple[Array, Coefs]:
         """Return lambdas and their fits: interpolated within the grid, and solved for beyond it."""
@@ -323,11 +392,11 @@ class Glmnet:
             "norm": plots.HorizontalAxis(np.abs(coefs.slopes).sum(axis=(1, 2)), "L1 Norm"),
             "dev": plots.HorizontalAxis(dev_ratio, "Fraction Deviance Explained"),
         }
-        return choices[check_choice("xvar", xvar, choices)]
+        return choices[match_choice("xvar", xvar, choices)]
 
     def _curves_by_title(self, type_coef: str, coefs: Coefs) -> dict[str, Array]:
         """Return the curves of each panel, with shape (lambdas, columns), under the title of its vertical axis."""
-        if check_choice("type_coef", type_coef, ("coef", "2norm")) == "2norm":
+        if match_choice("type_coef", type_coef, ("coef", "2norm")) == "2norm":
             return {"Coefficient 2Norms": np.linalg.norm(coefs.slopes, axis=1)}
         if coefs.slopes.shape[1] == 1:
             return {"Coefficients": coefs.slopes[:, 0]}

@@ -1,4 +1,4 @@
-"""``grpreg``, ``grpsurv``, ``ncvreg`` and ``ncvsurv``: from R's arguments to a fit."""
+"""``grpreg``, ``grpsurv``, ``gBridge``, ``ncvreg`` and ``ncvsurv``: from R's arguments to a fit."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from numpy.typing import ArrayLike
 
 from penreg import penalties
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError, check_choice, check_count, check_number
+from penreg.errors import ArgumentError, DataError, check_count, check_number
 from penreg.families import as_family
 from penreg.penalties.base import BlockPenalty, BlockPenaltySpec
-from penreg.r.arguments import MAX_LAMBDAS, MAX_STRENGTH, one_each, solver_tolerance, user_grid
+from penreg.r.arguments import MAX_LAMBDAS, MAX_STRENGTH, match_choice, one_each, solver_tolerance, user_grid
+from penreg.r.bridge_problem import BridgeProblem
 from penreg.r.data import RModelData
 from penreg.r.grpreg_fit import UNPENALIZED_LABELS, Grpreg, Ncvreg
 from penreg.r.grpreg_problem import GrpregProblem, GrpregSettings
 from penreg.r.paths import warn_unless_converged
 from penreg.r.signatures import forwards_to, strict
+from penreg.r.splines import ExpandedMatrix
 
 _GROUP_PENALTIES: dict[str, type[BlockPenalty]] = {
     "grLasso": penalties.GroupLasso,
@@ -35,7 +37,7 @@ _COLUMN_PENALTIES: dict[str, type[BlockPenalty]] = {
     "lasso": penalties.ElasticNet,
 }
 
-#: R's default lambda.min with more rows than columns: in grpreg, in grpsurv, and in ncvreg and ncvsurv.
+#: R's default lambda.min with more rows than columns: in grpreg, in grpsurv, and in ncvreg, ncvsurv and gBridge.
 _GRPREG_MIN_RATIO = 1e-4
 _GRPSURV_MIN_RATIO = 1e-3
 _NCVREG_MIN_RATIO = 1e-3
@@ -65,7 +67,7 @@ def grpreg(
     warn: bool = True,
     tol: float | None = None,
 ) -> Grpreg:
-    r"""Fit a path with a penalty on groups of columns, with the arguments and numbers of R's grpreg 3.5.
+    r"""Fit a path with a penalty on groups of columns, with the arguments and numbers of R's grpreg 3.6.
 
     For least squares, "grLasso", "grMCP" and "grSCAD" minimize
 
@@ -82,7 +84,7 @@ def grpreg(
     Parameters
     ----------
     X : array_like, DataFrame or sparse matrix of shape (n, p), or str
-        The predictors, with no column for the intercept; or a formula.
+        The predictors, with no column for the intercept; a formula; or the result of `expand_spline`.
     y : array_like or DataFrame
         The response, or the data of a formula. A binomial response has two values.
     group : array_like of shape (p,) or mapping, optional
@@ -151,18 +153,18 @@ def grpreg(
     >>> fit.coef(lambda_=1).round(2).to_dict()
     {'(Intercept)': -40.21, 'AIRFLOW': 0.57, 'WATERTEMP': 1.1, 'ACIDCONC': 0.0}
     """
-    data = _read_data(X, y, family)
-    groups = _read_groups(data.in_column_order("group", group), data)
-    block_spec = _read_penalty(_GROUP_PENALTIES, penalty, alpha, gamma=gamma, tau=tau)
-    multipliers = np.where(groups.penalized, 1.0, 0.0)
+    if penalty == "gBridge":
+        raise ArgumentError("As in R, the group bridge has a function of its own: gBridge.")
+    penalty = match_choice("penalty", penalty, _GROUP_PENALTIES)
+    data, groups, splines = _read_grouped_data(X, y, group, family)
+    block_spec = _read_penalty(_GROUP_PENALTIES[penalty], penalty, alpha, gamma=gamma, tau=tau)
     if group_multiplier is not None:
-        multipliers[groups.penalized] = _read_multipliers(group_multiplier, groups.labels[groups.penalized])
         block_spec = replace(block_spec, size_power=0.0)  # the user's multipliers replace the root of the rank
     tall_ratio = _GRPREG_MIN_RATIO if data.family.survival is None else _GRPSURV_MIN_RATIO
     settings = GrpregSettings(
         block_spec=block_spec,
         group_of_column=groups.of_column,
-        multipliers=multipliers,
+        multipliers=_read_multipliers(group_multiplier, groups),
         grid=user_grid(lambda_),
         nlambda=check_count("nlambda", nlambda, 2, MAX_LAMBDAS),
         lambda_min_ratio=_read_min_ratio(lambda_min, tall_ratio, data),
@@ -171,7 +173,7 @@ def grpreg(
         gmax=_read_size_limit("gmax", gmax, data),
         tol=_read_tolerance(tol, eps, data),
     )
-    fit = Grpreg(data, GrpregProblem(data.sample, settings), penalty, groups.labels)
+    fit = Grpreg(data, GrpregProblem(data.sample, settings), penalty, groups.labels, splines)
     if warn:
         warn_unless_converged(fit.lambda_, fit._fits.converged)
     return fit
@@ -214,6 +216,110 @@ def grpsurv(
     ['a']
     """
     return grpreg(X, y, group, penalty, **with_cox_family(options))
+
+
+@strict
+def gBridge(
+    X: Any,
+    y: Any = None,
+    group: ArrayLike | Mapping[str, Hashable] | None = None,
+    family: str = "gaussian",
+    *,
+    nlambda: int = 100,
+    lambda_: ArrayLike | None = None,
+    lambda_min: float | None = None,
+    lambda_max: float | None = None,
+    alpha: float = 1.0,
+    eps: float | None = None,
+    gamma: float = 0.5,
+    group_multiplier: ArrayLike | Mapping[Hashable, float] | None = None,
+    warn: bool = True,
+    tol: float | None = None,
+) -> Grpreg:
+    r"""Fit a path of the group bridge, which selects groups and columns within them, like grpreg's ``gBridge``.
+
+    For least squares a fit is a local minimum of
+
+    .. math::
+
+        \frac{\mathrm{RSS}}{2 n} + \lambda \sum_g m_g \left(
+        \alpha \Big( \sum_j |t_{gj}| \Big)^\gamma + \frac{1 - \alpha}{2} \sum_j t_{gj}^2 \right),
+
+    where :math:`t_{gj}` are the standardized coefficients of group :math:`g`, and :math:`m_g` is its multiplier. For
+    other families the penalty is rescaled by the curvature of the loss. A group at zero is always at a local
+    minimum, so as in R the path starts from the smallest lambda, and **the fit's lambdas increase**.
+
+    Parameters
+    ----------
+    X, y, group
+        The data and the groups, as in `grpreg`.
+    family : {"gaussian", "binomial", "poisson"}, default "gaussian"
+        The distribution of the response.
+    nlambda : int, default 100
+        The length of the default grid.
+    lambda_ : array_like, optional
+        A grid to use in place of the default one. It is put in increasing order.
+    lambda_min : float, optional
+        The smallest lambda of the default grid over its largest. By default 0.05 if n <= p, and otherwise 1e-3.
+    lambda_max : float, optional
+        The largest lambda of the default grid. By default R's guess, at which the model need not be empty.
+    alpha : float, default 1
+        The share of the penalty that is not ridge, above 0 and at most 1.
+    eps : float, optional
+        R's convergence threshold. It becomes `tol`, if it is tighter than the default.
+    gamma : float, default 0.5
+        The power of each group's L1 norm, between 0 and 1.
+    group_multiplier : array_like or mapping, optional
+        The multiplier of each penalized group, as in `grpreg`. By default one.
+    warn : bool, default True
+        Whether to warn of fits that miss the tolerance.
+    tol : float, optional
+        The accuracy, as in `grpreg`.
+
+    Returns
+    -------
+    Grpreg
+        The path. To cross-validate it, pass ``penalty="gBridge"`` to `cv_grpreg`.
+
+    References
+    ----------
+    Huang, J., Ma, S., Xie, H. and Zhang, C.-H. (2009). A group bridge approach for variable selection.
+    *Biometrika* 96(2).
+
+    Breheny, P. and Huang, J. (2009). Penalized methods for bi-level variable selection. *Statistics and Its
+    Interface* 2(3).
+
+    Examples
+    --------
+    >>> from statsmodels.datasets import stackloss
+    >>> from penreg import r
+    >>> data = stackloss.load_pandas()
+    >>> fit = r.gBridge(data.exog, data.endog, group=["cooling", "cooling", "acid"])
+    >>> fit.predict(type="groups", lambda_=2)
+    ['cooling']
+    """
+    family = match_choice("family", family, ("gaussian", "binomial", "poisson"))
+    data, groups, splines = _read_grouped_data(X, y, group, family)
+    gamma = check_number("gamma", gamma, 0, 1, ends="()")
+    if lambda_max is not None:
+        lambda_max = check_number("lambda_max", lambda_max, 0, MAX_STRENGTH, ends="(]")
+    settings = GrpregSettings(
+        block_spec=_read_penalty(penalties.GroupBridge, "gBridge", alpha, gamma=gamma),
+        group_of_column=groups.of_column,
+        multipliers=_read_multipliers(group_multiplier, groups),
+        grid=user_grid(lambda_),
+        nlambda=check_count("nlambda", nlambda, 2, MAX_LAMBDAS),
+        lambda_min_ratio=_read_min_ratio(lambda_min, _NCVREG_MIN_RATIO, data),
+        lambda_max=lambda_max,
+        log_lambda=True,
+        dfmax=data.p,
+        gmax=data.p,
+        tol=_read_tolerance(tol, eps, data),
+    )
+    fit = Grpreg(data, BridgeProblem(data.sample, settings), "gBridge", groups.labels, splines)
+    if warn:
+        warn_unless_converged(fit.lambda_, fit._fits.converged)
+    return fit
 
 
 @strict
@@ -273,8 +379,8 @@ def ncvreg(
     dfmax : int, optional
         The path ends with the first fit that has more nonzero slopes than this.
     penalty_factor : float, array_like or mapping, default 1
-        The multiplier of each column's penalty, in order or by name. Zero leaves a column unpenalized. Unlike
-        glmnet's, the factors are not rescaled.
+        The multiplier of each column's penalty, in order or by name. Zero leaves a column unpenalized, and
+        infinity leaves it out. Unlike glmnet's, the factors are not rescaled.
     warn : bool, default True
         Whether to warn of fits that miss the tolerance.
     tol : float, optional
@@ -304,12 +410,13 @@ def ncvreg(
     {'(Intercept)': -50.36, 'AIRFLOW': 0.67, 'WATERTEMP': 1.3, 'ACIDCONC': 0.0}
     """
     data = _read_data(X, y, family)
-    block_spec = _read_penalty(_COLUMN_PENALTIES, penalty, alpha, gamma=gamma)
-    factors = data.in_column_order("penalty_factor", penalty_factor)
+    penalty = match_choice("penalty", penalty, _COLUMN_PENALTIES)
+    block_spec = _read_penalty(_COLUMN_PENALTIES[penalty], penalty, alpha, gamma=gamma)
+    factors = one_each("penalty_factor", data.in_column_order("penalty_factor", penalty_factor), data.p, "columns")
     settings = GrpregSettings(
         block_spec=block_spec,
         group_of_column=np.arange(data.p),
-        multipliers=one_each("penalty_factor", factors, data.p, "columns", high=MAX_STRENGTH),
+        multipliers=np.where(factors > MAX_STRENGTH, np.inf, factors),
         grid=user_grid(lambda_),
         nlambda=check_count("nlambda", nlambda, 2, MAX_LAMBDAS),
         lambda_min_ratio=_read_min_ratio(lambda_min, _NCVREG_MIN_RATIO, data),
@@ -366,7 +473,7 @@ def with_cox_family(options: dict[str, Any]) -> dict[str, Any]:
 
 def _read_data(x: Any, y: Any, family: str) -> RModelData:
     """Read the data, and refuse what a formula can express but the two packages cannot fit."""
-    check_choice("family", family, ("gaussian", "binomial", "poisson", "cox"))
+    family = match_choice("family", family, ("gaussian", "binomial", "poisson", "cox"))
     data = RModelData(x, y, as_family(family))
     outcome = data.whole
     unsupported = (outcome.offset, outcome.strata, outcome.start, outcome.trials)
@@ -402,19 +509,36 @@ def _read_groups(group: Any, data: RModelData) -> _LabelledGroups:
     return _LabelledGroups(coded.categories, coded.codes.astype(np.int64), penalized)
 
 
-def _read_multipliers(group_multiplier: Any, labels: pd.Index) -> Array:
-    """Return the multiplier of each of the penalized groups, whose `labels` are given."""
+def _read_grouped_data(
+    x: Any, y: Any, group: Any, family: str
+) -> tuple[RModelData, _LabelledGroups, ExpandedMatrix | None]:
+    """Read the data and their groups. Spline columns bring their own groups, and are returned too."""
+    splines = x if isinstance(x, ExpandedMatrix) else None
+    if splines is not None:
+        x = splines.X
+        group = splines.group if group is None else group
+    data = _read_data(x, y, family)
+    return data, _read_groups(data.in_column_order("group", group), data), splines
+
+
+def _read_multipliers(group_multiplier: Any, groups: _LabelledGroups) -> Array:
+    """Return the multiplier of each group, from any that were given for the penalized ones."""
+    multipliers = np.where(groups.penalized, 1.0, 0.0)
+    if group_multiplier is None:
+        return multipliers
+    labels = groups.labels[groups.penalized]
     if hasattr(group_multiplier, "keys"):
         # A label that is left out becomes NaN, which the check below refuses.
         group_multiplier = [group_multiplier.get(label, np.nan) for label in labels]
-    return one_each("group_multiplier", group_multiplier, len(labels), "penalized groups", high=MAX_STRENGTH)
+    given = one_each("group_multiplier", group_multiplier, len(labels), "penalized groups", high=MAX_STRENGTH)
+    multipliers[groups.penalized] = given
+    return multipliers
 
 
 def _read_penalty(
-    choices: Mapping[str, type[BlockPenalty]], penalty: str, alpha: float, **shape: float | None
+    penalty_class: type[BlockPenalty], penalty: str, alpha: float, **shape: float | None
 ) -> BlockPenaltySpec:
-    """Return the penalty that R's name stands for. Its `shape` parameters keep their defaults where they are None."""
-    penalty_class = choices[check_choice("penalty", penalty, choices)]
+    """Return the penalty that R calls `penalty`. Its `shape` parameters keep their defaults where they are None."""
     accepted = {field.name for field in fields(penalty_class)}
     parameters = {name: value for name, value in shape.items() if value is not None}
     for name in parameters:

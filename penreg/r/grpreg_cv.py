@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_choice
+from penreg.errors import ArgumentError
 from penreg.families import Outcome
 from penreg.r import measures, output
-from penreg.r.grpreg_call import grpreg, ncvreg, with_cox_family
+from penreg.r.arguments import match_choice
+from penreg.r.grpreg_call import gBridge, grpreg, ncvreg, with_cox_family
 from penreg.r.grpreg_cv_fit import CvFit
 from penreg.r.grpreg_fit import Grpreg, Ncvreg
-from penreg.r.grpreg_problem import GrpregProblem
 from penreg.r.signatures import forwards_to
 from penreg.r.survival import event_losses
 from penreg.selection.folds import splits_of
@@ -43,7 +43,7 @@ def cv_grpreg(
     """Choose the lambda of `grpreg` by cross-validation, like R's ``cv.grpreg``.
 
     Every fold is fitted on the full data's grid. The error is the mean held-out deviance of a row, which for
-    least squares is its squared error.
+    least squares is its squared error. With ``penalty="gBridge"``, the fits and the keywords are those of `gBridge`.
 
     Parameters
     ----------
@@ -77,7 +77,11 @@ def cv_grpreg(
     >>> cv.predict(type="norm").round(1).to_dict()
     {'a': 2.0, 'b': 0.0}
     """
-    fit = grpreg(X, y, group, **options)
+    if options.get("penalty") == "gBridge":
+        del options["penalty"]
+        fit = gBridge(X, y, group, **options)
+    else:
+        fit = grpreg(X, y, group, **options)
     return _cross_validate(fit, nfolds=nfolds, fold=fold, seed=seed, keep_fitted=returnY, se=se)
 
 
@@ -204,7 +208,7 @@ def _cross_validate(
     """Cross-validate the model of a path on the full data."""
     data = fit._data
     family = data.family
-    check_choice("se", se, ("quick", "bootstrap"))
+    se = match_choice("se", se, ("quick", "bootstrap"))
     if se == "bootstrap" and not fit._is_survival:
         raise ArgumentError("se is for the survival functions.")
 
@@ -232,7 +236,18 @@ def _cross_validate(
     if keep_fitted:
         means = eta if fit._is_survival else family.mean(eta)
         fitted = means[:, 0, row_order].T
-    return CvFit(fit, fold=folds, cve=losses.mean(axis=1), cvse=cvse, pe=misclassified, Y=fitted)
+    cve = losses.mean(axis=1)
+    bias = None if fit._is_survival else _bias_of_minimum(losses, held_out, best=int(np.nanargmin(cve)))
+    return CvFit(fit, fold=folds, cve=cve, cvse=cvse, pe=misclassified, Y=fitted, Bias=bias)
+
+
+def _bias_of_minimum(losses: Array, held_out: list[Array], best: int) -> float:
+    """Return how far the folds' errors at the best lambda lie above their own least, on average.
+
+    That estimates the optimism of the least error (Tibshirani and Tibshirani, 2009). `losses` is (lambdas, n).
+    """
+    by_fold = np.array([losses[:, rows].mean(axis=1) for rows in held_out])
+    return float((by_fold[:, best] - by_fold.min(axis=1)).mean())
 
 
 def _held_out_eta(fit: Ncvreg, held_out: list[Array]) -> Array:
@@ -254,7 +269,7 @@ def _predict_fold(fit: Ncvreg, rows: Array) -> Array:
         multipliers=fit._problem.multipliers,
         grid=fit.lambda_,
     )
-    problem = GrpregProblem(data.training_sample(rows), settings)
+    problem = type(fit._problem)(data.training_sample(rows), settings)
     coefs = problem.coefs(problem.path())
     if fit._is_survival and isinstance(fit, Grpreg):
         # grpreg cuts its folds from centred columns, which matters when their predictions are pooled.

@@ -9,9 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import check_choice
-from penreg.r import plots
+from penreg.errors import ArgumentError
+from penreg.r import measures, plots
+from penreg.r.arguments import match_choice
 from penreg.r.grpreg_fit import Grpreg, Ncvreg
+from penreg.r.ncvreg_summary import SUMMARY_RULE, NcvregSummary
 from penreg.r.signatures import strict
 from penreg.results.canvas import Axes
 from penreg.results.plots.curves import count_axis, draw_scores
@@ -24,8 +26,24 @@ _PLOT_TITLES = {
     "scale": "Scale estimate",
     "pred": "Prediction error",
 }
-#: The line under the heading of R's summary.
-_SUMMARY_RULE = "-" * 49
+#: How each package's summary prints its fields.
+_GRPREG_WORDING = {
+    "nvars": "Nonzero coefficients: {}",
+    "ngroups": "Nonzero groups: {}",
+    "cve": "Cross-validation error of {:.2f}",
+    "r_squared": "Maximum R-squared: {:.2f}",
+    "snr": "Maximum signal-to-noise ratio: {:.2f}",
+    "sigma": "Scale estimate (sigma) at lambda.min: {:.3f}",
+    "pe": "Prediction error at lambda.min: {:.3f}",
+}
+_NCVREG_WORDING = {
+    "nvars": "Nonzero coefficients: {}",
+    "cve": "Cross-validation error (deviance): {:.2f}",
+    "r_squared": "R-squared: {:.2f}",
+    "snr": "Signal-to-noise ratio: {:.2f}",
+    "sigma": "Scale estimate (sigma): {:.3f}",
+    "pe": "Prediction error: {:.3f}",
+}
 
 
 class CvSummary(NamedTuple):
@@ -45,6 +63,14 @@ class CvSummary(NamedTuple):
         The number of nonzero slopes.
     sigma : ndarray of shape (lambdas,) or None
         For least squares, the root of the cross-validation error.
+    penalty, model, n, p
+        As in `NcvregSummary`.
+    min, lambda_, cve, pe
+        As in `CvFit`.
+    ngroups : ndarray of shape (lambdas,) or None
+        For grpreg, the number of nonzero groups.
+    fit_summary : NcvregSummary or None
+        With ``include_fit=True``, the summary of the fit with the least error.
 
     Examples
     --------
@@ -63,6 +89,16 @@ class CvSummary(NamedTuple):
     snr: Array
     nvars: Array
     sigma: Array | None
+    penalty: str
+    model: str
+    n: int
+    p: int
+    min: int
+    lambda_: Array
+    cve: Array
+    pe: Array | None
+    ngroups: Array | None
+    fit_summary: NcvregSummary | None
 
     def __repr__(self) -> str:
         return self.text
@@ -91,6 +127,8 @@ class CvFit:
         For a binomial response, the share of held-out rows that are misclassified.
     Y : ndarray of shape (n, lambdas) or None
         With ``returnY=True``, the held-out means, or for Cox the linear predictors.
+    Bias : float or None
+        Tibshirani and Tibshirani's estimate of how far the least error understates the true one. None for Cox.
 
     Examples
     --------
@@ -104,7 +142,17 @@ class CvFit:
     [4.9 1.3]
     """
 
-    def __init__(self, fit: Ncvreg, *, fold: Array, cve: Array, cvse: Array, pe: Array | None, Y: Array | None) -> None:
+    def __init__(
+        self,
+        fit: Ncvreg,
+        *,
+        fold: Array,
+        cve: Array,
+        cvse: Array,
+        pe: Array | None,
+        Y: Array | None,
+        Bias: float | None,
+    ) -> None:
         self.fit = fit
         self.fold = fold
         self.lambda_ = fit.lambda_[: len(cve)]
@@ -112,6 +160,7 @@ class CvFit:
         self.cvse = cvse
         self.pe = pe
         self.Y = Y
+        self.Bias = Bias
         self.min = int(np.nanargmin(cve))
         self.lambda_min = float(self.lambda_[self.min])
         self.null_dev = float(cve[0] if fit._is_survival else fit._problem.empty_deviance / fit.n)
@@ -185,8 +234,43 @@ class CvFit:
     def _which_or_best(self, lambda_: ArrayLike | None, which: ArrayLike | None) -> ArrayLike | None:
         return self.min if lambda_ is None and which is None else which
 
-    def summary(self) -> CvSummary:
+    def AUC(self) -> Array:
+        """Return the concordance of the held-out linear predictors with the survival times, like R's ``AUC``.
+
+        It needs a result of `cv_ncvsurv` or `cv_grpsurv` with ``returnY=True``.
+
+        Returns
+        -------
+        ndarray of shape (lambdas,)
+            Harrell's concordance at each lambda, over the pairs of rows from all folds.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from penreg import r
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.normal(size=(100, 4))
+        >>> y = np.column_stack([rng.exponential(np.exp(-x[:, 0])), rng.random(100) < 0.8])
+        >>> cv = r.cv_ncvsurv(x, y, nfolds=5, nlambda=10, returnY=True)
+        >>> print(cv.AUC()[cv.min].round(2))
+        0.74
+        """
+        fit = self.fit
+        if not fit._is_survival or self.Y is None:
+            raise ArgumentError("AUC needs the result of cv_ncvsurv or cv_grpsurv, with returnY=True.")
+        outcome = fit._data.outcome
+        if isinstance(fit, Grpreg):
+            outcome = outcome.take(fit.order)
+        return measures.score("C", "cox", fit._data.family, outcome, self.Y.T[:, None])
+
+    @strict
+    def summary(self, include_fit: bool = False) -> CvSummary:
         """Describe the fit with the least error, and the R-squared that the errors imply.
+
+        Parameters
+        ----------
+        include_fit : bool, default False
+            For ncvreg, whether to add that fit's table of local false discovery rates, from `Ncvreg.summary`.
 
         Returns
         -------
@@ -211,29 +295,30 @@ class CvFit:
           Maximum signal-to-noise ratio: 2.66
           Scale estimate (sigma) at lambda.min: 1.145
         """
-        best = self.min
-        r_squared = self._r_squared(self.cve)
-        nvars = self._counts("nvars")
-        sigma = self._expressed_as("scale", self.cve) if self.fit.family == "gaussian" else None
-
-        lines = [f"Nonzero coefficients: {nvars[best]}"]
-        if isinstance(self.fit, Grpreg):
-            lines.append(f"Nonzero groups: {self._counts('ngroups')[best]}")
-            # grpreg's summary has a ratio of its own, which is that of its plots only for least squares.
-            snr = self._error_removed(self.cve) / self.cve
-        else:
-            snr = self._expressed_as("snr", self.cve)
-        lines.append(f"Cross-validation error of {self.cve[best]:.2f}")
-        lines.append(f"Maximum R-squared: {r_squared.max():.2f}")
-        lines.append(f"Maximum signal-to-noise ratio: {snr.max():.2f}")
-        if sigma is not None:
-            lines.append(f"Scale estimate (sigma) at lambda.min: {sigma[best]:.3f}")
-        if self.pe is not None:
-            lines.append(f"Prediction error at lambda.min: {self.pe[best]:.3f}")
-
-        heading = [self.fit._title, f"At minimum cross-validation error (lambda={self.lambda_min:.4f}):", _SUMMARY_RULE]
-        text = "\n".join(heading + [f"  {line}" for line in lines])
-        return CvSummary(text=text, r_squared=r_squared, snr=snr, nvars=nvars, sigma=sigma)
+        fit = self.fit
+        grouped = isinstance(fit, Grpreg)
+        # grpreg's summary has a ratio of its own, which is that of its plots only for least squares.
+        snr = self._error_removed(self.cve) / self.cve if grouped else self._expressed_as("snr", self.cve)
+        summary = CvSummary(
+            text="",
+            r_squared=self._r_squared(self.cve),
+            snr=snr,
+            nvars=self._counts("nvars"),
+            sigma=self._expressed_as("scale", self.cve) if fit.family == "gaussian" else None,
+            penalty=fit.penalty,
+            model=fit._model,
+            n=fit.n,
+            p=fit._data.p,
+            min=self.min,
+            lambda_=self.lambda_,
+            cve=self.cve,
+            pe=self.pe,
+            ngroups=self._counts("ngroups") if grouped else None,
+            fit_summary=fit.summary(which=self.min) if include_fit else None,
+        )
+        lines = [fit._title, f"At minimum cross-validation error (lambda={self.lambda_min:.4f}):", SUMMARY_RULE]
+        lines += _summary_lines(summary, _GRPREG_WORDING if grouped else _NCVREG_WORDING)
+        return summary._replace(text="\n".join(lines))
 
     def __repr__(self) -> str:
         return self.summary().text
@@ -309,7 +394,7 @@ class CvFit:
             available.append("scale")
         if self.pe is not None:
             available.append("pred")
-        check_choice("type", type, [*available, "all"])
+        type = match_choice("type", type, [*available, "all"])
         panel_types = available if type == "all" else [type]
 
         panels = plots.panels(ax, len(panel_types))
@@ -340,3 +425,10 @@ class CvFit:
             count_axis(panel, x, self._counts("ngroups"), "Groups selected")
         else:
             count_axis(panel, x, self._counts("nvars"), "Variables selected")
+
+
+def _summary_lines(summary: CvSummary, wording: dict[str, str]) -> list[str]:
+    """Return a line for each field of `wording` that the summary has, at the least error, and any fit's table."""
+    curves = {field: getattr(summary, field) for field in wording}
+    lines = ["  " + wording[field].format(curve[summary.min]) for field, curve in curves.items() if curve is not None]
+    return lines if summary.fit_summary is None else lines + summary.fit_summary._findings()

@@ -10,12 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_choice
-from penreg.r import output, paths, plots, survival
-from penreg.r.arguments import check_lambdas, check_positions
+from penreg.errors import ArgumentError
+from penreg.r import false_discovery, output, paths, plots, survival
+from penreg.r.arguments import check_lambdas, check_positions, match_choice
+from penreg.r.convexity import first_nonconvex
 from penreg.r.data import RModelData
 from penreg.r.grpreg_problem import GrpregProblem, group_norms
+from penreg.r.ncvreg_summary import NcvregSummary, rows_to_show, title
 from penreg.r.signatures import strict
+from penreg.r.splines import ExpandedMatrix
 from penreg.results.canvas import Axes, axes
 from penreg.results.plots.curves import MAX_LABELS, draw_paths
 from penreg.solvers.coefs import Coefs
@@ -26,6 +29,9 @@ UNPENALIZED_LABELS = (0, "0")
 _MODEL_NAMES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson", "cox": "Cox"}
 #: The types of prediction that have a value for each new row, for any family.
 _ROW_TYPES = ("link", "response", "class")
+#: These penalties have no gamma, and R reports its default for them.
+_WITHOUT_GAMMA = ("lasso", "grLasso", "gel")
+_DEFAULT_GAMMA = 3.0
 
 
 class LogLik(NamedTuple):
@@ -67,7 +73,7 @@ class Ncvreg:
     Attributes
     ----------
     lambda_ : ndarray of shape (lambdas,)
-        The lambdas that were fitted, decreasing.
+        The lambdas that were fitted, decreasing; for `gBridge`, increasing.
     deviance : ndarray of shape (lambdas,)
         The deviance of each fit. For Cox, minus twice the log partial likelihood.
     family : str
@@ -76,6 +82,8 @@ class Ncvreg:
         The name of the penalty.
     alpha : float
         The share of the penalty that is not ridge.
+    gamma : float
+        The parameter of MCP, SCAD or the bridge.
     n : int
         The number of rows.
 
@@ -101,6 +109,8 @@ class Ncvreg:
         self.family = data.family.name
         self.penalty = penalty
         self.alpha = problem.settings.block_spec.strength
+        shape = problem.settings.block_spec.outer
+        self.gamma = _DEFAULT_GAMMA if penalty in _WITHOUT_GAMMA else float(shape.parameter)
         self.n = data.n
 
     @cached_property
@@ -115,6 +125,50 @@ class Ncvreg:
         return np.arange(self.n) if times is None else np.argsort(times, kind="stable")
 
     @property
+    def loss(self) -> Array:
+        """The sum of squared residuals at each lambda, or outside least squares half of `deviance`."""
+        return self.deviance if self.family == "gaussian" else self.deviance / 2
+
+    @property
+    def penalty_factor(self) -> Array:
+        """The multiplier of each column's penalty."""
+        return self._problem.multipliers[self._problem.settings.group_of_column]
+
+    @property
+    def X(self) -> Array:
+        """The standardized columns that vary, as a dense matrix. For Cox, the rows are in order of time."""
+        sample = self._data.sample
+        columns = np.flatnonzero(sample.variance > 0)
+        return (self._data.centred_columns(columns).T / np.sqrt(sample.variance[columns]))[self.order]
+
+    @property
+    def y(self) -> Array | None:
+        """The response, with a binomial one as zeros and ones. None for Cox, which has `time` and `fail`."""
+        return None if self._is_survival else self._data.outcome.y[0].copy()
+
+    @property
+    def time(self) -> Array | None:
+        """For Cox, the survival times in increasing order."""
+        times = self._data.outcome.stop
+        return None if times is None else times[self.order]
+
+    @property
+    def fail(self) -> Array | None:
+        """For Cox, whether each of `time` is that of an event."""
+        return self._data.outcome.y[0, self.order] if self._is_survival else None
+
+    @property
+    def W(self) -> Array | None:
+        """For Cox, the rows' relative hazards in order of time, with shape (n, lambdas)."""
+        return np.exp(self.linear_predictors[self.order]) if self._is_survival else None
+
+    @cached_property
+    def convex_min(self) -> int | None:
+        """For ncvreg, the position of the first lambda at which the objective is not locally convex, or None."""
+        self._require_ncvreg("convex_min")
+        return first_nonconvex(self._data, self.lambda_, self._coefs, self._problem.settings, self.penalty)
+
+    @property
     def linear_predictors(self) -> Array:
         """The linear predictors of the training rows, with shape (n, lambdas). For Cox they are centred."""
         return output.rows_first(self._training_eta(self._coefs))
@@ -127,7 +181,15 @@ class Ncvreg:
     @property
     def _title(self) -> str:
         """The first line of R's summaries."""
-        return f"{self.penalty}-penalized {_MODEL_NAMES[self.family]} regression with n={self.n}, p={self._data.p}"
+        return title(self.penalty, self._model, self.n, self._data.p)
+
+    @property
+    def _model(self) -> str:
+        return _MODEL_NAMES[self.family]
+
+    def _require_ncvreg(self, what: str) -> None:
+        if not self._problem.settings.is_ncvreg:
+            raise ArgumentError(f"{what} needs a fit from ncvreg or ncvsurv, whose penalty is on single columns.")
 
     def __repr__(self) -> str:
         return f"{self._title}, at {len(self.lambda_)} values of lambda"
@@ -153,8 +215,10 @@ class Ncvreg:
         if which is not None:
             raise ArgumentError("Pass lambda_ or which, not both.")
         lams = check_lambdas("lambda_", lambda_)
-        coefs = paths.interpolate(self.lambda_, self._coefs, lams)
-        to_solve = paths.outside_grid(self.lambda_, lams)
+        decreasing = np.argsort(-self.lambda_, kind="stable")
+        grid = self.lambda_[decreasing]
+        coefs = paths.interpolate(grid, self._coefs.take(decreasing), lams)
+        to_solve = paths.outside_grid(grid, lams)
         if to_solve.any():
             solved = self._problem.exact(lams[to_solve], self.lambda_)
             coefs = paths.replace_fits(coefs, to_solve, solved)
@@ -239,14 +303,14 @@ class Ncvreg:
         array([1, 2, 3])
         """
         survival_types = survival.PREDICTION_TYPES if self._is_survival else ()
-        check_choice("type", type, (*_ROW_TYPES, "coefficients", *self._SUPPORT_TYPES, *survival_types))
+        type = match_choice("type", type, (*_ROW_TYPES, "coefficients", *self._SUPPORT_TYPES, *survival_types))
         if type == "coefficients":
             return self.coef(lambda_, which)
         lams, coefs = self._fits_at(lambda_, which)
         if type in self._SUPPORT_TYPES:
             return self._describe_support(type, lams, coefs)
 
-        frame, _ = self._data.new_rows(X)
+        frame, _ = self._data.new_rows(self._as_fitted(X))
         eta = coefs.linear(frame.design)
         if type in _ROW_TYPES:
             return output.predictions(self._data, frame, eta, type)
@@ -254,6 +318,10 @@ class Ncvreg:
         if type == "median" and len(lams) > 1:
             return np.array(by_lambda).T
         return _drop_single_lambda(by_lambda)
+
+    def _as_fitted(self, new: Any) -> Any:
+        """Return new rows in the form of the data that were fitted."""
+        return new
 
     def _describe_support(self, type: str, lams: Array, coefs: Coefs) -> Any:
         """Return the prediction of one of `_SUPPORT_TYPES`."""
@@ -317,7 +385,7 @@ class Ncvreg:
         >>> r.ncvreg(data.exog, data.endog, lambda_=[5, 1]).logLik().value.round(1)
         array([-63.1, -52.9])
         """
-        check_choice("df_method", df_method, ("default", "active"))
+        df_method = match_choice("df_method", df_method, ("default", "active"))
         df = self._active_df() if df_method == "active" else self.df
         if self.family == "gaussian":
             residual_df = self.n - df if REML else self.n
@@ -373,6 +441,110 @@ class Ncvreg:
         """
         return self.AIC(k=np.log(self.n))
 
+    def mfdr(self) -> pd.DataFrame:
+        """Estimate the marginal false discovery rate along an ncvreg path, like R's ``mfdr``.
+
+        That is the expected share of the selected columns that are independent of the response. It is somewhat too
+        large if such columns are correlated with each other.
+
+        Returns
+        -------
+        DataFrame
+            For each lambda: "EF", the expected number of false discoveries; "S", the number of penalized columns
+            that are selected; and their ratio "mFDR".
+
+        References
+        ----------
+        Breheny, P. (2019). Marginal false discovery rates for penalized regression models. *Biostatistics* 20(2).
+
+        Examples
+        --------
+        >>> from statsmodels.datasets import stackloss
+        >>> from penreg import r
+        >>> data = stackloss.load_pandas()
+        >>> r.ncvreg(data.exog, data.endog, lambda_=[5, 1]).mfdr()["mFDR"].round(2).to_dict()
+        {5.0: 0.0, 1.0: 0.24}
+        """
+        self._require_ncvreg("mfdr")
+        levels = self.alpha * self.penalty_factor
+        return false_discovery.path_rates(self._data, self.lambda_, self._coefs, self.deviance, levels)
+
+    def _local_rates(
+        self, lambda_: ArrayLike | None, which: ArrayLike | None, sigma: float | None, method: str
+    ) -> tuple[float, false_discovery.LocalMfdr]:
+        """Return one lambda, and the local false discovery rates there."""
+        self._require_ncvreg("A local false discovery rate")
+        if method == "ashr":
+            raise ArgumentError('method="ashr" needs R\'s package of that name. Only "kernel" is supported.')
+        match_choice("method", method, ["kernel"])
+        lams, coefs = self._fits_at(lambda_, which)
+        if len(lams) != 1:
+            raise ArgumentError("Local false discovery rates are those of one fit. Pass a single lambda_ or which.")
+        if paths.outside_grid(self.lambda_, lams)[0]:
+            deviance = self._data.sample.deviance(coefs)
+        else:
+            deviance = float(np.interp(-lams[0], -self.lambda_, self.deviance))  # as R does
+        return float(lams[0]), false_discovery.local_rates(self._data, coefs, deviance, self.penalty_factor, sigma)
+
+    @strict
+    def summary(
+        self,
+        lambda_: float | None = None,
+        which: int | None = None,
+        number: float | None = None,
+        cutoff: float | None = None,
+        sort: bool = True,
+        sigma: float | None = None,
+        *,
+        method: str = "kernel",
+    ) -> NcvregSummary:
+        """List the columns of one ncvreg fit with their local false discovery rates, like R's ``summary``.
+
+        A column's rate is roughly the chance that it is independent of the response; see `local_mfdr`.
+
+        Parameters
+        ----------
+        lambda_ : float, optional
+            The lambda of the fit.
+        which : int, optional
+            Its position on the grid, from zero, in place of a lambda.
+        number : int or inf, optional
+            List this many columns with the least rates, and not the selected ones.
+        cutoff : float, optional
+            List the columns whose rate is at most this, and not the selected ones.
+        sort : bool, default True
+            Whether the rows go by their rates, and not in the columns' order.
+        sigma : float, optional
+            For least squares, the SD of the noise. By default it is estimated from the fit's residuals.
+        method : {"kernel"}, default "kernel"
+            As in `local_mfdr`.
+
+        Returns
+        -------
+        NcvregSummary
+            It prints as R's summary does, and holds the table.
+
+        Examples
+        --------
+        >>> from statsmodels.datasets import stackloss
+        >>> from penreg import r
+        >>> data = stackloss.load_pandas()
+        >>> r.ncvreg(data.exog, data.endog).summary(lambda_=1).table["z"].round(1).to_dict()
+        {'AIRFLOW': 9.0, 'WATERTEMP': 6.0}
+        """
+        lam, (penalized, unpenalized) = self._local_rates(lambda_, which, sigma, method)
+        return NcvregSummary(
+            penalty=self.penalty,
+            model=self._model,
+            n=self.n,
+            p=self._data.p,
+            lambda_=lam,
+            nvars=int(np.count_nonzero(penalized["Estimate"]) + np.count_nonzero(unpenalized["Estimate"])),
+            custom=number is not None or cutoff is not None,
+            table=rows_to_show(penalized, number, cutoff, sort=sort),
+            unpen_table=unpenalized if len(unpenalized) else None,
+        )
+
     @strict
     def plot(self, *, log_l: bool = False, label: bool = False, norm: bool = False, ax: Axes | None = None) -> Axes:
         """Draw each coefficient against lambda, which decreases to the right.
@@ -415,15 +587,18 @@ class Ncvreg:
 
 
 class Grpreg(Ncvreg):
-    """A path of fits with groups, as `grpreg` and `grpsurv` return it.
+    """A path of fits with groups, as `grpreg`, `grpsurv` and `gBridge` return it.
 
     It has the fields and methods of `Ncvreg`, and adds `group`, `group_multiplier`, grpreg's own `df`, and the
-    types "groups", "ngroups" and "norm" of `predict`. `select` chooses among its fits.
+    types "groups", "ngroups" and "norm" of `predict`. `select` chooses among its fits. The false discovery rates of
+    `mfdr` and `summary` are for ncvreg alone.
 
     Attributes
     ----------
-    lambda_, deviance, family, penalty, alpha, n
+    lambda_, deviance, family, penalty, alpha, gamma, n
         As in `Ncvreg`.
+    meta : ExpandedMatrix or None
+        The splines, if X came from `expand_spline`. `predict` then takes the predictors, and expands them.
 
     Examples
     --------
@@ -439,8 +614,16 @@ class Grpreg(Ncvreg):
 
     _SUPPORT_TYPES = (*Ncvreg._SUPPORT_TYPES, "groups", "ngroups", "norm")
 
-    def __init__(self, data: RModelData, problem: GrpregProblem, penalty: str, group_labels: pd.Index) -> None:
+    def __init__(
+        self,
+        data: RModelData,
+        problem: GrpregProblem,
+        penalty: str,
+        group_labels: pd.Index,
+        meta: ExpandedMatrix | None,
+    ) -> None:
         super().__init__(data, problem, penalty)
+        self.meta = meta
         self._group_labels = group_labels
         self._group_of_column = problem.settings.group_of_column
 
@@ -464,9 +647,13 @@ class Grpreg(Ncvreg):
     def _effective_df(self) -> Array:
         df = self._problem.df(self._fits)
         settings = self._problem.settings
-        if self.family != "gaussian" and settings.grid is None and settings.multipliers.all():
+        starts_empty = settings.grid is None and settings.multipliers.all() and self.penalty != "gBridge"
+        if self.family != "gaussian" and starts_empty:
             df[0] = 0.0  # at the top of a GLM's own grid, R does not count even the intercept
         return df
+
+    def _as_fitted(self, new: Any) -> Any:
+        return new if self.meta is None or new is None else self.meta._expand(new)
 
     def _describe_support(self, type: str, lams: Array, coefs: Coefs) -> Any:
         if type in Ncvreg._SUPPORT_TYPES:

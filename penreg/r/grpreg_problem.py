@@ -58,6 +58,8 @@ class GrpregSettings:
         The multiplier of each group's penalty, apart from any power of its rank that `block_spec` adds.
     grid : ndarray or None
         The user's lambdas, decreasing, or None for the package's own grid.
+    lambda_max : float or None
+        For the group bridge, the top of the grid, if the user gave it.
     """
 
     block_spec: BlockPenaltySpec
@@ -70,6 +72,7 @@ class GrpregSettings:
     dfmax: int
     gmax: int
     tol: float
+    lambda_max: float | None = None
 
     @property
     def is_ncvreg(self) -> bool:
@@ -96,7 +99,8 @@ class GrpregProblem:
         self.settings = settings
         self.given_sample = sample
         self.least_squares = sample.family.quadratic
-        self.column_varies = sample.variance > 0
+        # An infinite multiplier leaves a column out, as if it were constant.
+        self.column_varies = (sample.variance > 0) & np.isfinite(settings.multipliers[settings.group_of_column])
 
         block_spec = settings.block_spec
         self.structure = penalty_structure(settings.multipliers, settings.group_of_column)
@@ -151,6 +155,16 @@ class GrpregProblem:
         lam_max = self.solver.lam_max
         if not self.structure.factors[self.group_of_block].any():
             raise DataError("No penalized column varies, so there is no path.")
+        grid = self._grid_below(lam_max)
+        if not settings.multipliers.all():
+            if settings.is_ncvreg:
+                grid[0] *= _NCVREG_FIRST_LAMBDA_FACTOR
+            else:
+                grid[0] += _GRPREG_FIRST_LAMBDA_SHIFT
+        return grid
+
+    def _grid_below(self, lam_max: float) -> Array:
+        settings = self.settings
         ends_at_zero = settings.lambda_min_ratio == 0
         min_ratio = _RATIO_BEFORE_ZERO if ends_at_zero else settings.lambda_min_ratio
         n_positive = settings.nlambda - 1 if ends_at_zero else settings.nlambda
@@ -158,11 +172,6 @@ class GrpregProblem:
             grid = log_grid(lam_max, min_ratio, n_positive)
         else:
             grid = np.linspace(lam_max, lam_max * min_ratio, n_positive)
-        if not settings.multipliers.all():
-            if settings.is_ncvreg:
-                grid[0] *= _NCVREG_FIRST_LAMBDA_FACTOR
-            else:
-                grid[0] += _GRPREG_FIRST_LAMBDA_SHIFT
         return np.append(grid, 0.0) if ends_at_zero else grid
 
     def _solve(self, lams: Array, *, stop_early: bool) -> LatentSolutions:

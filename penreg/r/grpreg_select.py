@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import gammaln
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, check_choice
+from penreg.errors import ArgumentError
+from penreg.r.arguments import match_choice
 from penreg.r.grpreg_fit import Grpreg, LogLik
 from penreg.r.signatures import strict
 
@@ -93,7 +94,7 @@ def select(obj: Grpreg, criterion: str = "BIC", df_method: str = "default") -> S
         raise ArgumentError(f"select needs a fit from grpreg or grpsurv; got {type(obj).__name__}.")
     loglik = obj.logLik(df_method)
     criteria = _criteria(obj, loglik)
-    values = criteria[check_choice("criterion", criterion, criteria)]
+    values = criteria[match_choice("criterion", criterion, criteria)]
     best = int(np.argmin(np.where(np.isfinite(values), values, np.inf)))
     return Selected(beta=obj.coef(which=best), lambda_=float(obj.lambda_[best]), df=float(loglik.df[best]), IC=values)
 

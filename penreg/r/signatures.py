@@ -18,11 +18,12 @@ _WHY_UNSUPPORTED = {
     ("maxit", "max_iter", "mxit", "mxitnr"): "The solver has no budget of passes: it runs until it meets tol=.",
     ("type_gaussian", "type_logistic", "path"): "It picks among R's algorithms, and would not change the fit.",
     ("trace", "trace_it", "itrace"): "Long cross-validations show a progress bar by themselves.",
-    ("returnX",): "The standardized design is never formed.",
-    ("convex",): "The locally convex part of the path is not computed.",
+    ("returnX",): "Leave it out: a fit keeps its data, and forms the field X when it is asked for.",
+    ("convex",): "Leave it out: the field convex_min is computed when it is asked for.",
     ("cluster",): "Folds run on threads; joblib.parallel_config chooses other workers.",
     ("lambda", "lam"): "Pass lambda_=.",
-    ("x", "y"): "A fit keeps its data, so exact=True needs nothing more.",
+    ("type",): "R completes a partial name. Write it in full, such as type_measure=.",
+    ("delta",): "A group that reaches zero stays there, with no such bound.",
 }
 
 #: The entries under "Parameters" in a numpydoc docstring. They end where the next heading begins.
@@ -77,7 +78,8 @@ def forwards_to(
         docstring = inspect.getdoc(function)
         if docstring is not None:  # python -OO drops docstrings
             entries = _parameter_entries(target) | _parameter_entries(function)
-            section = "\n".join(entries[name] for name in parameters)
+            # One entry may describe several parameters.
+            section = "\n".join(dict.fromkeys(entries[name] for name in parameters if name != "self"))
             before, after = _PARAMETERS_SECTION.split(docstring, maxsplit=1)
             function.__doc__ = before + section + after
         return function
@@ -89,4 +91,4 @@ def _parameter_entries(function: Callable[..., object]) -> dict[str, str]:
     """Return the text that documents each of a function's parameters, by name."""
     section = _PARAMETERS_SECTION.findall(inspect.getdoc(function) or "")[0]
     entries = re.split(r"\n(?=\S)", section)  # only the first line of an entry is not indented
-    return {entry.split()[0]: entry for entry in entries}
+    return {name: entry for entry in entries for name in re.split(r" : |\n", entry)[0].split(", ")}

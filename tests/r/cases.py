@@ -1,4 +1,4 @@
-"""Random calls of cv.glmnet and cv.grpreg, as JSON that R and penreg.r both run, and their comparison.
+"""Random calls of cv.glmnet, cv.grpreg and cv.ncvreg, as JSON that R and penreg.r both run, and their comparison.
 
 A case is a dict with "package", "seed", "x", "y" and the call's "args". Tests name cases by their seeds, so the order
 of the random draws must not change.
@@ -16,6 +16,7 @@ ALLOWED = 1e-4
 GLMNET_FAMILIES = ["gaussian", "binomial", "poisson", "cox", "gaussian", "multinomial", "mgaussian"]
 GRPREG_FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
 GRPREG_PENALTIES = ["grLasso", "grMCP", "grSCAD", "grLasso", "gel", "cMCP", "grLasso"]
+NCVREG_PENALTIES = ["MCP", "SCAD", "lasso"]
 SEVERAL_OUTPUTS = ("multinomial", "mgaussian")
 
 
@@ -143,6 +144,30 @@ def random_grpreg(seed, small=False):
     return _as_json({"package": "grpreg", "seed": seed, "x": x, "y": _response(rng, x, family), "args": args})
 
 
+def random_ncvreg(seed, small=False):
+    """Return a call of cv.ncvreg. A `small` one is short enough to store with R's answer."""
+    rng = np.random.default_rng(seed)
+    family = GRPREG_FAMILIES[seed % len(GRPREG_FAMILIES)]
+    penalty = NCVREG_PENALTIES[seed % len(NCVREG_PENALTIES)]
+    wide = penalty == "lasso" and rng.random() < (0.1 if small else 0.3)
+    x = _design(rng, wide, small).round(2)
+    n, p = x.shape
+    factors = rng.uniform(0.3, 2, p).round(1)
+    factors[np.arange(p) == rng.integers(0, 2 * p)] = 0  # half of the time, one column is unpenalized
+
+    args = {"family": family, "penalty": penalty, "fold": rng.permutation(n) % 3 + 1}
+    options = {
+        "alpha": (0.4, rng.choice([0.3, 0.7])),
+        "penalty_factor": (0.4, factors),
+        "nlambda": (1.0, 8) if small else (0.5, 30),
+        "lambda_min": (0.2, 0.1),
+        "gamma": (0 if penalty == "lasso" else 0.6, 12),
+        "dfmax": (0.1, 3),
+    }
+    args |= _draw_options(rng, options)
+    return _as_json({"package": "ncvreg", "seed": seed, "x": x, "y": _response(rng, x, family), "args": args})
+
+
 def run(case):
     """Return penreg's answer, under the keys of R's, and the path itself under "fit"."""
     x = np.array(case["x"])
@@ -150,6 +175,8 @@ def run(case):
     args = dict(case["args"], tol=1e-10)
     if case["package"] == "grpreg":
         return _grpreg_answer(r.cv_grpreg(x, y, **args))
+    if case["package"] == "ncvreg":
+        return _grpreg_answer(r.cv_ncvreg(x, y, **args))
     if case["object"]:
         args["family"] = families.as_family(args["family"])
     if case["sparse"]:
@@ -166,6 +193,8 @@ def _grpreg_answer(cv):
         "coef": fit.beta,
         "df": fit.df,
         "deviance": fit.deviance,
+        "loss": fit.loss,
+        "corrected_cve": None if cv.Bias is None else cv.cve + cv.Bias,
         "cve": cv.cve,
         "cvse": cv.cvse,
         "loglik": fit.logLik().value,

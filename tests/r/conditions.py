@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 #: R's defaults.
-GAMMAS = {"MCP": 3, "grMCP": 3, "cMCP": 3, "SCAD": 3.7, "grSCAD": 4}
+GAMMAS = {"MCP": 3, "grMCP": 3, "cMCP": 3, "SCAD": 3.7, "grSCAD": 4, "gBridge": 0.5}
 TAU = 1 / 3
-BILEVEL = ("gel", "cMCP")
+BILEVEL = ("gel", "cMCP", "gBridge")
 
 
 def violation(x, y, args, lam, coef):
@@ -33,6 +33,8 @@ def violation(x, y, args, lam, coef):
         multiplier = 1 if bilevel else columns.sum() ** 0.5
         if "group_multiplier" in args:
             multiplier = args["group_multiplier"][position]
+        if "penalty_factor" in args:
+            multiplier = args["penalty_factor"][position]
         level = lam * multiplier * alpha
         ridge = lam * multiplier * (1 - alpha)
         check = _bilevel_violation if bilevel else _group_violation
@@ -94,10 +96,14 @@ def _group_violation(args, residuals, z, t, h, *, level, ridge):
 
 
 def _bilevel_violation(args, residuals, z, t, h, *, level, ridge):
-    """Return the largest violation among the columns of a group under "gel" or "cMCP"."""
+    """Return the largest violation among the columns of a group under a bi-level penalty."""
     sizes = np.abs(t)
     if args["penalty"] == "gel":
         derivative = level * np.exp(-args.get("tau", TAU) * (sizes / h).sum() / level)
+    elif args["penalty"] == "gBridge":
+        if not sizes.any():
+            return 0.0  # the bridge's slope at zero is infinite
+        derivative = level * _gamma(args) * (sizes / h).sum() ** (_gamma(args) - 1)
     else:
         flat_beyond = _gamma(args) * level**0.5
         outer = ((1 - sizes / h / flat_beyond).clip(0) ** 2).mean()

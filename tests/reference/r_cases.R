@@ -1,5 +1,5 @@
 # Answers the cases of benchmarks/differential.py: Rscript r_cases.R PACKAGE CASES ANSWERS
-# r_cases.json comes from: python benchmarks/differential.py --glmnet 40 --grpreg 24 --store tests/reference/r_cases.json
+# r_cases.json comes from: python benchmarks/differential.py --glmnet 40 --grpreg 24 --ncvreg 0 --store tests/reference/r_cases.json
 given <- commandArgs(TRUE)
 suppressMessages({library(given[1], character.only = TRUE); library(survival); library(Matrix)})
 
@@ -46,6 +46,24 @@ from_grpreg <- function(case, args) {
     lambda = fit$lambda, coef = fit$beta, df = fit$df, deviance = fit$deviance, cve = cv$cve, cvse = cv$cvse,
     loglik = as.numeric(logLik(fit))
   )
+}
+
+from_ncvreg <- function(case, args) {
+  cox <- args$family == "cox"
+  if (cox) {
+    args$family <- NULL
+    # cv.ncvsurv gives row i the fold of the row with the i-th shortest time. This undoes that.
+    args$fold <- args$fold[order(order(case$y[, 1]))]
+  }
+  call <- c(list(X = case$x, y = case$y, eps = 1e-11, max.iter = 1e6), args)
+  cv <- do.call(if (cox) "cv.ncvsurv" else "cv.ncvreg", call)
+  fit <- cv$fit
+  out <- list(
+    lambda = fit$lambda, coef = fit$beta, loss = fit$loss, cve = cv$cve, cvse = cv$cvse,
+    loglik = as.numeric(logLik(fit))
+  )
+  if (!cox) out$corrected_cve <- cv$cve + cv$Bias
+  out
 }
 
 answer <- function(case) {
