@@ -16,6 +16,7 @@ from penreg.families.glm import GLM
 from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
 from penreg.families.multinomial import Multinomial
 from penreg.families.outcome import Outcome
+from penreg.families.quantile import Quantile
 from penreg.families.row_loss import RowLoss
 from penreg.families.wrapped import Statsmodels, from_statsmodels
 
@@ -31,6 +32,7 @@ __all__ = [
     "NegativeBinomial",
     "Outcome",
     "Poisson",
+    "Quantile",
     "RowLoss",
     "Statsmodels",
     "Tweedie",
@@ -47,6 +49,7 @@ _NAMED: tuple[type[Family], ...] = (
     Multinomial,
     Cox,
     FineGray,
+    Quantile,
 )
 
 #: The families that a string can name, in ``family=`` and in a saved file.
@@ -59,7 +62,8 @@ def as_family(family: object) -> Family:
     Parameters
     ----------
     family : str, Family or statsmodels.genmod.families.Family
-        The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie", "multinomial"
+        The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie", "quantile",
+        "multinomial"
         and "cox". Each gives that family with its default parameters.
 
     Returns

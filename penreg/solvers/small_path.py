@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from penreg.arrays import Array, kernel_ready
-from penreg.families import Binomial, Cox, Family, FineGray, Gamma, Gaussian, Poisson, Tweedie
+from penreg.families import Binomial, Cox, Family, FineGray, Gamma, Gaussian, Poisson, Quantile, Tweedie
 from penreg.kernels import small_loss, small_path
 from penreg.kernels.blocks import Blocks
 from penreg.kernels.reweighting import Reweighting
@@ -26,6 +26,7 @@ _LOSS_CODES: dict[type[Family], int] = {
     Poisson: small_loss.LOG_POWER,
     Gamma: small_loss.LOG_POWER,
     Tweedie: small_loss.LOG_POWER,
+    Quantile: small_loss.SMOOTHED_CHECK,
     Cox: small_loss.COX,
     FineGray: small_loss.COX,
 }
@@ -55,6 +56,8 @@ class SmallLoss:
             y=kernel_ready(outcome.y[0]),
             weights=outcome.weights / sample.total,
             offset=np.zeros(sample.n) if outcome.offset is None else kernel_ready(outcome.offset).ravel(),
+            tau=float(family.quantile.tau) if family.quantile else 0.0,
+            bandwidth=family.quantile.width if family.quantile else 0.0,
         )
 
 
@@ -118,6 +121,8 @@ def is_small(working: WorkingSet) -> bool:
     sample = working.sample
     family = sample.family
     if type(family) not in _LOSS_CODES or family.quadratic or not isinstance(sample, InMemorySolverData):
+        return False
+    if family.quantile is not None and family.quantile.is_exact:
         return False
     penalty = working.penalty
     if not (isinstance(penalty, Blockwise) and penalty.convex and not penalty.needs_matrix):
