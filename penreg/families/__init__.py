@@ -63,8 +63,7 @@ def as_family(family: object) -> Family:
     ----------
     family : str, Family or statsmodels.genmod.families.Family
         The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie", "quantile",
-        "multinomial"
-        and "cox". Each gives that family with its default parameters.
+        "multinomial" and "cox". Each gives that family with its default parameters.
 
     Returns
     -------

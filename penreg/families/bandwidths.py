@@ -21,11 +21,13 @@ _MIN_WINDOW_ROWS = 20
 #: Where many residuals tie, it is at least this share of their overall size.
 _MIN_SHARE = 0.02
 #: For a perfect fit, it is at least this share of the response's spread.
-_MIN_SHARE_OF_RESPONSE = 1e-7
+_MIN_SHARE_OF_RESPONSE = 1e-5
 #: A sum of weights that is this close to a level has reached it.
 _ROUNDING = 1e-10
 #: Terms that were selected fit the rows more closely than their number says. This was chosen by simulation.
 _SELECTION_ALLOWANCE = 1.5
+#: More parameters than this are counted only roughly.
+_FEW_PARAMS = 8
 #: The loss's bandwidth is at most this many local scales.
 _MAX_LOSS_WIDTH = 1.0
 #: The density's bandwidth, in local scales, times the cube root of the rows. The rate is Hall and Sheather's (1988).
@@ -49,6 +51,9 @@ def loss_bandwidth(outcome: Outcome, residuals: Array, tau: float, n_params: flo
     Fitting k parameters to n rows pulls that share toward a half, by ``(tau - 1/2) k / n`` (Bai, Mei, Wang and Xiong,
     2021). Smoothing normal errors by h pushes it outward, by ``h^2 z phi(z) / 2`` at the normal score z. They cancel.
     """
+    if n_params > _FEW_PARAMS:
+        # Were each term that enters to move the bandwidth, it could drive that term out again.
+        n_params = 2 ** (round(2 * math.log2(n_params)) / 2)
     z = float(ndtri(tau))
     pull_per_push = (2 * tau - 1) / (z * float(normal_density(z))) if abs(z) > 1e-4 else 2.0  # the limit at the median
     width = math.sqrt(pull_per_push * _SELECTION_ALLOWANCE * n_params / _effective_rows(outcome))

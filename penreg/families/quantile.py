@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import check_number
 from penreg.families.bandwidths import density_bandwidth, loss_bandwidth, normal_density, weighted_quantiles
+from penreg.families.base import Curvature
 from penreg.families.capabilities import FittedRows
 from penreg.families.outcome import Outcome
 from penreg.families.row_loss import RowLoss
@@ -141,23 +142,21 @@ class Quantile(RowLoss):
 
     def unit_curvature(self, y: Array, eta: Array) -> Array:
         if self.is_exact:
-            return self._density(Outcome(y, np.ones(y.shape[1])), eta)
+            return self.true_curvature(Outcome(y, np.ones(y.shape[1])), eta)
         errors = np.ascontiguousarray(eta - y, dtype=float)
         check_loss.fill_curvatures(errors.reshape(-1), self.width)
         return errors
 
+    def curvature(self, outcome: Outcome, eta: Array) -> Curvature:
+        return Curvature(self.true_curvature(outcome, eta)) if self.is_exact else super().curvature(outcome, eta)
+
     def true_curvature(self, outcome: Outcome, eta: Array) -> Array:
-        return self._density(outcome, eta) * outcome.weights
-
-    def _density(self, outcome: Outcome, eta: Array) -> Array:
-        """Return each row's part in a kernel estimate of the errors' density at the fit: the expected curvature.
-
-        The loss's own bandwidth may hold too few rows for that, or none.
-        """
+        # The expected curvature is the errors' density at the fit, for which the loss's own bandwidth may hold too few
+        # rows, or none. So this is each row's part in a kernel estimate of that density (Powell, 1991).
         residuals = outcome.y - eta
         width = max(self.width, density_bandwidth(outcome, residuals[0], self.tau))
         z = residuals / width
-        return np.maximum(normal_density(z), _TAIL_DENSITY / (1 + np.abs(z))) / width
+        return np.maximum(normal_density(z), _TAIL_DENSITY / (1 + np.abs(z))) * (outcome.weights / width)
 
 
 def lies_on_fit(y: Array, eta: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from penreg.arrays import Array
 from penreg.errors import DataError
 from penreg.families.cox import has_competing_risks
+from penreg.families.quantile import lies_on_fit
 from penreg.inference.expansion import (
     Expansion,
     compared_outputs,
@@ -80,6 +81,8 @@ def fit_unpenalized(sample: InMemorySolverData, columns: Array) -> ExpandedFit:
     fit = refit(sample, coordinates, tol=_TOL)
     coefs = fit.coefs(sample)
     expansion = expand_loss(sample, columns, coefs)
+    if family.quantile is not None and family.quantile.is_exact:
+        _balance_at_kinks(expansion)
     # Not only classes can be separated: so can the zeros of counts, under a log link.
     may_diverge = sample.separable or not expansion.distribution_free
     if not (may_diverge and _is_separated(expansion, fit.df)):
@@ -94,6 +97,24 @@ def fit_unpenalized(sample: InMemorySolverData, columns: Array) -> ExpandedFit:
     if family.free_scale:
         dispersion = sample.scale(fit.deviance, fit.df, lambda: coefs) / sample.tally.weight_unit
     return _bias_reduced_fit(sample, columns, dispersion)
+
+
+def _balance_at_kinks(expansion: Expansion) -> None:
+    """Give the rows that an exact quantile fit passes through the derivatives that make its score zero."""
+    sample = expansion.sample
+    rows = np.flatnonzero(lies_on_fit(sample.outcome.y, expansion.eta)[0])
+    columns = expansion.design.take(rows).toarray()
+    gradient = expansion.design.tdot(expansion.gradients)[0]
+    if sample.intercept:
+        columns = np.column_stack([np.ones(len(rows)), columns])
+        gradient = np.append(expansion.gradients.sum(), gradient)
+    # If more rows than coefficients lie on the fit, they share the change by their weights.
+    root_weights = np.sqrt(sample.outcome.weights[rows])
+    weighted = columns.T * root_weights
+    norms = np.linalg.norm(weighted, axis=1)
+    norms[norms == 0] = 1.0
+    change = np.linalg.lstsq(weighted / norms[:, None], gradient / norms)[0]
+    expansion.gradients[0, rows] -= root_weights * change
 
 
 def _is_separated(expansion: Expansion, rank: int) -> bool:

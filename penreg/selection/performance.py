@@ -12,6 +12,7 @@ from penreg.design import Dense
 from penreg.errors import DataError
 from penreg.families import Family, Outcome
 from penreg.families.kaplan_meier import censoring_weights
+from penreg.families.quantile import lies_on_fit
 from penreg.selection.metrics import METRICS, metrics_for
 from penreg.solvers.basis import DenseMixing
 from penreg.solvers.refit import refit
@@ -74,6 +75,9 @@ def measure(family: Family, predictions: Predictions, intercept: bool, time: flo
         for name in metrics_for(family):
             predictor = relative if name in _RANK_METRICS else eta
             scores[name] = METRICS[name].measure(family, outcome, predictor[None].copy())[0]
+        if family.quantile:
+            is_covered = (outcome.y <= eta) | lies_on_fit(outcome.y, eta)
+            scores["coverage"] = np.average(is_covered[0], weights=outcome.weights)
         if family.classifier:
             scores["brier"] = scores["mse"] + _variance_within_rows(outcome)
         if time is not None and predictions.risks is not None:

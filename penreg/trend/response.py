@@ -77,6 +77,8 @@ def read_response(
     index = index_of(y)
     if not isinstance(family, RowLoss):
         raise ArgumentError(f"A signal has one mean at each point, which the {family.name} family has not.")
+    if family.quantile is not None and family.quantile.is_exact:
+        raise ArgumentError("A signal needs a smooth loss. Give Quantile a bandwidth, such as a tenth of the noise.")
     if family.extra_params:
         names = ", ".join(family.extra_params)
         raise ArgumentError(f"A signal cannot estimate the family's {names}. Pass a family with no extra parameters.")
