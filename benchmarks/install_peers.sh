@@ -10,6 +10,6 @@ python_environment() {
 r_environment glmnet r-base=4.4 r-glmnet r-glasso r-elasticnet r-mass
 r_environment grpreg r-base=4.3 r-grpreg r-survival
 r_environment sparcl r-base=4.5 r-sparcl
-r_environment mixed r-base=4.5 r-mgcv r-lme4 r-smurf r-cmprsk
+r_environment mixed r-base=4.5 r-mgcv r-lme4 r-smurf r-quantreg r-conquer r-cmprsk
 python_environment adelie adelie
 python_environment python glmstar glum skein-glm

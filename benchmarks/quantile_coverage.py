@@ -2,7 +2,7 @@
 
     python benchmarks/quantile_coverage.py [--runs 100] [--only rows | intervals]
 
-Each run draws eight normal variables, of which three matter. The first table has the share of new rows below the default
+Each run draws eight variables, of which three matter. The first table has the share of new rows below the default
 fit, on average over the runs. The second has the share of 95% intervals that hold their slope.
 """
 
@@ -20,10 +20,10 @@ SLOPES = np.array([1, -1, 0.5, 0, 0, 0, 0, 0])
 N_NEW_ROWS = 5000
 #: The errors' distribution, and how fast their spread grows with the last variable, which is then uniform.
 ERRORS = {
-    "normal": (stats.norm, 0.0),
+    "normal": (stats.norm(), 0.0),
     "t, 3 df": (stats.t(3), 0.0),
     "lognormal": (stats.lognorm(1), 0.0),
-    "heteroscedastic": (stats.norm, 0.8),
+    "heteroscedastic": (stats.norm(), 0.8),
 }
 
 

@@ -38,6 +38,12 @@ def normal(random, eta):
 
 SETTINGS = {
     "gaussian": Setting("gaussian", normal),
+    "quantile 0.5": Setting("quantile", normal),
+    "quantile 0.5, exact": Setting(penreg.families.Quantile(0.5, bandwidth=0), normal),
+    "quantile 0.5, Cauchy errors": Setting(
+        "quantile", lambda random, eta: {"y": eta + random.standard_cauchy(len(eta))}
+    ),
+    "quantile 0.9": Setting(penreg.families.Quantile(0.9), normal),
     "fine-gray": Setting("fine_gray", draw_states, left="Surv(time, state)"),
 }
 

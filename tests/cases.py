@@ -20,6 +20,7 @@ FAMILIES = {
     "tweedie": ("claim", families.Tweedie(1.4)),
     "probit": ("event", sm.families.Binomial(LINKS.Probit())),
     "inverse gaussian": ("amount", sm.families.InverseGaussian(LINKS.Log())),
+    "quantile": ("y", families.Quantile(0.7, bandwidth=0.5)),
     "multinomial": ("kind", families.Multinomial()),
     "cox": ("Surv(time, event)", families.Cox()),
     "cox breslow": ("Surv(entry, time, event)", families.Cox("breslow")),

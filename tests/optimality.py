@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 from scipy.optimize import nnls
-from scipy.special import softmax
+from scipy.special import ndtr, softmax
 
 from penreg import families, penalties
 
@@ -48,6 +48,8 @@ class Conditions:
             slopes = cox_slopes(y, eta[:, 0], weights, family.ties == "efron")[:, None]
         elif isinstance(family, families.FineGray):
             slopes = fine_gray_slopes(y, eta[:, 0], weights, family.cause)[:, None]
+        elif isinstance(family, families.Quantile):
+            slopes = weights[:, None] * (ndtr((eta - y[:, None]) / family.bandwidth) - family.tau)
         elif isinstance(family, families.Multinomial):
             slopes = weights[:, None] * (softmax(eta, axis=1) - np.eye(eta.shape[1])[y])
         elif isinstance(family, families.Gaussian):

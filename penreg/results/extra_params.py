@@ -53,6 +53,8 @@ _START_TOL = 1e-3
 _MATTERS = 0.03
 #: Cross-validation cannot tell lams apart that differ by less than this share.
 _MATTERS_TO_FOLDS = 0.1
+#: A quantile's bandwidth only rounds off a kink. Half or twice as much, which is about this change, chooses as well.
+_MATTERS_TO_QUANTILES = 0.25
 #: The last of this many choices is kept.
 _MAX_CHOICES = 5
 
@@ -205,7 +207,8 @@ def _choose(fit_under: Callable[[Family], SolvedFit], family: Family, is_default
         fitted = trial.fitted()
         family = fitted.estimated()
         is_cross_validated = fit.selection.se is not None
-        if fitted.change_under(family) <= (_MATTERS_TO_FOLDS if is_cross_validated else _MATTERS):
+        matters = _MATTERS_TO_FOLDS if is_cross_validated else _MATTERS
+        if fitted.change_under(family) <= (_MATTERS_TO_QUANTILES if family.quantile else matters):
             break
     return fit
 
