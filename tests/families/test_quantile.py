@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import penreg
 from penreg.families import Quantile
-from penreg.solvers.newton import Iterates, prox_newton
+from penreg.solvers.check_newton import minimize_check_loss
 from tests.cases import PENALTIES, arrays, table
 from tests.optimality import Conditions, relative_violation
 from tests.oracles import minimum
@@ -69,8 +69,15 @@ def test_exact_lasso_path_solves_linear_programs(n, p, change):
 
 
 @pytest.mark.parametrize("name", [name for name in PENALTIES if not name.startswith("adaptive")])
-def test_exact_fit_is_stationary_under_each_penalty(name):
+def test_exact_fit_is_stationary_under_each_penalty(name, monkeypatch):
     """The rows on the fit have derivatives, between the two slopes, under which the penalty's own conditions hold."""
+    proposed = []
+
+    def recording(*arguments):
+        proposed.append(minimize_check_loss(*arguments))
+        return proposed[-1]
+
+    monkeypatch.setattr("penreg.solvers.newton.minimize_check_loss", recording)
     tau = 0.63
     model = penreg.Model("y ~ a*b + g", DATA, family=Quantile(tau, 0), penalty=PENALTIES[name])
     lam = 0.02 if name == "ridge" else 0.3 * model.path(n_lam=1).lam_max
@@ -81,11 +88,7 @@ def test_exact_fit_is_stationary_under_each_penalty(name):
     on_fit = np.abs(errors) < 1e-8
 
     # The solver proposes those derivatives. They are checked with none of the solver's code.
-    solution = result._record.solution
-    working = solution.solver.working_set(solution.fits)
-    start = Iterates.at(working, solution.fits.thetas[0], lam)
-    start.tolerances[:] = 1e-12
-    slopes = prox_newton(working, start).caches[0][0]
+    slopes = proposed[-1].derivatives[0]
     assert ((-tau <= slopes) & (slopes <= 1 - tau)).all()
     np.testing.assert_allclose(slopes[~on_fit], (errors[~on_fit] > 0) - tau, atol=1e-12)
 

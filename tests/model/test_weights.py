@@ -35,13 +35,13 @@ def assert_same_inference(first, second):
 def test_frequency_weights_equal_repeated_rows(family):
     counted = model_of(family, DATA, weights="w", weight_type="frequency")
     repeated = model_of(family, REPEATED)
-    for select in ("auto", "aicc", "cp", CV(3)):
+    for select in ("auto", "aicc" if counted.family.likelihood else "gcv", "cp", CV(3)):
         ours = counted.fit(select=select)
         theirs = repeated.fit(select=select)
         np.testing.assert_allclose(ours.params, theirs.params, atol=1e-6)
         np.testing.assert_allclose(ours.selection.score, theirs.selection.score, rtol=1e-6)
         for name in STATISTICS:
-            assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-6), name
+            assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-6, nan_ok=True), name
     kind = "martingale" if family.startswith("cox") else "pearson"
     np.testing.assert_allclose(ours.residuals(kind).loc[REPEATED.index], theirs.residuals(kind), atol=1e-6)
     assert_same_inference(ours, theirs)
@@ -64,7 +64,7 @@ def test_frequency_weights_in_the_other_entry_points():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_scale_of_sampling_weights_changes_nothing(family):
     small, large = (model_of(family, DATA, weights=scale * DATA["w"], weight_type="sampling") for scale in (1e-3, 5000))
-    for select in ("bic", "cp", CV(3), "auto"):
+    for select in ("bic" if small.family.likelihood else "gcv", "cp", CV(3), "auto"):
         first = small.fit(select=select)
         second = large.fit(select=select)
         np.testing.assert_allclose(first.params, second.params, atol=1e-6)

@@ -44,6 +44,6 @@ def test_pair_is_optimal_and_reports(family, penalty):
     assert result.selected
     assert result.penalty.title in " ".join(result.summary().as_text().split())
     assert result.df_model > 0
-    assert np.isfinite(result.aic)
+    assert np.isfinite(result.aic) == (model.family.likelihood is not None)
     np.testing.assert_allclose(result.predict(DATA), result.fittedvalues)
     assert len(path.table()) == len(path.lam)
