@@ -41,6 +41,11 @@ _ROUNDING = 1e-12
 def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -> StatsmodelsResults:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
     family = fit.family
+    if family.quantile is not None:
+        raise ArgumentError(
+            "refit() returns statsmodels' results, whose QuantReg only approximates the fit, and takes no weights. "
+            "For exact estimates without a penalty, fit the selected terms with lam=0; inference() tests them."
+        )
     norm = family.statsmodels_norm()
     is_cox = family.survival is not None and not has_competing_risks(family)
     if family.glm is None and norm is None and not is_cox and family.classifier is None:

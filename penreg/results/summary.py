@@ -121,6 +121,8 @@ def _deviance_measures(fit: FitRecord) -> dict[str, float]:
         }
     if statistics.concordance is not None:
         return {"Deviance explained": statistics.rsquared, "Concordance": statistics.concordance}
+    if fit.family.quantile is not None:
+        return {"Pseudo R-squared": statistics.rsquared, "Deviance": statistics.deviance}
     by_name = {"Deviance explained": statistics.rsquared, "Deviance": statistics.deviance}
     dispersion = statistics.scale if fit.family.free_scale else statistics.dispersion
     if dispersion is not None and fit.family.robust_dispersion is None:

@@ -28,7 +28,8 @@ def assert_same_inference(first, second):
         ours, theirs = (fit.inference(method, n_splits=3) for fit in (first, second))
         pd.testing.assert_frame_equal(ours.tidy(), theirs.tidy(), rtol=1e-4, atol=1e-6)
         pd.testing.assert_frame_equal(ours.terms, theirs.terms, rtol=1e-4, atol=1e-6)
-    np.testing.assert_allclose(*(fit.inference(cov_type="nonrobust").bse for fit in (first, second)), rtol=1e-5)
+    if first.family.likelihood is not None:
+        np.testing.assert_allclose(*(fit.inference(cov_type="nonrobust").bse for fit in (first, second)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

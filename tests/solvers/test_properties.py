@@ -100,6 +100,7 @@ def random_right_side(rng, penalty):
 def random_draw(rng, sizes=(3, 8, 25, 60, 140)):
     family = str(rng.choice(list(FAMILIES)))
     penalty = str(rng.choice(list(PENALTIES)))
+    has_no_likelihood = family == "quantile"
     return Draw(
         response=FAMILIES[family][0],
         right_side=random_right_side(rng, penalty),
@@ -107,7 +108,7 @@ def random_draw(rng, sizes=(3, 8, 25, 60, 140)):
         family=family,
         penalty=penalty,
         weighted=rng.random() < 0.3,
-        select=str(rng.choice(["auto", "auto", "aic", "gcv", "cp"])),
+        select=str(rng.choice(["auto", "auto", "gcv" if has_no_likelihood else "aic", "gcv", "cp"])),
     )
 
 
