@@ -15,6 +15,7 @@ from penreg.families.gaussian import Gaussian
 from penreg.families.glm import GLM
 from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
 from penreg.families.multinomial import Multinomial
+from penreg.families.ordinal import Ordinal
 from penreg.families.outcome import Outcome
 from penreg.families.quantile import Quantile
 from penreg.families.row_loss import RowLoss
@@ -30,6 +31,7 @@ __all__ = [
     "Gaussian",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Outcome",
     "Poisson",
     "Quantile",
@@ -47,6 +49,7 @@ _NAMED: tuple[type[Family], ...] = (
     NegativeBinomial,
     Tweedie,
     Multinomial,
+    Ordinal,
     Cox,
     FineGray,
     Quantile,
@@ -63,7 +66,7 @@ def as_family(family: object) -> Family:
     ----------
     family : str, Family or statsmodels.genmod.families.Family
         The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie", "quantile",
-        "multinomial" and "cox". Each gives that family with its default parameters.
+        "multinomial", "ordinal" and "cox". Each gives that family with its default parameters.
 
     Returns
     -------

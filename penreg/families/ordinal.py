@@ -74,10 +74,9 @@ class Ordinal(Family):
     Examples
     --------
     >>> import penreg
-    >>> from penreg.families.ordinal import Ordinal
     >>> from statsmodels.datasets import anes96
     >>> voters = anes96.load_pandas().data
-    >>> res = penreg.fit("PID ~ selfLR + age", voters, family=Ordinal(), lam=0)
+    >>> res = penreg.fit("PID ~ selfLR + age", voters, family="ordinal", lam=0)
     >>> print(res.params.round(2).to_dict())
     {'selfLR': 0.98, 'age': -0.01}
     >>> res.thresholds.index.tolist()

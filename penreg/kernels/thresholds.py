@@ -148,16 +148,16 @@ def _sum_logit_rows(rows: RankedRows, edges: Array, narrowness: Array, profile: 
     """Do the work of `_sum_any_rows` from the rows' odds, with no exponential and few logarithms."""
     scales = np.empty(len(edges))
     inverses = np.empty(len(edges))
-    for k in range(len(edges)):
-        scales[k] = math.exp(edges[k])
-        inverses[k] = math.exp(-edges[k])
+    for j in range(len(edges)):
+        scales[j] = math.exp(edges[j])
+        inverses[j] = math.exp(-edges[j])
 
     total = 0.0
     # The loss of a run of equally weighted rows is the log of a product, of which this is the excess over one.
     run_excess = 0.0
     run_weight = rows.weights[0]
     for i in range(len(rows.classes)):
-        k = np.uint64(rows.classes[i])
+        k = np.uint64(rows.classes[i])  # so that no index is checked for its sign
         weight = rows.weights[i]
         odds_above = profile.odds[i] * inverses[k + np.uint64(1)]
         odds_below = scales[k] / profile.odds[i]

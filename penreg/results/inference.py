@@ -367,8 +367,7 @@ class Inference:
         --------
         >>> import penreg
         >>> from statsmodels.datasets import anes96
-        >>> from penreg.families.ordinal import Ordinal
-        >>> res = penreg.fit("PID ~ selfLR", anes96.load_pandas().data, family=Ordinal())
+        >>> res = penreg.fit("PID ~ selfLR", anes96.load_pandas().data, family="ordinal")
         >>> res.inference().thresholds().shape
         (6, 4)
         """

@@ -233,7 +233,7 @@ def _ordered_fit(
 
     assert family.ordered is not None
     sample = InMemorySolverData(Dense(exog.to_numpy()), outcome, family, intercept=False)
-    slopes = _maximum_likelihood(exog, sample, outcome)
+    _, slopes = _maximum_likelihood(exog, sample, outcome)
     ranked = family.ordered.ranked(outcome)
     eta = exog.to_numpy() @ slopes
     thresholds = ranked.best(eta[None] if outcome.offset is None else eta + outcome.offset)[0]

@@ -13,7 +13,7 @@ from penreg.errors import DataError
 from penreg.families import Family, Outcome
 from penreg.families.kaplan_meier import censoring_weights
 from penreg.families.quantile import lies_on_fit
-from penreg.selection.metrics import METRICS, metrics_for
+from penreg.selection.metrics import find_metric, metrics_for
 from penreg.solvers.basis import DenseMixing
 from penreg.solvers.refit import refit
 from penreg.solvers.solver_data import InMemorySolverData
@@ -34,7 +34,8 @@ class Predictions(NamedTuple):
     ----------
     outcome : Outcome
     levels, effects : ndarray of shape (outputs, n)
-        The level of the fit that predicts each row, and the row's departure from it.
+        The level of the fit that predicts each row, and the row's departure from it. Ordered classes have a level for
+        each threshold, and one row of effects.
     risks : ndarray of shape (n,) or None
         For survival, the predicted probability of an event by some time.
     """
@@ -68,17 +69,17 @@ def measure(family: Family, predictions: Predictions, intercept: bool, time: flo
     outcome = predictions.outcome
     relative = predictions.relative
     # A loss with no intercept ignores a common level, so each fit's own means nothing.
-    eta = predictions.eta if family.has_intercept else relative
+    eta = predictions.eta if family.has_intercept or family.ordered else relative
     is_informative = _is_informative(family, outcome)
     scores = {}
     with np.errstate(all="ignore"):
         for name in metrics_for(family):
             predictor = relative if name in _RANK_METRICS else eta
-            scores[name] = METRICS[name].measure(family, outcome, predictor[None].copy())[0]
+            scores[name] = find_metric(name, family).measure(family, outcome, predictor[None].copy())[0]
         if family.quantile:
             is_covered = (outcome.y <= eta) | lies_on_fit(outcome.y, eta)
             scores["coverage"] = np.average(is_covered[0], weights=outcome.weights)
-        if family.classifier:
+        if family.classifier and not family.ordered:
             scores["brier"] = scores["mse"] + _variance_within_rows(outcome)
         if time is not None and predictions.risks is not None:
             scores["brier"] = _survival_brier(outcome, predictions.risks, time)
