@@ -25,6 +25,8 @@ CHOICES = {
     "answer": "binomial",
     "half": "binomial",
     "C(event)": "binomial",
+    "grade": "ordinal",
+    "ordered(w)": "ordinal",
     "kind": "multinomial",
     "Surv(time, event)": "cox",
 }
