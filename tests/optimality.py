@@ -52,6 +52,8 @@ class Conditions:
             slopes = weights[:, None] * (ndtr((eta - y[:, None]) / family.bandwidth) - family.tau)
         elif isinstance(family, families.Multinomial):
             slopes = weights[:, None] * (softmax(eta, axis=1) - np.eye(eta.shape[1])[y])
+        elif isinstance(family, families.Huber):
+            slopes = weights[:, None] * np.clip(eta - y[:, None], -family.k * family.scale, family.k * family.scale)
         elif isinstance(family, families.Gaussian):
             slopes = weights[:, None] * (eta - y.reshape(eta.shape))
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit, gammaln, logsumexp, xlogy
+from scipy.special import gammaln, logsumexp, xlogy
 
 from penreg.arrays import Array
 from penreg.errors import DataError, check_number
@@ -150,66 +150,6 @@ class Gamma(LogLinear):
     def statsmodels(self) -> StatsmodelsFamily:
         families = statsmodels_families()
         return families.Gamma(families.links.Log())
-
-
-@dataclass(frozen=True)
-class NegativeBinomial(LogLinear):
-    r"""Overdispersed counts, with a log link and the variance :math:`\mu + \mu^2 / \theta`.
-
-    .. math:: \ell(y, \eta) = (y + \theta) \log(e^\eta + \theta) - y \eta
-
-    Parameters
-    ----------
-    theta : float, default 1.0
-        The shape, above zero, which is given and not estimated. statsmodels' ``alpha`` is its reciprocal.
-
-    References
-    ----------
-    Lawless, J. F. (1987). Negative binomial and mixed Poisson regression. *Canadian Journal of Statistics* 15,
-    209-225.
-
-    Examples
-    --------
-    >>> import penreg
-    >>> from penreg.families import NegativeBinomial
-    >>> from statsmodels.datasets import anes96
-    >>> voters = anes96.load_pandas().data
-    >>> res = penreg.fit("TVnews ~ age + educ + selfLR", voters, family=NegativeBinomial(theta=3), lam=0.1)
-    >>> print(res.params.round(3).to_dict())
-    {'Intercept': 0.638, 'age': 0.014, 'educ': 0.0, 'selfLR': 0.0}
-    """
-
-    theta: float = 1.0
-
-    name = "negative_binomial"
-    ratio_name = "rate ratio"
-
-    def __post_init__(self) -> None:
-        check_number("theta", self.theta, 0, ends="()")
-
-    @property
-    def title(self) -> str:
-        if "theta" in self.extra_params:
-            return "negative binomial (log link)"
-        return f"negative binomial (log link, theta fixed at {self.theta:g})"
-
-    def unit_loss(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        # Up to a constant this is the logistic loss of y successes and theta failures, which cannot overflow.
-        log_odds = eta - np.log(self.theta)
-        trials = y + self.theta
-        losses = trials * np.logaddexp(0, log_odds) - y * eta
-        gradients = trials * expit(log_odds) - y
-        return losses, gradients
-
-    def unit_constant(self, y: Array) -> Array:
-        return xlogy(y, y) - (y + self.theta) * np.log1p(y / self.theta)
-
-    def unit_curvature(self, y: Array, eta: Array) -> Array:
-        log_odds = eta - np.log(self.theta)
-        return (y + self.theta) * expit(log_odds) * expit(-log_odds)
-
-    def statsmodels(self) -> StatsmodelsFamily:
-        return statsmodels_families().NegativeBinomial(alpha=1 / self.theta)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from penreg.families.binomial import Binomial
 from penreg.families.capabilities import Classifier, TwoClasses
 from penreg.families.gaussian import Gaussian
 from penreg.families.glm import GLM
-from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
+from penreg.families.loglinear import Gamma, Poisson, Tweedie
+from penreg.families.negative_binomial import NegativeBinomial
 from penreg.families.outcome import Outcome, ResponseLike, require
 
 if TYPE_CHECKING:

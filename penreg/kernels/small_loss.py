@@ -16,14 +16,16 @@ from penreg.kernels.jit import inner_kernel, leaf_kernel
 from penreg.kernels.risk import RiskTerms, cumulative_baseline, denominators, risk_sums
 
 # Codes of the losses. LOG_POWER has a log link, and a variance that is a power of the mean from 1 to 2.
-GAUSSIAN, BINOMIAL, LOG_POWER, COX, SMOOTHED_CHECK = range(5)
+GAUSSIAN, BINOMIAL, LOG_POWER, COX, SMOOTHED_CHECK, NEGATIVE_BINOMIAL, HUBER = range(7)
+#: Where Huber's loss is straight, it is given this share of the curvature that would majorize it.
+HUBER_TAIL_CURVATURE = 0.02
 
 
 class Loss(NamedTuple):
     """The weighted mean of a loss over the rows."""
 
     code: int
-    power: float
+    parameter: float  # that power, the negative binomial's theta, or Huber's threshold
     columns: Array  # (size, n): what each latent multiplies
     y: Array  # (n,): the response, or whether the row fails
     weights: Array  # (n,): they sum to one
@@ -74,11 +76,22 @@ def _row_derivatives(loss: Loss, point: Point) -> None:
             gradient, curvature = check_loss.derivatives(eta - loss.y[i], loss.tau, loss.bandwidth)
             point.row_gradients[i] = gradient
             point.row_curvatures[i] = curvature
+        elif loss.code == NEGATIVE_BINOMIAL:
+            mean = math.exp(eta)
+            damping = 1 / (1 + mean / loss.parameter)
+            point.row_gradients[i] = (mean - loss.y[i]) * damping
+            point.row_curvatures[i] = (1 + loss.y[i] / loss.parameter) * mean * damping**2
+        elif loss.code == HUBER:
+            error = eta - loss.y[i]
+            point.row_gradients[i] = min(max(error, -loss.parameter), loss.parameter)
+            is_inside = abs(error) <= loss.parameter
+            point.row_curvatures[i] = 1.0 if is_inside else HUBER_TAIL_CURVATURE * loss.parameter / abs(error)
         else:
-            rising = 1.0 if loss.power == 2 else math.exp((2 - loss.power) * eta)
-            falling = loss.y[i] if loss.power == 1 else loss.y[i] * math.exp((1 - loss.power) * eta)
+            power = loss.parameter
+            rising = 1.0 if power == 2 else math.exp((2 - power) * eta)
+            falling = loss.y[i] if power == 1 else loss.y[i] * math.exp((1 - power) * eta)
             point.row_gradients[i] = rising - falling
-            point.row_curvatures[i] = (2 - loss.power) * rising + (loss.power - 1) * falling
+            point.row_curvatures[i] = (2 - power) * rising + (power - 1) * falling
 
 
 @inner_kernel

@@ -35,6 +35,7 @@ from penreg.selection.pruning import Chosen
 from penreg.selection.regression import RegressionCandidates
 from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge, relax_merged
 from penreg.selection.rule import SelectionResult
+from penreg.selection.stowaways import without_stowaways
 from penreg.solvers.solution_path import SolutionPath
 
 
@@ -184,7 +185,10 @@ def _chosen_fit(tuned: _TunedPath, rule: Rule, grid: pd.DataFrame | None = None)
     if result.gamma is not None:
         final = relax_by_blend(penalized, result.gamma)
     elif _read_relax(tuned.relax, penalized, default=result.refitted):
-        merged = tuned.candidates.merged(result.index) if rule == Auto() else None
+        merged = None
+        if rule == Auto():
+            problem = tuned.candidates.problem
+            merged = tuned.candidates.merged(result.index) or without_stowaways(penalized, problem, result.settled)
         final = relax_merged(penalized, merged) if merged else _relax(tuned.path.regression, penalized, result.model)
     else:
         final = FinalFit((penalized,))

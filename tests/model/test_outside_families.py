@@ -13,7 +13,7 @@ import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 
 import penreg
-from penreg.families import NegativeBinomial, RowLoss
+from penreg.families import Family, NegativeBinomial, RowLoss
 
 RANDOM = np.random.default_rng(7)
 DATA = pd.DataFrame(RANDOM.normal(size=(300, 6)), columns=list("abcdef"))
@@ -48,6 +48,10 @@ class ScaledHuber(Huber):
 
 @dataclass(frozen=True)
 class FreeTheta(NegativeBinomial):
+    theta: float = 1.0
+
+    reestimated_from = Family.reestimated_from
+
     @property
     def extra_params(self):
         return {"theta": self.theta}

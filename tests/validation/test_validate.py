@@ -260,12 +260,9 @@ def test_identical_imputations_are_validated_as_one_table(formula, options):
 class CountsWithShape(penreg.families.NegativeBinomial):
     """A family whose extra parameter shows which rows it was estimated from."""
 
-    @property
-    def extra_params(self):
-        return {"theta": self.theta}
-
-    def reestimated(self, outcome, eta):
-        return replace(self, theta=float(outcome.mean[0]))
+    def reestimated_from(self, fitted):
+        outcome, _ = fitted.in_memory()
+        return self.with_extra_params({"theta": float(outcome.mean[0])})
 
 
 def test_a_resample_estimates_its_own_extra_parameters():
