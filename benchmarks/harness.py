@@ -20,11 +20,11 @@ HERE = Path(__file__).parent
 ENVIRONMENTS = {
     **{package: package for package in ("grpreg", "sparcl", "adelie")},
     **dict.fromkeys(("mgcv", "lme4", "glmmLasso", "smurf"), "mixed"),
-    **dict.fromkeys(("conquer", "hqreg"), "mixed"),
+    **dict.fromkeys(("conquer", "hqreg", "mpath"), "mixed"),
     **dict.fromkeys(("cmprsk", "fastcmprsk"), "mixed"),
 }
 #: install_peers.sh cannot provide these. They are used if their environment has them.
-CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso", "fastcmprsk", "hqreg")
+CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso", "fastcmprsk", "hqreg", "mpath")
 #: Starts a worker's answer, which tells it from whatever the package prints.
 ANSWER_MARK = b"answer:"
 

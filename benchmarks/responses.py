@@ -36,8 +36,39 @@ def normal(random, eta):
     return {"y": eta + random.normal(size=len(eta))}
 
 
+def negative_binomial(random, eta):
+    return {"y": random.negative_binomial(2, 2 / (2 + np.exp(1 + eta)))}
+
+
+def poisson(random, eta):
+    return {"y": random.poisson(np.exp(1 + eta))}
+
+
+def inflated_counts(random, eta):
+    """Draw counts whose variance is four times their mean."""
+    return {"y": random.negative_binomial(np.exp(1 + eta) / 3, 1 / 4)}
+
+
+def shares(random, eta):
+    mean = 1 / (1 + np.exp(-eta))
+    return {"y": random.beta(4 * mean, 4 * (1 - mean))}
+
+
+def outliers(random, eta):
+    """Add a gross error, of either sign and about 50 SDs, to 5% of normal responses."""
+    n = len(eta)
+    return {"y": eta + random.normal(size=n) + 50 * random.normal(size=n) * (random.random(n) < 0.05)}
+
+
 SETTINGS = {
     "gaussian": Setting("gaussian", normal),
+    "negative binomial, theta = 2": Setting("negative_binomial", negative_binomial),
+    "negative binomial, Poisson counts": Setting("negative_binomial", poisson),
+    "quasipoisson, dispersion 4": Setting("quasipoisson", inflated_counts),
+    "quasibinomial, beta shares": Setting("quasibinomial", shares),
+    "huber, normal errors": Setting("huber", normal),
+    "huber, 5% outliers": Setting("huber", outliers),
+    "gaussian, 5% outliers": Setting("gaussian", outliers),
     "quantile 0.5": Setting("quantile", normal),
     "quantile 0.5, exact": Setting(penreg.families.Quantile(0.5, bandwidth=0), normal),
     "quantile 0.5, Cauchy errors": Setting(

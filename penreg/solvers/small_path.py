@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Array, kernel_ready
 from penreg.families import Binomial, Cox, Family, FineGray, Gamma, Gaussian, Poisson, Quantile, Tweedie
+from penreg.families import Huber, NegativeBinomial, QuasiBinomial, QuasiPoisson
 from penreg.kernels import small_loss, small_path
 from penreg.kernels.blocks import Blocks
 from penreg.kernels.reweighting import Reweighting
@@ -28,6 +29,10 @@ _LOSS_CODES: dict[type[Family], int] = {
     Tweedie: small_loss.LOG_POWER,
     Quantile: small_loss.SMOOTHED_CHECK,
     Cox: small_loss.COX,
+    QuasiBinomial: small_loss.BINOMIAL,
+    QuasiPoisson: small_loss.LOG_POWER,
+    NegativeBinomial: small_loss.NEGATIVE_BINOMIAL,
+    Huber: small_loss.HUBER,
     FineGray: small_loss.COX,
 }
 
@@ -51,7 +56,7 @@ class SmallLoss:
         self.risk = None if family.survival is None else family.survival.risk_sets(outcome).terms
         self.rows = small_loss.Loss(
             code=_LOSS_CODES[type(family)],
-            power=_variance_power(family),
+            parameter=_parameter(family),
             columns=_latent_columns(sample, basis),
             y=kernel_ready(outcome.y[0]),
             weights=outcome.weights / sample.total,
@@ -144,7 +149,12 @@ def small_solutions(working: WorkingSet, theta: Array, lams: Array, tolerances: 
     return follower.path.thetas[: follower.n_solved]
 
 
-def _variance_power(family: Family) -> float:
+def _parameter(family: Family) -> float:
+    """Return the one number that the kernel needs of a loss; as a rule, the power of its variance function."""
+    if isinstance(family, NegativeBinomial):
+        return family.shape
+    if isinstance(family, Huber):
+        return family.threshold
     if isinstance(family, Tweedie):
         return float(family.var_power)
     return 2.0 if isinstance(family, Gamma) else 1.0
