@@ -13,11 +13,14 @@ from penreg.families.cox import Cox
 from penreg.families.fine_gray import FineGray
 from penreg.families.gaussian import Gaussian
 from penreg.families.glm import GLM
-from penreg.families.loglinear import Gamma, NegativeBinomial, Poisson, Tweedie
+from penreg.families.huber import Huber
+from penreg.families.loglinear import Gamma, Poisson, Tweedie
 from penreg.families.multinomial import Multinomial
+from penreg.families.negative_binomial import NegativeBinomial
 from penreg.families.ordinal import Ordinal
 from penreg.families.outcome import Outcome
 from penreg.families.quantile import Quantile
+from penreg.families.quasi import QuasiBinomial, QuasiPoisson
 from penreg.families.row_loss import RowLoss
 from penreg.families.wrapped import Statsmodels, from_statsmodels
 
@@ -29,12 +32,15 @@ __all__ = [
     "FineGray",
     "Gamma",
     "Gaussian",
+    "Huber",
     "Multinomial",
     "NegativeBinomial",
     "Ordinal",
     "Outcome",
     "Poisson",
     "Quantile",
+    "QuasiBinomial",
+    "QuasiPoisson",
     "RowLoss",
     "Statsmodels",
     "Tweedie",
@@ -47,6 +53,9 @@ _NAMED: tuple[type[Family], ...] = (
     Poisson,
     Gamma,
     NegativeBinomial,
+    QuasiPoisson,
+    QuasiBinomial,
+    Huber,
     Tweedie,
     Multinomial,
     Ordinal,
@@ -65,8 +74,9 @@ def as_family(family: object) -> Family:
     Parameters
     ----------
     family : str, Family or statsmodels.genmod.families.Family
-        The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie", "quantile",
-        "multinomial", "ordinal" and "cox". Each gives that family with its default parameters.
+        The names are "gaussian", "binomial", "poisson", "gamma", "negative_binomial", "tweedie",
+        "quasipoisson", "quasibinomial", "huber", "quantile", "multinomial", "ordinal" and "cox". Each gives that
+        family with its default parameters.
 
     Returns
     -------

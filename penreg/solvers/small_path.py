@@ -7,8 +7,21 @@ from contextlib import nullcontext
 import numpy as np
 
 from penreg.arrays import Array, kernel_ready
-from penreg.families import Binomial, Cox, Family, FineGray, Gamma, Gaussian, Poisson, Quantile, Tweedie
-from penreg.families import Huber, NegativeBinomial, QuasiBinomial, QuasiPoisson
+from penreg.families import (
+    Binomial,
+    Cox,
+    Family,
+    FineGray,
+    Gamma,
+    Gaussian,
+    Huber,
+    NegativeBinomial,
+    Poisson,
+    Quantile,
+    QuasiBinomial,
+    QuasiPoisson,
+    Tweedie,
+)
 from penreg.kernels import small_loss, small_path
 from penreg.kernels.blocks import Blocks
 from penreg.kernels.reweighting import Reweighting

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
