@@ -44,6 +44,10 @@ def test_derivatives_match_finite_differences(name):
         # Where this loss is concave, the curvature is a hundredth of Fisher's.
         reference, mean = family.statsmodels(), family.mean(eta[0])
         expected = np.maximum(expected, np.diag(0.01 * outcome.weights * reference.weights(mean)) - 1e-12)
+    if name == "huber":
+        # Where this loss is straight, the solver is given a stand-in.
+        assert_allclose(np.diag(family.true_curvature(outcome, eta)[0]), expected, atol=1e-7)
+        return
     assert_allclose(dense_hessian(family.curvature(outcome, eta), *eta.shape), expected, atol=1e-7)
 
 
@@ -83,7 +87,9 @@ def test_weights_equal_repeated_rows(name):
     assert_allclose(weighted.deviance, repeated.deviance)
 
 
-GLMS = [name for name in FAMILIES if not name.startswith(("gaussian", "several", "multinomial", "cox"))]
+# The quasi families and the robust losses have no likelihood, and are compared with R instead.
+NO_TWIN = ("gaussian", "several", "multinomial", "cox", "quasi", "huber", "quantile")
+GLMS = [name for name in FAMILIES if not name.startswith(NO_TWIN)]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

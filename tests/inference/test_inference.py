@@ -34,7 +34,9 @@ def fit_of(y, x, **options):
     return penreg.Model.from_arrays(y, x, **options).fit(1e3)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("several", "cox competing", "quantile")])
+@pytest.mark.parametrize(
+    "family", [name for name in FAMILIES if name not in ("several", "cox competing", "quantile", "huber")]
+)
 def test_with_enough_rows_debiasing_gives_the_classical_fit(family):
     left, kind = FAMILIES[family]
     extra = "" if family == "multinomial" else " + offset(shift)"

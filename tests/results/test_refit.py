@@ -14,7 +14,7 @@ DATA = table()
 OUT = {"c": np.inf, "d": np.inf}
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("cox competing", "quantile")])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("cox competing", "quantile", "huber")])
 def test_equals_the_unpenalized_fit_of_the_selected_terms(family):
     left, kind = FAMILIES[family]
     extra = "" if family == "multinomial" else " + offset(shift)"

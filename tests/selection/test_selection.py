@@ -123,7 +123,7 @@ def score_by_hand(name, metric, fit, train, test):
             for rows in (pd.concat([train, test]), train)
         )
         return -2 * (both - rest) / w.sum(), w.sum()
-    if name == "counts":
+    if name in ("counts", "quasibinomial"):
         y, w = ((test["wins"] / (test["wins"] + test["losses"])).to_numpy(), w * (test["wins"] + test["losses"]))
     else:
         y = {"several": test[["y", "y2"]], "multinomial": pd.get_dummies(test["kind"])}.get(name, test.get(left))
@@ -139,6 +139,8 @@ def score_by_hand(name, metric, fit, train, test):
         by_row = (np.abs(y - mean) ** (1 if metric == "mae" else 2)).sum(axis=1)
     elif name == "multinomial":
         by_row = -2 * np.log(mean[y == 1])
+    elif name == "huber":
+        by_row = 2 * sm.robust.norms.HuberT(kind.k * kind.scale).rho(y - mean)[:, 0]
     else:
         by_row = fit.family.statsmodels().resid_dev(y[:, 0], mean[:, 0]) ** 2
     return np.average(by_row, weights=w), w.sum()
