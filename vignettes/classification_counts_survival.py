@@ -9,7 +9,6 @@ import pandas as pd
 import statsmodels.api as sm
 
 import penreg
-from penreg.families import NegativeBinomial
 from penreg.selection import CV
 
 # %% [markdown]
@@ -50,7 +49,7 @@ party.plot_effect("selfLR", right, which="mean")
 visits = sm.datasets.randhie.load_pandas().data
 counts = {
     "Poisson": penreg.fit("mdvis ~ .", visits, family="poisson"),
-    "neg. binomial": penreg.fit("mdvis ~ .", visits, family=NegativeBinomial(theta=0.8)),
+    "neg. binomial": penreg.fit("mdvis ~ .", visits, family="negative_binomial"),
 }
 for name, fit in counts.items():
     print(f"{name}: mean squared Pearson residual {(fit.resid_pearson**2).mean():.2f}")
