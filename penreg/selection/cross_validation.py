@@ -33,8 +33,8 @@ class CV(Rule):
     rule : {"min", "1se"}, default "min"
         Take the best score, or the largest lam within one standard error of it.
     metric : str, optional
-        "deviance" (the default), "mse", "mae", "biweight", "misclassification", "auc" or "concordance". Ordered classes also have
-        "rps" and "brier", and a graph has its own.
+        "deviance" (the default), "mse", "mae", "biweight", "misclassification", "auc" or "concordance".
+        Ordered classes also have "rps" and "brier", and a graph has its own.
     seed : int, default 0
         Of the folds that are drawn.
     n_jobs : int, optional

@@ -45,7 +45,7 @@ def without_stowaways(penalized: SolutionPath, problem: Problem, rule: Rule | No
     is_optional = structure.factors > 0
     charges = Charges(
         of_deviance=lambda deviance: deviance / rule.dispersion,
-        of_counts=lambda n_terms, _: 2 * gamma * log_choose(np.count_nonzero(is_optional), n_terms),
+        of_counts=lambda n_terms, _: 2 * gamma * log_choose(int(is_optional.sum()), n_terms),
         by_df=math.log(sample.tally.size) * np.arange(len(coordinates) + 1),
         multipliers=np.ones(len(terms)),
         of_curves=np.zeros(len(terms)),
