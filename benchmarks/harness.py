@@ -19,12 +19,23 @@ HERE = Path(__file__).parent
 #: The environment of install_peers.sh that holds each package. The others share "glmnet" (R) or "python".
 ENVIRONMENTS = {
     **{package: package for package in ("grpreg", "sparcl", "adelie")},
-    **dict.fromkeys(("mgcv", "lme4", "glmmLasso", "smurf"), "mixed"),
+    **dict.fromkeys(("mgcv", "lme4", "glmmLasso", "ordinalNet", "smurf"), "mixed"),
     **dict.fromkeys(("conquer", "hqreg", "mpath"), "mixed"),
     **dict.fromkeys(("cmprsk", "fastcmprsk"), "mixed"),
 }
 #: install_peers.sh cannot provide these. They are used if their environment has them.
-CRAN_ONLY = ("ncvreg", "sparsegl", "glinternet", "genlasso", "glassoFast", "glmmLasso", "fastcmprsk", "hqreg", "mpath")
+CRAN_ONLY = (
+    "ncvreg",
+    "sparsegl",
+    "glinternet",
+    "genlasso",
+    "glassoFast",
+    "glmmLasso",
+    "ordinalNet",
+    "fastcmprsk",
+    "hqreg",
+    "mpath",
+)
 #: Starts a worker's answer, which tells it from whatever the package prints.
 ANSWER_MARK = b"answer:"
 

@@ -10,6 +10,7 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +61,16 @@ def outliers(random, eta):
     return {"y": eta + random.normal(size=n) + 50 * random.normal(size=n) * (random.random(n) < 0.05)}
 
 
+def graded(random, eta, n_classes=5, errors="logistic"):
+    latent = eta + getattr(random, errors)(size=len(eta))
+    return {"y": pd.qcut(latent, n_classes, labels=False)}
+
+
 SETTINGS = {
     "gaussian": Setting("gaussian", normal),
+    "ordinal": Setting("ordinal", graded),
+    "ordinal, probit": Setting(penreg.families.Ordinal("probit"), partial(graded, errors="normal")),
+    "ordinal, 50 classes": Setting("ordinal", partial(graded, n_classes=50)),
     "negative binomial, theta = 2": Setting("negative_binomial", negative_binomial),
     "negative binomial, Poisson counts": Setting("negative_binomial", poisson),
     "quasipoisson, dispersion 4": Setting("quasipoisson", inflated_counts),

@@ -13,9 +13,16 @@ from harness import NotInstalled
 from report import SavedRows, format_error, format_gain, table_line
 from threadpoolctl import threadpool_limits
 from timing import Timing, TooSlow, best_time, restart_on_one_thread
-from workloads import competing_risks, counts, mixed, multivariate, quantiles, regression, structured, tables
+from workloads import competing_risks, counts, mixed, multivariate, ordinal, quantiles, regression, structured, tables
 
-WORKLOADS = regression.WORKLOADS | tables.WORKLOADS | mixed.WORKLOADS | structured.WORKLOADS | multivariate.WORKLOADS
+WORKLOADS = (
+    regression.WORKLOADS
+    | tables.WORKLOADS
+    | mixed.WORKLOADS
+    | ordinal.WORKLOADS
+    | structured.WORKLOADS
+    | multivariate.WORKLOADS
+)
 WORKLOADS |= competing_risks.WORKLOADS | counts.WORKLOADS | quantiles.WORKLOADS
 HEADER = [
     "| workload | penreg | error | two threads | peers: seconds (error) | speed-up |",

@@ -25,6 +25,7 @@ FAMILIES = {
     "inverse gaussian": ("amount", sm.families.InverseGaussian(LINKS.Log())),
     "quantile": ("y", families.Quantile(0.7, bandwidth=0.5)),
     "multinomial": ("kind", families.Multinomial()),
+    "ordinal": ("ifelse(wins > 3, 3, wins)", families.Ordinal()),
     "cox": ("Surv(time, event)", families.Cox()),
     "cox breslow": ("Surv(entry, time, event)", families.Cox("breslow")),
     # Tests know a partial likelihood by the start of its name.

@@ -2,7 +2,8 @@
 
 import numpy as np
 import scipy.sparse
-from scipy.optimize import nnls
+from scipy import stats
+from scipy.optimize import least_squares, nnls
 from scipy.special import ndtr, softmax
 
 from penreg import families, penalties
@@ -35,6 +36,36 @@ def fine_gray_slopes(endog, eta, weights, cause):
     return slopes
 
 
+ORDINAL_ERRORS = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l, "loglog": stats.gumbel_r}
+
+
+def ordinal_derivatives(link, classes, eta, thresholds):
+    """Differentiate each row's minus log probability in its linear predictor, and in each threshold."""
+    errors = ORDINAL_ERRORS[link]
+    bounds = np.asarray(thresholds) - np.asarray(eta)[:, None]
+    signs = np.eye(len(thresholds) + 1)[classes]
+    signs = signs[:, :-1] - signs[:, 1:]
+    by_lower_tail = (signs * errors.cdf(bounds)).sum(axis=1) + (classes == len(thresholds))
+    by_upper_tail = (classes == 0) - (signs * errors.sf(bounds)).sum(axis=1)
+    chances = np.where((np.abs(signs) * bounds).sum(axis=1) > 0, by_upper_tail, by_lower_tail)
+    by_threshold = -signs * errors.pdf(bounds) / chances[:, None]
+    return -by_threshold.sum(axis=1), by_threshold
+
+
+def ordinal_slopes(link, endog, eta, weights):
+    """Differentiate a cumulative link model's loss at the thresholds that a general root finder makes best."""
+    _, classes = np.unique(endog, return_inverse=True)
+
+    def gradient(free):
+        thresholds = np.cumsum([free[0], *np.exp(free[1:])])
+        return ordinal_derivatives(link, classes, eta, thresholds)
+
+    quantiles = eta.mean() + ORDINAL_ERRORS[link].ppf(np.bincount(classes, weights).cumsum()[:-1] / weights.sum())
+    start = np.append(quantiles[0], np.log(np.diff(quantiles)))
+    best = least_squares(lambda free: weights @ gradient(free)[1], start, xtol=1e-15, ftol=1e-15, gtol=1e-15).x
+    return weights * gradient(best)[0]
+
+
 class Conditions:
     """The gradient of a model's loss at `params`, and the distance from its penalty's conditions."""
 
@@ -50,6 +81,8 @@ class Conditions:
             slopes = fine_gray_slopes(y, eta[:, 0], weights, family.cause)[:, None]
         elif isinstance(family, families.Quantile):
             slopes = weights[:, None] * (ndtr((eta - y[:, None]) / family.bandwidth) - family.tau)
+        elif isinstance(family, families.Ordinal):
+            slopes = ordinal_slopes(family.link, y, eta[:, 0], weights)[:, None]
         elif isinstance(family, families.Multinomial):
             slopes = weights[:, None] * (softmax(eta, axis=1) - np.eye(eta.shape[1])[y])
         elif isinstance(family, families.Huber):

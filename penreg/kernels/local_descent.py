@@ -75,7 +75,7 @@ def descend(
     violation = math.inf
     for sweep in range(max_sweeps):
         if sweep == 0 or loss.code != GAUSSIAN:  # a sweep keeps the residuals of least squares up to date
-            evaluate_rows(loss, risk, point)
+            evaluate_rows(loss, risk, None, point)
             update_h(loss, penalty, point)
         violation = _sweep(loss, penalty, point, lam, floor)
         if violation <= tolerance:

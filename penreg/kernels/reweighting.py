@@ -136,7 +136,7 @@ def unit_df(
     for index, lam in enumerate(lams):
         for j in range(len(point.theta)):
             point.theta[j] = thetas[index, j]
-        evaluate(loss, risk, point)
+        evaluate(loss, risk, None, point)
         update_h(loss, penalty, point)
         for unit in range(len(penalty.levels)):
             h = penalty.h[penalty.starts[unit]]

@@ -14,9 +14,10 @@ from penreg.arrays import Array
 from penreg.kernels import check_loss
 from penreg.kernels.jit import inner_kernel, leaf_kernel
 from penreg.kernels.risk import RiskTerms, cumulative_baseline, denominators, risk_sums
+from penreg.kernels.thresholds import Profile, RankedRows, fill_absorbed, find_thresholds
 
 # Codes of the losses. LOG_POWER has a log link, and a variance that is a power of the mean from 1 to 2.
-GAUSSIAN, BINOMIAL, LOG_POWER, COX, SMOOTHED_CHECK, NEGATIVE_BINOMIAL, HUBER = range(7)
+GAUSSIAN, BINOMIAL, LOG_POWER, COX, SMOOTHED_CHECK, NEGATIVE_BINOMIAL, HUBER, ORDINAL = range(8)
 #: Where Huber's loss is straight, it is given this share of the curvature that would majorize it.
 HUBER_TAIL_CURVATURE = 0.02
 
@@ -32,6 +33,13 @@ class Loss(NamedTuple):
     offset: Array  # (n,)
     tau: float = 0.0  # of a quantile, as is the bandwidth
     bandwidth: float = 0.0
+
+
+class Ranks(NamedTuple):
+    """Rows in ordered classes, with their thresholds at the last point."""
+
+    rows: RankedRows
+    profile: Profile
 
 
 class Point(NamedTuple):
@@ -109,20 +117,32 @@ def _risk_derivatives(loss: Loss, risk: RiskTerms, point: Point) -> None:
 
 
 @inner_kernel
-def evaluate_rows(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
-    """Bring the rows' derivatives up to date with a point's latents. `risk` is None but for Cox's model."""
+def _ranked_derivatives(ranks: Ranks, point: Point) -> None:
+    """Move the thresholds to their best, and take the rows' derivatives there."""
+    profile = ranks.profile
+    loss, _ = find_thresholds(ranks.rows, point.eta[0], profile)
+    for i in range(len(point.row_gradients)):
+        point.row_gradients[i] = profile.gradients[i] if math.isfinite(loss) else math.inf
+        point.row_curvatures[i] = profile.upper_curvatures[i] + profile.lower_curvatures[i]
+
+
+@inner_kernel
+def evaluate_rows(loss: Loss, risk: RiskTerms | None, ranks: Ranks | None, point: Point) -> None:
+    """Bring the rows' derivatives up to date with a point's latents. `risk` and `ranks` are None for a GLM."""
     _predict(loss, point)
-    if risk is None:
+    if risk is None and ranks is None:
         _row_derivatives(loss, point)
+    if ranks is not None:
+        _ranked_derivatives(ranks, point)
     if risk is not None:
         _risk_derivatives(loss, risk, point)
 
 
 @inner_kernel
-def evaluate(loss: Loss, risk: RiskTerms | None, point: Point) -> None:
+def evaluate(loss: Loss, risk: RiskTerms | None, ranks: Ranks | None, point: Point) -> None:
     """Bring all of a point's derivatives up to date."""
     size, n = loss.columns.shape
-    evaluate_rows(loss, risk, point)
+    evaluate_rows(loss, risk, ranks, point)
     for j in range(size):
         total = 0.0
         for i in range(n):
@@ -156,7 +176,21 @@ def _subtract_risk_set_means(loss: Loss, risk: RiskTerms, point: Point, hessian:
 
 
 @inner_kernel
-def fill_hessian(loss: Loss, risk: RiskTerms | None, point: Point, weighted: Array, hessian: Array) -> None:
+def _subtract_absorbed(loss: Loss, ranks: Ranks, hessian: Array) -> None:
+    """Take away what the thresholds absorb as they follow the latents."""
+    size = len(hessian)
+    roots = np.empty((size, len(ranks.profile.thresholds)))
+    fill_absorbed(ranks.rows, ranks.profile, loss.columns, roots)
+    for j in range(size):
+        for k in range(size):
+            for threshold in range(roots.shape[1]):
+                hessian[j, k] -= roots[j, threshold] * roots[k, threshold]
+
+
+@inner_kernel
+def fill_hessian(
+    loss: Loss, risk: RiskTerms | None, ranks: Ranks | None, point: Point, weighted: Array, hessian: Array
+) -> None:
     """Write the Hessian at an evaluated point. `weighted` is work space with the shape of the columns."""
     size, n = loss.columns.shape
     for j in range(size):
@@ -165,3 +199,5 @@ def fill_hessian(loss: Loss, risk: RiskTerms | None, point: Point, weighted: Arr
     np.dot(weighted, loss.columns.T, hessian)
     if risk is not None:
         _subtract_risk_set_means(loss, risk, point, hessian)
+    if ranks is not None:
+        _subtract_absorbed(loss, ranks, hessian)

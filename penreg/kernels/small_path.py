@@ -24,7 +24,7 @@ from penreg.kernels.descent import Workspace, block_curvatures
 from penreg.kernels.jit import inner_kernel, kernel, leaf_kernel
 from penreg.kernels.reweighting import Reweighting, reweight, reweight_unit, update_h
 from penreg.kernels.risk import RiskTerms
-from penreg.kernels.small_loss import GAUSSIAN, Loss, Point, evaluate, fill_hessian
+from penreg.kernels.small_loss import GAUSSIAN, Loss, Point, Ranks, evaluate, fill_hessian
 
 # Rows of `Model.scratch`.
 _DIAGONAL, _OLD_THETA, _OLD_GRADIENT, _LAST_STEP = range(4)
@@ -206,6 +206,7 @@ def _extrapolate(path: Path, index: int, blocks: Blocks, theta: Array, step: Arr
 def follow(
     loss: Loss,
     risk: RiskTerms | None,
+    ranks: Ranks | None,
     blocks: Blocks,
     general: bool | None,
     reweighting: Reweighting | None,
@@ -218,7 +219,7 @@ def follow(
     """Solve from a point at each lam from position `first` on, and return the position of the first that is left.
 
     The call ends at a fit that needs more than `max_rounds`, with the point on its way there, so another can go on.
-    `risk`, `general` and `reweighting` are arguments of their own so that Numba drops the branches for a None.
+    `risk`, `ranks`, `general` and `reweighting` are arguments of their own so that Numba drops the branches of a None.
     """
     # One function holds the whole loop, since Numba compiles the active-set method again into each of its callers.
     theta = point.theta
@@ -236,7 +237,7 @@ def follow(
         violation = math.inf
         for rounds in range(max_rounds + 1):
             if has_moved:
-                evaluate(loss, risk, point)
+                evaluate(loss, risk, ranks, point)
                 has_moved = False
             if reweighting is not None:
                 update_h(loss, reweighting, point)
@@ -251,7 +252,7 @@ def follow(
 
             is_slow = not is_quadratic and violation > _SLOW_PROGRESS * last_violation
             if needs_hessian or (is_slow and age * _LATENTS_PER_ROUND > size):
-                fill_hessian(loss, risk, point, model.weighted, model.hessian)
+                fill_hessian(loss, risk, ranks, point, model.weighted, model.hessian)
                 for j in range(size):
                     model.scratch[_DIAGONAL, j] = model.hessian[j, j]
                 _set_damping(model, blocks, general, model.damping[0])
@@ -287,7 +288,7 @@ def follow(
                     reweight(reweighting, theta, lam, blocks)
                 if not n_solved or _violation(blocks, general, theta, model.gradient[0], lam) <= inner_tolerance[0]:
                     break
-            evaluate(loss, risk, point)
+            evaluate(loss, risk, ranks, point)
 
             damping = model.damping[0]
             stiffer = max(_DAMPING_GROWTH * damping, _MIN_DAMPING)

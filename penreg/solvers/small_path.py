@@ -16,6 +16,7 @@ from penreg.families import (
     Gaussian,
     Huber,
     NegativeBinomial,
+    Ordinal,
     Poisson,
     Quantile,
     QuasiBinomial,
@@ -25,6 +26,7 @@ from penreg.families import (
 from penreg.kernels import small_loss, small_path
 from penreg.kernels.blocks import Blocks
 from penreg.kernels.reweighting import Reweighting
+from penreg.kernels.thresholds import Profile
 from penreg.solvers.basis import Basis
 from penreg.solvers.blockwise import THREADED_LATENTS, Blockwise, max_active_set_steps
 from penreg.solvers.coordinates import INTERCEPT
@@ -41,6 +43,7 @@ _LOSS_CODES: dict[type[Family], int] = {
     Gamma: small_loss.LOG_POWER,
     Tweedie: small_loss.LOG_POWER,
     Quantile: small_loss.SMOOTHED_CHECK,
+    Ordinal: small_loss.ORDINAL,
     Cox: small_loss.COX,
     QuasiBinomial: small_loss.BINOMIAL,
     QuasiPoisson: small_loss.LOG_POWER,
@@ -67,6 +70,10 @@ class SmallLoss:
         family = sample.family
         outcome = sample.outcome
         self.risk = None if family.survival is None else family.survival.risk_sets(outcome).terms
+        self.ranks = None
+        if family.ordered is not None:
+            ranked = family.ordered.ranked(outcome).rows._replace(weights=outcome.weights / sample.total)
+            self.ranks = small_loss.Ranks(ranked, Profile.allocate(ranked))
         self.rows = small_loss.Loss(
             code=_LOSS_CODES[type(family)],
             parameter=_parameter(family),
@@ -117,6 +124,7 @@ class SmallPath:
             self.n_solved = small_path.follow(
                 self._loss.rows,
                 self._loss.risk,
+                self._loss.ranks,
                 self._blocks,
                 self._general,
                 self._reweighting,

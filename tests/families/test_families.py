@@ -88,7 +88,7 @@ def test_weights_equal_repeated_rows(name):
 
 
 # The quasi families and the robust losses have no likelihood, and are compared with R instead.
-NO_TWIN = ("gaussian", "several", "multinomial", "cox", "quasi", "huber", "quantile")
+NO_TWIN = ("gaussian", "several", "multinomial", "ordinal", "cox", "quasi", "huber", "quantile")
 GLMS = [name for name in FAMILIES if not name.startswith(NO_TWIN)]
 
 

@@ -43,6 +43,8 @@ def test_with_enough_rows_debiasing_gives_the_classical_fit(family):
     extra += " + strata(wins > 2)" * family.startswith("cox")
     fit = penreg.fit(f"{left} ~ a + d + g{extra}", DATA, family=kind, weights="w", weight_type="frequency", lam=1e-4)
     found, expected, slopes = fit.inference(cov_type="nonrobust"), fit.refit(), slice(-4, None)
+    if family == "ordinal":
+        slopes = slice(4)  # the thresholds come last
     np.testing.assert_allclose(found.params, np.asarray(expected.params)[slopes], atol=2e-5)
     np.testing.assert_allclose(found.bse, np.asarray(expected.bse)[slopes], rtol=1e-4)
 

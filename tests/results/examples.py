@@ -35,6 +35,7 @@ FAMILIES = {
     "binomial": ("yes", "binomial"),
     "trials": ("cbind(count, 3 + site)", "binomial"),
     "multinomial": ("kind", "multinomial"),
+    "ordinal": ("count", families.Ordinal("cloglog")),
     "poisson": ("count", "poisson"),
     "gamma": ("amount", "gamma"),
     "negative_binomial": ("count", families.NegativeBinomial(2.5)),

@@ -28,6 +28,12 @@ def test_equals_the_unpenalized_fit_of_the_selected_terms(family):
         assert list(found) == ["y", "y2"]
         np.testing.assert_allclose(pd.DataFrame({y: found[y].params for y in found}), params, atol=1e-8)
         return
+    if family == "ordinal":
+        thresholds = found.model.transform_threshold_params(found.params.to_numpy())[1:-1]
+        np.testing.assert_allclose(
+            [*found.params[params.index], *thresholds], [*params, *expected.thresholds], atol=1e-4
+        )
+        return
     if family == "multinomial":
         params = params.sub(params["bus"], axis=0)[["car", "foot"]]
     assert found.model.exog_names == list(params.index)

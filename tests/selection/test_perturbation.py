@@ -11,7 +11,7 @@ from tests.cases import FAMILIES, table
 DATA = table()
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith("cox")])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith(("cox", "ordinal"))])
 def test_ridge_has_the_df_of_its_trace(family):
     left, kind = FAMILIES[family]
     offset = "" if family == "multinomial" else " + offset(shift)"

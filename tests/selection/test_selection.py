@@ -182,7 +182,8 @@ def assert_equals_hand(name, pairs, metric_names, penalty="lasso", **options):
 BY_FOLD = list(model_selection.PredefinedSplit(DATA["fold"]).split())
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "cox competing"])  # see test_fine_gray.py
+# See test_fine_gray.py and test_ordinal.py for the others.
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("cox competing", "ordinal")])
 def test_cv_equals_refitting_each_fold(name):
     assert_equals_hand(name, BY_FOLD, metrics_of(name), folds="fold")
     for metric in set(METRICS) - set(metrics_of(name)):
