@@ -135,6 +135,9 @@ def score_by_hand(name, metric, fit, train, test):
         by_row = y.argmax(axis=1) != mean.argmax(axis=1)
     elif metric == "misclassification":
         by_row = np.where(mean > 0.5, 1 - y, y)[:, 0]
+    elif metric == "biweight":
+        tukey = sm.robust.norms.TukeyBiweight(4.685 * kind.scale)
+        by_row = 2 * (tukey.rho(y - mean) - tukey.rho(np.zeros(1)))[:, 0]
     elif metric != "deviance" or name == "several":
         by_row = (np.abs(y - mean) ** (1 if metric == "mae" else 2)).sum(axis=1)
     elif name == "multinomial":
@@ -149,7 +152,9 @@ def score_by_hand(name, metric, fit, train, test):
 def metrics_of(name):
     if name.startswith("cox"):
         return ["deviance", "concordance"]
-    classes = name in ("binomial", "counts", "probit")
+    if name == "huber":
+        return ["deviance", "biweight", "mse", "mae"]
+    classes = name in ("binomial", "counts", "probit", "quasibinomial")
     return ["deviance", "mse", "mae"] + ["misclassification"] * (classes or name == "multinomial") + ["auc"] * classes
 
 
