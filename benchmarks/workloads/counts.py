@@ -35,7 +35,7 @@ for (round in 1:5) {{
 }}
 list(cv = cv, theta = used)
 """
-MPATH = "cv.glmregNB(y ~ x, data.frame(y), lambda = lam, foldid = folds, plot.it = FALSE, n.cores = 1)"
+MPATH = "cv.glmregNB(y ~ ., data.frame(y, x), lambda = lam, foldid = folds, plot.it = FALSE, n.cores = 1)"
 
 
 def negative_binomial_slopes(y, eta, theta):
