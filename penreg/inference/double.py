@@ -84,7 +84,7 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
         check_model_covariance(sample.family)
     groups = problem.structure.groups
     is_included = np.isfinite(problem.structure.factors)
-    is_unpenalized = (problem.structure.factors == 0) | is_target
+    is_unpenalized = (problem.structure.factors == 0) | is_target | _cluster_effects(sample, problem.structure)
     kept = (is_unpenalized | ancestors_of(groups, is_unpenalized)) & is_included & ~is_target
     _check_size(sample, _columns_of(problem.structure, is_target | kept))
 
@@ -118,6 +118,27 @@ def select_twice(problem: Problem, is_target: Array, robust: bool, n_jobs: int |
     tests = infer_unpenalized(sample, columns, groups, covariance_type, tested=target_columns)
     warn_if_too_flat(tests, sample)
     return DoubleSelection(columns, tests, kept, for_response, for_targets)
+
+
+def _cluster_effects(sample: InMemorySolverData, structure: PenaltyStructure) -> Array:
+    """Tell which groups are fixed effects for the clusters.
+
+    Each of those rests on a single cluster, so clustered evidence could never select them, however much they confound.
+    """
+    is_fixed_effects = np.zeros(len(structure.groups), bool)
+    outcome = sample.outcome
+    if outcome.clusters is None:
+        return is_fixed_effects
+    _, first_rows = np.unique(outcome.cluster_codes, return_index=True)
+    is_large_enough = structure.groups.columns.sizes >= outcome.n_clusters - 1
+    for group in np.flatnonzero(is_large_enough & np.isfinite(structure.factors)):
+        columns = structure.groups.columns.at(group)
+        # A random sum of the columns is constant within clusters only if each is, and takes no more memory than one.
+        mixture = np.random.default_rng(0).normal(size=(1, len(columns)))
+        values = sample.design.subset(columns).dot(mixture)[0]
+        deviations = values - values[first_rows][outcome.cluster_codes]
+        is_fixed_effects[group] = np.abs(deviations).max() <= _ROUNDING * np.abs(values).max()
+    return is_fixed_effects
 
 
 def _within_groups(sample: InMemorySolverData) -> InMemorySolverData | None:
