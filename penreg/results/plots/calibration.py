@@ -33,12 +33,13 @@ _Z = 1.96
 
 
 class _Point(NamedTuple):
-    """A group's mean prediction, what was observed in it, and the variance of that."""
+    """A group's mean prediction, what was observed in it, the variance of that, and its independent units."""
 
     group: int
     predicted: float
     observed: float
     variance: float
+    n_units: int
 
 
 def plot_calibration(
@@ -51,18 +52,15 @@ def plot_calibration(
     bins = check_count("bins", bins, 1, _MAX_BINS)
     family = predictor.family
     ax = axes(ax, (FIGURE_HEIGHT + 0.5, FIGURE_HEIGHT + 0.5))
-    low, high = (0.0, 1.0) if family.classifier or family.survival else family.support
 
     lines = _lines(predictor)
     handles = []
     for rank, output in enumerate(lines):
         points = [point for each in rounds for point in _points(family, each, output, time, bins)]
         means = pd.DataFrame(points).groupby("group").mean().sort_values("predicted")
-        margins = _Z * np.sqrt(means["variance"])
+        lower, upper = _limits(means, family)
         style = {"color": colour(rank), "linewidth": 1.2}
         handles += ax.plot(means["predicted"], means["observed"], marker="o", markersize=4, **style)
-        lower = (means["observed"] - margins).clip(lower=low)
-        upper = (means["observed"] + margins).clip(upper=high)
         ax.vlines(means["predicted"], lower, upper, alpha=0.5, **style)
 
     limits = (min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1]))
@@ -75,6 +73,20 @@ def plot_calibration(
     if predictor.n_outputs > _MAX_OUTPUTS:
         remark(ax, f"the first {_MAX_OUTPUTS} of {predictor.n_outputs:,}", corner=True)
     return ax
+
+
+def _limits(means: pd.DataFrame, family: Family) -> tuple[pd.Series, pd.Series]:
+    """Return the ends of the groups' bars."""
+    observed = means["observed"]
+    if not (family.classifier or family.survival):
+        margins = _Z * np.sqrt(means["variance"])
+        return (observed - margins).clip(*family.support), (observed + margins).clip(*family.support)
+    # Wilson's interval, at the size that the variance implies. A group with no events has no variance, yet is uncertain.
+    spread = (observed * (1 - observed)).clip(lower=0)
+    sizes = (spread / means["variance"]).where((spread > 0) & (means["variance"] != 0), means["n_units"])
+    centres = (sizes * observed + _Z**2 / 2) / (sizes + _Z**2)
+    margins = _Z * np.sqrt(sizes * spread + _Z**2 / 4) / (sizes + _Z**2)
+    return (centres - margins).clip(0, 1), (centres + margins).clip(0, 1)
 
 
 def _lines(predictor: Predictor) -> dict[int, object]:
@@ -125,7 +137,9 @@ def _grouped(predictions: Predictions, predicted: Array, output: int, time: floa
         rows = np.flatnonzero(groups == group)
         members = outcome.take(rows)
         mean = float(np.average(predicted[rows], weights=members.weights))
-        points.append(_Point(group, mean, _observed(members, output, time), _variance(members, output, time)))
+        n_units = round(members.repeats.sum()) if members.clusters is None else members.n_clusters
+        observed = _observed(members, output, time)
+        points.append(_Point(group, mean, observed, _variance(members, output, time), n_units))
     return points
 
 
