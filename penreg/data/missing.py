@@ -57,6 +57,11 @@ class MissingCounts(NamedTuple):
 
 def check_missing(missing: object) -> None:
     """Check the value of the option `missing`."""
+    if isinstance(missing, str) and missing in ("impute", "mice"):
+        raise ArgumentError(
+            "penreg does not impute. To predict for rows with gaps, pass missing='indicator'. For estimates and tests, "
+            "impute several times with another tool, and pass the list of tables as the data."
+        )
     check_choice("missing", missing, ("auto", "drop", "raise", "indicator"))
 
 

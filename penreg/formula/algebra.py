@@ -159,7 +159,10 @@ def _unexpected(tokens: Sequence[Token], at: int) -> FormulaError:
     if not text:
         return FormulaError("The formula ends where a term should follow. 'y ~ 1' is the intercept alone.")
     if text in ("|", "||"):
-        hint = "A random effect is a term of its own in parentheses, as in x + (1 | g). For 'or' write I(a | b)."
+        hint = (
+            "A random effect is a term of its own in parentheses, as in x + (1 | g). For 'or' write I(a | b). "
+            "For fixed effects write x + C(g), and keep them in with penalty_factor={'C(g)': 0}."
+        )
     else:
         hint = "Put arithmetic and comparisons in I(), and column names with spaces or symbols in `backticks`."
     before = " ".join(token.text for token in tokens[max(0, at - QUOTED_TOKENS) : at]) or "~"
