@@ -13,6 +13,7 @@ with collection_paused():
     from penreg.api import fit
     from penreg.errors import (
         ArgumentError,
+        ArgumentTypeError,
         ConvergenceWarning,
         DataError,
         DataWarning,
@@ -62,6 +63,7 @@ _LAZY_FUNCTIONS = {
 
 __all__ = [
     "ArgumentError",
+    "ArgumentTypeError",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",

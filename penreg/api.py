@@ -2,54 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from penreg.errors import ArgumentError, suggest
+from penreg.calls import explains_mistakes
 from penreg.model import Model, Results
 from penreg.penalties import PenaltyLike
 from penreg.results.source import read_labels
 from penreg.selection import Rule, as_rule
 
-_STRENGTH = " The strength is lam=, and the mix is penalty=ElasticNet(l1_ratio=...)."
-_FOLDS = ' Use select="cv", or select=CV(folds=...).'
-# What users of other libraries try first.
-_BORROWED_OPTIONS = {
-    "alpha": _STRENGTH,
-    "lambda_": _STRENGTH,
-    "l1_ratio": _STRENGTH,
-    "L1_wt": _STRENGTH,
-    "cv": _FOLDS,
-    "nfolds": _FOLDS,
-    "folds": _FOLDS,
-    "freq_weights": ' Use weights=..., weight_type="frequency".',
-    "var_weights": " Use weights=.",
-}
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-
-
-def _explaining_unknown_options(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Answer an option that a function lacks with our spelling of it, in place of Python's bare `TypeError`."""
-    known = list(inspect.signature(function).parameters)
-
-    @functools.wraps(function)
-    def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        for name in options:
-            if name not in known:
-                hint = _BORROWED_OPTIONS.get(name) or suggest(name, known)
-                raise ArgumentError(f"{function.__name__} has no option {name!r}.{hint}")
-        return function(*args, **options)
-
-    return checked
-
-
-@_explaining_unknown_options
+@explains_mistakes
 def fit(
     formula: Any,
     data: Any,

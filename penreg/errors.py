@@ -14,6 +14,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from penreg.spellings import value_advice
+
 _SILENCED = ContextVar("silenced", default=False)
 
 
@@ -51,6 +53,22 @@ class ArgumentError(PenregError, ValueError):
     ... except penreg.ArgumentError as error:
     ...     print(error)
     standardize must be True or False; got 'no'.
+    """
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    """A call has an unknown option, lacks a required argument, or has a value of the wrong type.
+
+    It is also a `TypeError`. If the option is one of R, statsmodels or scikit-learn, the message gives our spelling.
+
+    Examples
+    --------
+    >>> import penreg
+    >>> try:
+    ...     penreg.fit("y ~ x", {"y": [1, 3, 2], "x": [1, 2, 3]}, nfolds=5)
+    ... except penreg.ArgumentTypeError as error:
+    ...     print(error)
+    fit has no option 'nfolds'. Use select="cv", or select=CV(folds=...).
     """
 
 
@@ -273,7 +291,8 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     listed = ", ".join(map(repr, choices))
-    raise ArgumentError(f"{name} must be one of {listed}; got {value!r}.{suggest(value, choices)}")
+    advice = value_advice(value, choices) or suggest(value, choices)
+    raise ArgumentError(f"{name} must be one of {listed}; got {value!r}.{advice}")
 
 
 def check_flag(name: str, value: object) -> bool:

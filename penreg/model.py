@@ -16,6 +16,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.data.automatic_family import is_automatic
 from penreg.data.snapshot import snapshot
 from penreg.errors import check_choice, check_count, check_number
@@ -52,6 +53,7 @@ from penreg.selection.perturbation import Draws
 WEIGHT_TYPES = ("sampling", "precision", "frequency")
 
 
+@explains_mistakes
 class Model:
     r"""A penalized regression, before it is fitted.
 
@@ -434,6 +436,7 @@ class Model:
         return f"<Model: {self.family.title}, {self.penalty.title}, {shape}>"
 
 
+@explains_mistakes
 class Path(BasePath["Results"]):
     """A model's fits at decreasing lams, as `Model.path` returns them.
 
@@ -636,6 +639,7 @@ class Path(BasePath["Results"]):
         return f"{super().__repr__().removesuffix('>')}; ended early, as {self.stop_reason}>"
 
 
+@explains_mistakes
 class Results(BaseResults):
     """The exact fit of a model at one lam, or the relaxed fit of what that selects.
 

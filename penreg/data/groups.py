@@ -93,7 +93,8 @@ def _read_label_per_term(spec: DesignSpec, groups: Any) -> tuple[list[str], Arra
     listed = list(groups) if pd.api.types.is_list_like(groups, allow_sets=False) else []
     if len(listed) != n_terms or not all(map(pd.api.types.is_scalar, listed)):
         raise ArgumentError(
-            f"groups must give one label for each of the {n_terms:,} columns, or map names to lists of terms."
+            f"groups must give one label for each of the {n_terms:,} columns, or map names to lists of terms. "
+            "For groups of rows, pass cluster=, or write a random intercept as (1 | g)."
         )
     if is_labelled(groups):
         # A Series may name the terms in any order.

@@ -6,6 +6,7 @@ give survival curves, it declares as a capability. To add a loss of your own, su
 
 from __future__ import annotations
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice
 from penreg.families.base import Family
 from penreg.families.binomial import Binomial
@@ -67,7 +68,11 @@ _NAMED: tuple[type[Family], ...] = (
 #: The families that a string can name, in ``family=`` and in a saved file.
 BY_NAME = {family.name: family for family in _NAMED}
 
+for _kind in (*_NAMED, Statsmodels, Outcome):
+    explains_mistakes(_kind)
 
+
+@explains_mistakes
 def as_family(family: object) -> Family:
     """Return the family that the argument ``family=`` of a model stands for.
 

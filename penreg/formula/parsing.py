@@ -20,6 +20,7 @@ from penreg.formula.smooth_terms import (
     expand_dot_smooths,
     read_smooth,
     refuse_inner_smooths,
+    refuse_subtracted_parts,
     with_parts_of_smooths,
 )
 from penreg.formula.syntax import Token, parse, spell, split_at, split_sides, tokenize
@@ -162,6 +163,8 @@ def _parse_right_side(tokens: Sequence[Token], binder: Binder, reserved: Collect
         # A column may be named like the smooth of another.
         calls |= {name for name in binder.table.positions if name.startswith("s(")}
     written = {text: _variable(text, binder, calls) for text in side.variables if text not in smooths_of_dot}
+    if not smooths_of_dot:
+        refuse_subtracted_parts(side, binder.constants)
     dot: dict[str, Variable] = {}
     if any(token.text == "." for token in tokens):
         specials = (written[text] for text in calls if _special_of(text))

@@ -25,6 +25,7 @@ from penreg.formula.adapter import Formula
 from penreg.formula.functions import CONSTANTS, FUNCTION_NAMES, is_builtin_function
 from penreg.formula.syntax import Token, parse, split_sides
 from penreg.formula.text import formula_text
+from penreg.spellings import function_advice
 
 #: What these names mean unless the caller has defined them.
 DEFAULTS = {"np": np, "numpy": np, "pi": np.pi, "T": True, "F": False, "int": int, "float": float, "str": str}
@@ -100,7 +101,8 @@ def resolve(text: str, called: bool, columns: Collection[str], scope: Mapping[st
         if root in scope:
             return Reference("scope", root, attributes)
     if called:
-        raise FormulaError(f"The formula calls {name!r}, which is not defined.{suggest(name, FUNCTION_NAMES)}")
+        advice = function_advice(name) or suggest(name, FUNCTION_NAMES)
+        raise FormulaError(f"The formula calls {name!r}, which is not defined.{advice}")
     raise _not_a_column(name, columns)
 
 

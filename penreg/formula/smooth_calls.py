@@ -37,6 +37,8 @@ MAX_DIMENSION = 200
 MAX_TENSOR_COLUMNS = 2000
 #: mgcv's arguments that are accepted only with these values, which are their defaults.
 _FIXED_OPTIONS: dict[str, tuple[object, ...]] = {"fx": (False,), "m": (2,), "sp": (None,), "id": (None,)}
+#: Ways to write that there is no ``by=``. mgcv's default is NA.
+_NO_BY = ("None", "NULL", "NA")
 _UNSUPPORTED_ADVICE = (
     "Its smoothness is always estimated, with a penalty on the second derivative. For a fixed df use ns(x, df)."
 )
@@ -60,6 +62,8 @@ def read_call(node: ast.Call, evaluate: Callable[[ast.expr], Any]) -> SmoothCall
         raise FormulaError("its options must be named, as in s(x, k=20).")
     keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
     by = keywords.pop("by", None)
+    if by is not None and ast.unparse(by) in _NO_BY:
+        by = None
     options = {name: evaluate(value) for name, value in keywords.items()}
     _check_options(options)
 

@@ -98,7 +98,7 @@ def read_smooth(text: str, constants: Mapping[str, Any]) -> WrittenSmooth | None
         function=call.function,
         arguments=[_as_term(part) for part in parts[: len(call.arguments)]],
         margins=call.margins,
-        by=_as_term(by[0][2:]) if by else None,
+        by=_as_term(by[0][2:]) if call.by else None,
         label=f"{call.function}({others})",
     )
 
@@ -129,6 +129,26 @@ def refuse_inner_smooths(calls: Iterable[str], scope: Mapping[str, Any]) -> None
         n_smooths = sum(is_builtin_function(name, scope) for name in called)
         if n_smooths > int(_is_smooth(text, scope)):
             raise FormulaError(f"In {text}, a smooth is part of an expression. It must be a term, as in s(log(x)).")
+
+
+def refuse_subtracted_parts(side: RightSide, constants: Mapping[str, Any]) -> None:
+    """Refuse ``s(x) - x``, since the smooth would bring x back. In ``. - x + s(x)`` the minus has another purpose."""
+    if any(word.text == "." for word in side.words):
+        return
+    subtracted = _subtracted_variables(side.words)
+    never_added = {canonical_text(text) for text in subtracted if side.variables.count(text) == 1}
+    if not never_added:
+        return
+    for text in side.variables:
+        smooth = None if text in subtracted else read_smooth(text, constants)
+        if smooth is None:
+            continue
+        for part in [smooth.by] if smooth.by else smooth.straight:
+            if canonical_text(part) in never_added:
+                raise FormulaError(
+                    f"{unquote(part)} cannot be subtracted, because it is a part of {text}, whose curves cannot "
+                    "stand without it. Remove the subtraction."
+                )
 
 
 # ---- s(.) ----

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, FileFormatError, NoRowsError
 from penreg.io.codec import DAMAGE_ERRORS
 from penreg.io.file import as_path, read_file, write_file
@@ -35,6 +36,7 @@ _NEEDS_ROWS = (
 )
 
 
+@explains_mistakes
 class SavedResults(BaseResults):
     """A model that `penreg.load` read from a file. It does all that `Results` can without the training rows.
 
@@ -85,6 +87,7 @@ def save(fit: FitRecord, path: str | os.PathLike[str], allow_functions: bool = F
     write_file(path, store_model(fit, allow_functions=allow_functions))
 
 
+@explains_mistakes
 def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None) -> SavedResults:
     """Read a model that `Results.save` wrote. No code in the file is run.
 

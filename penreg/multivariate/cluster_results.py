@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import check_choice
 from penreg.multivariate.base import MultivariateResults, nonzero_rows
 from penreg.multivariate.kmeans import Partition, apply_weights, cluster_means, first_rows, renumber, weighted_distances
@@ -17,6 +18,7 @@ from penreg.results.selection import Selection
 _MAX_LISTED_VARIABLES = 25
 
 
+@explains_mistakes
 class SparseKMeansResults(MultivariateResults):
     r"""Clusters, from `penreg.sparse_kmeans`.
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice, check_count
 from penreg.formula import Formula
 from penreg.multivariate.cluster_results import SparseKMeansResults
@@ -15,6 +16,7 @@ from penreg.multivariate.kmeans import starting_partitions
 from penreg.multivariate.standardized import Rows
 
 
+@explains_mistakes
 def sparse_kmeans(
     data: Rows,
     n_clusters: int,

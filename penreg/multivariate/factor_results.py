@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.multivariate.base import MultivariateResults, nonzero_rows, numbered
 from penreg.multivariate.descent import FINAL_TOL, Descent
 from penreg.multivariate.factor_em import MIN_UNIQUENESS, loadings_of, pack, posterior, refit, uniqueness_of
@@ -21,6 +22,7 @@ from penreg.results.selection import Selection
 _MAX_LISTED_VARIABLES = 10
 
 
+@explains_mistakes
 class SparseFactorResults(MultivariateResults):
     r"""A factor model, from `penreg.sparse_factor_analysis`.
 

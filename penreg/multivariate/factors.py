@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numpy.typing import ArrayLike
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_count
 from penreg.formula import Formula
 from penreg.multivariate.descent import FINAL_TOL
@@ -13,6 +14,7 @@ from penreg.multivariate.inputs import read_grid, read_sample
 from penreg.multivariate.standardized import Rows
 
 
+@explains_mistakes
 def sparse_factor_analysis(
     data: Rows | None = None,
     n_factors: int | None = None,

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import check_number
 from penreg.multivariate.graph_problem import GraphProblem
 from penreg.multivariate.graph_tuning import GraphCandidates
@@ -30,6 +31,7 @@ class _SparseGraph(NamedTuple):
     loss: float
 
 
+@explains_mistakes
 class GraphPath(BasePath[Fitted]):
     """Graphs along decreasing values of `lam`, fitted when first needed.
 

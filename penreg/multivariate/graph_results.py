@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, Self
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import check_choice
 from penreg.multivariate.base import MultivariateResults
 from penreg.multivariate.covariance import inverse
@@ -127,6 +128,7 @@ class _PartialCorrelationResults(GraphResults[Fit]):
         return self._sample.square(self._fit.weights + np.eye(self._sample.size))
 
 
+@explains_mistakes
 class GraphicalLassoResults(_PartialCorrelationResults[PrecisionFit]):
     r"""A sparse precision matrix, from `penreg.graphical_lasso`.
 
@@ -200,6 +202,7 @@ class GraphicalLassoResults(_PartialCorrelationResults[PrecisionFit]):
         return facts
 
 
+@explains_mistakes
 class NeighborhoodResults(GraphResults[RegressionFit]):
     r"""A lasso for each variable, from `penreg.neighborhood_selection`.
 
@@ -240,6 +243,7 @@ class NeighborhoodResults(GraphResults[RegressionFit]):
         return self._sample.square(self._fit.coef)
 
 
+@explains_mistakes
 class SpaceResults(_PartialCorrelationResults[RegressionFit]):
     r"""Jointly estimated partial correlations, from `penreg.partial_correlation`.
 

@@ -8,6 +8,7 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice, check_number
 from penreg.formula import Formula
 from penreg.multivariate.glasso import solve_glasso
@@ -31,6 +32,7 @@ _MIN_TOL = 1e-13
 _MAX_TOL = 1e-2
 
 
+@explains_mistakes
 def graphical_lasso(
     data: Rows | None = None,
     lam: ArrayLike | None = None,
@@ -108,6 +110,7 @@ def graphical_lasso(
     return _estimate(problem, select, GraphicalLassoResults)
 
 
+@explains_mistakes
 def neighborhood_selection(
     data: Rows | None = None,
     lam: ArrayLike | None = None,
@@ -185,6 +188,7 @@ def neighborhood_selection(
     return _estimate(problem, select, NeighborhoodResults)
 
 
+@explains_mistakes
 def partial_correlation(
     data: Rows | None = None,
     lam: ArrayLike | None = None,

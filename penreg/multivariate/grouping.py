@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numpy.typing import ArrayLike
 
+from penreg.calls import explains_mistakes
 from penreg.formula import Formula
 from penreg.multivariate.descent import FINAL_TOL
 from penreg.multivariate.disjoint_components import components_by_bound, components_by_threshold
@@ -13,6 +14,7 @@ from penreg.multivariate.inputs import read_numbers, read_sample
 from penreg.multivariate.standardized import Rows
 
 
+@explains_mistakes
 def group_variables(
     data: Rows | None = None,
     *,

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.multivariate.base import MultivariateResults, numbered
 from penreg.multivariate.covariance import to_correlation
 from penreg.multivariate.descent import Descent
@@ -23,6 +24,7 @@ from penreg.results.selection import Selection
 _MAX_LIST_LENGTH = 40
 
 
+@explains_mistakes
 class VariableGroupsResults(MultivariateResults):
     r"""A partition of the variables, from `penreg.group_variables`.
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice, check_count, check_number
 from penreg.formula import Formula
 from penreg.multivariate.descent import FINAL_TOL
@@ -28,6 +29,7 @@ _ZERO_SHARE_OF_VARIANCE = 1e-12
 _ZERO_SHARE_OF_LARGEST = 1e-15
 
 
+@explains_mistakes
 def sparse_pca(
     data: Rows | None = None,
     n_components: int | None = None,

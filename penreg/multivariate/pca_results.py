@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import DataWarning, warn
 from penreg.multivariate.base import MultivariateResults, nonzero_rows, numbered
 from penreg.multivariate.covariance import Covariance
@@ -24,6 +25,7 @@ TITLES = {"spca": "Sparse PCA", "scotlass": "SCoTLASS"}
 _ROUNDING = 1e-12
 
 
+@explains_mistakes
 class SparsePCAResults(MultivariateResults):
     r"""Sparse components, from `penreg.sparse_pca`.
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice
 from penreg.penalties.adaptive import Adaptive
 from penreg.penalties.base import Penalty, refuse_class
@@ -80,6 +81,9 @@ _BUILT_IN: tuple[type[Penalty], ...] = (
 BY_NAME: dict[str, type[Penalty]] = {kind.name: kind for kind in _BUILT_IN}
 #: What `penalty=` takes. `Adaptive` is saved as "adaptive_lasso", and also goes by its own snake-case name.
 _SPELLINGS = BY_NAME | {"adaptive": Adaptive}
+
+for _kind in _BUILT_IN:
+    explains_mistakes(_kind)
 
 
 def as_penalty(penalty: object) -> Penalty:

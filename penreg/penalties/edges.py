@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, SizeError, check_count, suggest
 
 #: The most nodes in a graph. A larger request is more likely a slip than a problem that fits in memory.
@@ -46,6 +47,7 @@ class Edges(NamedTuple):
         return sparse.csr_array((values, self.ends.ravel(), row_starts), shape=(n_edges, n_nodes))
 
 
+@explains_mistakes
 def grid_edges(*shape: int) -> Array:
     """Return the pairs of neighbouring cells in a grid whose cells are numbered row by row.
 

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Cox, Family, Outcome
 from penreg.families.capabilities import Classifier
@@ -23,6 +24,7 @@ from penreg.r.glmnet_fit import Glmnet
 from penreg.r.signatures import strict
 
 
+@explains_mistakes
 @strict
 def assess_glmnet(
     object: Glmnet | CvGlmnet | ArrayLike,
@@ -83,6 +85,7 @@ def assess_glmnet(
     return {"deviance": by_breslow.score("deviance") * scored.outcome.weights.sum(), "C": scored.score("C")}
 
 
+@explains_mistakes
 @strict
 def confusion_glmnet(
     object: Glmnet | CvGlmnet | ArrayLike,
@@ -145,6 +148,7 @@ def confusion_glmnet(
     return tables[0] if len(tables) == 1 else tables
 
 
+@explains_mistakes
 @strict
 def roc_glmnet(
     object: Glmnet | CvGlmnet | ArrayLike,
@@ -200,6 +204,7 @@ def roc_glmnet(
     return tables[0] if len(tables) == 1 else tables
 
 
+@explains_mistakes
 def cindex(pred: ArrayLike, y: Any, weights: ArrayLike | None = None) -> float | Array:
     """Compute Harrell's concordance of risk scores with survival times, like glmnet's ``Cindex``.
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.data.model_data import InMemoryModelData
 from penreg.errors import ArgumentError, DataError, check_count
 from penreg.families import Family, Outcome
@@ -25,6 +26,7 @@ _THREADED_CELLS = 50_000
 _ROUNDING = 1e-10
 
 
+@explains_mistakes
 class Stratified(NamedTuple):
     """A survival response together with its strata, as `stratify_surv` returns it.
 
@@ -46,6 +48,7 @@ class Stratified(NamedTuple):
     strata: Any
 
 
+@explains_mistakes
 def stratify_surv(y: ArrayLike, strata: ArrayLike) -> Stratified:
     """Attach strata to a survival response, like glmnet's ``stratifySurv``.
 

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtr
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, check_number
 from penreg.families.base import Curvature
 from penreg.r.data import RModelData
@@ -25,6 +26,7 @@ _CHUNK_CELLS = 1 << 21
 _MAX_DENSITY_POINTS = 1024
 
 
+@explains_mistakes
 class LocalMfdr(NamedTuple):
     """The two tables of `local_mfdr`, for a fit with unpenalized columns.
 

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.r.false_discovery import LocalMfdr
 from penreg.r.glmnet_cv_fit import CvGlmnet
@@ -18,6 +19,7 @@ from penreg.r.signatures import forwards_to, strict
 from penreg.r.survfit_curves import Survfit
 
 
+@explains_mistakes
 @forwards_to(Glmnet.survfit, without=["self"])
 def survfit(fit: Glmnet | CvGlmnet, s: ArrayLike | None = None, **options: Any) -> Survfit | list[Survfit]:
     """Estimate survival curves from a Cox glmnet fit, like R's ``survfit``. It is the same as ``fit.survfit()``.
@@ -52,6 +54,7 @@ def survfit(fit: Glmnet | CvGlmnet, s: ArrayLike | None = None, **options: Any) 
     return fit.survfit(**options) if s is None else fit.survfit(s, **options)
 
 
+@explains_mistakes
 @strict
 def mfdr(fit: Ncvreg, X: Any = None) -> pd.DataFrame:
     """Estimate the marginal false discovery rate along a path, like ncvreg's ``mfdr``. See `Ncvreg.mfdr`.
@@ -80,6 +83,7 @@ def mfdr(fit: Ncvreg, X: Any = None) -> pd.DataFrame:
     return fit.mfdr()
 
 
+@explains_mistakes
 @strict
 def local_mfdr(
     fit: Ncvreg, lambda_: float, *, method: str = "kernel", sigma: float | None = None
@@ -121,6 +125,7 @@ def local_mfdr(
     return tables if len(tables.unpen_vars) else tables.pen_vars
 
 
+@explains_mistakes
 def AUC(obj: CvFit) -> Array:
     """Return the cross-validated concordance of a Cox path, like ncvreg's and grpreg's ``AUC``. See `CvFit.AUC`.
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, check_count, check_number
 from penreg.families import Cox, Family, Gaussian, as_family
 from penreg.r.arguments import MAX_LAMBDAS, check_positions, match_choice, one_each, solver_tolerance, user_grid
@@ -25,6 +26,7 @@ _FAMILIES = ("gaussian", "binomial", "poisson", "multinomial", "cox", "mgaussian
 _PMAX_MARGIN = 20
 
 
+@explains_mistakes
 @strict
 def glmnet(
     x: Any,
@@ -214,6 +216,7 @@ def glmnet(
     return _fit(data, settings, relax)
 
 
+@explains_mistakes
 @forwards_to(glmnet, without=["lambda_"])
 def big_glm(x: Any, y: Any = None, family: Any = "gaussian", *, tol: float | None = 1e-9, **options: Any) -> Glmnet:
     """Fit a model with no penalty, like glmnet's ``bigGlm``.
@@ -261,6 +264,7 @@ def _fit(data: RModelData, settings: GlmnetSettings, relax: bool) -> Glmnet:
     return Glmnet(data, problem, path, relaxed)
 
 
+@explains_mistakes
 @strict
 def relax_glmnet(
     fit: Glmnet,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, DataWarning, warn
 from penreg.families import Cox, Outcome
 from penreg.r import measures, output, paths
@@ -30,6 +31,7 @@ _MIN_ROWS_TO_COMPARE = 10
 _MIN_ROWS_TO_AVERAGE = 3
 
 
+@explains_mistakes
 @forwards_to(glmnet)
 def cv_glmnet(
     x: Any,

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.r import measures, output, plots
 from penreg.r.arguments import match_choice
 from penreg.r.glmnet_fit import Glmnet
@@ -20,6 +21,7 @@ from penreg.results.plots.curves import count_axis, draw_scores
 from penreg.selection.one_se import best_blends
 
 
+@explains_mistakes
 class CvCurves(NamedTuple):
     """The error curve of each gamma, and the choices among them: the field ``relaxed`` of a `CvGlmnet`.
 
@@ -125,6 +127,7 @@ class PooledErrors(NamedTuple):
         )
 
 
+@explains_mistakes
 class CvGlmnet:
     """A cross-validated path, as `cv_glmnet` returns it, with the fields of R's object.
 

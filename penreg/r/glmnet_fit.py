@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_number
 from penreg.r import output, paths, plots
 from penreg.r.arguments import check_lambdas, match_choice
@@ -24,6 +25,7 @@ from penreg.selection.blending import blend
 from penreg.solvers.coefs import Coefs
 
 
+@explains_mistakes
 class Glmnet:
     """A path of elastic-net fits, as `glmnet` returns it, with the fields of R's object.
 

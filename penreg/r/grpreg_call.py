@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from penreg import penalties
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, check_count, check_number
 from penreg.families import as_family
 from penreg.penalties.base import BlockPenalty, BlockPenaltySpec
@@ -45,6 +46,7 @@ _NCVREG_MIN_RATIO = 1e-3
 _WIDE_MIN_RATIO = 0.05
 
 
+@explains_mistakes
 @strict
 def grpreg(
     X: Any,
@@ -179,6 +181,7 @@ def grpreg(
     return fit
 
 
+@explains_mistakes
 @forwards_to(grpreg, without=["family"])
 def grpsurv(
     X: Any,
@@ -218,6 +221,7 @@ def grpsurv(
     return grpreg(X, y, group, penalty, **with_cox_family(options))
 
 
+@explains_mistakes
 @strict
 def gBridge(
     X: Any,
@@ -322,6 +326,7 @@ def gBridge(
     return fit
 
 
+@explains_mistakes
 @strict
 def ncvreg(
     X: Any,
@@ -431,6 +436,7 @@ def ncvreg(
     return fit
 
 
+@explains_mistakes
 @forwards_to(ncvreg, without=["family"])
 def ncvsurv(X: Any, y: Any = None, penalty: str = "MCP", **options: Any) -> Ncvreg:
     """Fit Cox's model with MCP, SCAD or the lasso, like R's ``ncvsurv``.

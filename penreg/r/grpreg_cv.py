@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.families import Outcome
 from penreg.r import measures, output
@@ -27,6 +28,7 @@ from penreg.selection.parallel import run_tasks
 _BOOTSTRAP_RESAMPLES = 100
 
 
+@explains_mistakes
 @forwards_to(grpreg)
 def cv_grpreg(
     X: Any,
@@ -85,6 +87,7 @@ def cv_grpreg(
     return _cross_validate(fit, nfolds=nfolds, fold=fold, seed=seed, keep_fitted=returnY, se=se)
 
 
+@explains_mistakes
 @forwards_to(cv_grpreg, without=["family"])
 def cv_grpsurv(X: Any, y: Any = None, group: ArrayLike | Mapping[str, Hashable] | None = None, **options: Any) -> CvFit:
     """Choose the lambda of `grpsurv` by cross-validation, like R's ``cv.grpsurv``.
@@ -120,6 +123,7 @@ def cv_grpsurv(X: Any, y: Any = None, group: ArrayLike | Mapping[str, Hashable] 
     return cv_grpreg(X, y, group, **with_cox_family(options))
 
 
+@explains_mistakes
 @forwards_to(ncvreg)
 def cv_ncvreg(
     X: Any,
@@ -170,6 +174,7 @@ def cv_ncvreg(
     return _cross_validate(fit, nfolds=nfolds, fold=fold, seed=seed, keep_fitted=returnY, se=se)
 
 
+@explains_mistakes
 @forwards_to(cv_ncvreg, without=["family"])
 def cv_ncvsurv(X: Any, y: Any = None, **options: Any) -> CvFit:
     """Choose the lambda of `ncvsurv` by cross-validation, like R's ``cv.ncvsurv``.

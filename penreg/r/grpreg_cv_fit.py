@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.r import measures, plots
 from penreg.r.arguments import match_choice
@@ -46,6 +47,7 @@ _NCVREG_WORDING = {
 }
 
 
+@explains_mistakes
 class CvSummary(NamedTuple):
     """What `CvFit.summary` returns. It prints as R's summary does.
 
@@ -104,6 +106,7 @@ class CvSummary(NamedTuple):
         return self.text
 
 
+@explains_mistakes
 class CvFit:
     """A cross-validated path, as `cv_grpreg`, `cv_ncvreg` and their survival forms return it, with R's fields.
 

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.r import false_discovery, output, paths, plots, survival
 from penreg.r.arguments import check_lambdas, check_positions, match_choice
@@ -34,6 +35,7 @@ _WITHOUT_GAMMA = ("lasso", "grLasso", "gel")
 _DEFAULT_GAMMA = 3.0
 
 
+@explains_mistakes
 class LogLik(NamedTuple):
     """The log-likelihoods along a path, as `Ncvreg.logLik` returns them.
 
@@ -65,6 +67,7 @@ class _PathCurves(NamedTuple):
     labels: list[str]
 
 
+@explains_mistakes
 class Ncvreg:
     """A path of fits, as `ncvreg` and `ncvsurv` return it, with the fields of R's object.
 
@@ -586,6 +589,7 @@ class Ncvreg:
         return _PathCurves(self._coefs.slopes[:, 0], self._coefs.columns, self._data.names)
 
 
+@explains_mistakes
 class Grpreg(Ncvreg):
     """A path of fits with groups, as `grpreg`, `grpsurv` and `gBridge` return it.
 

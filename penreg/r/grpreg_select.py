@@ -9,12 +9,14 @@ import pandas as pd
 from scipy.special import gammaln
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.r.arguments import match_choice
 from penreg.r.grpreg_fit import Grpreg, LogLik
 from penreg.r.signatures import strict
 
 
+@explains_mistakes
 class Selected(NamedTuple):
     """The fit that `select` chose.
 
@@ -45,6 +47,7 @@ class Selected(NamedTuple):
     IC: Array
 
 
+@explains_mistakes
 @strict
 def select(obj: Grpreg, criterion: str = "BIC", df_method: str = "default") -> Selected:
     r"""Choose the fit of a path with the least information criterion, like grpreg's ``select``.

@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import DataError
 from penreg.formula import as_frame
 from penreg.r.signatures import strict
 
 
+@explains_mistakes
 @strict
 def make_x(train: pd.DataFrame, test: pd.DataFrame | None = None, na_impute: bool = False, sparse: bool = False) -> Any:
     """Code a table as numbers, like glmnet's ``makeX``.

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.families import Family, Outcome
 from penreg.selection.metrics import METRICS
 
@@ -46,6 +47,7 @@ RANKING_MEASURES = ("auc", "C")
 _MIN_PROBABILITY = 1e-5
 
 
+@explains_mistakes
 def glmnet_measures() -> dict[str, tuple[str, ...]]:
     """List the values of `type_measure` that each family allows, like ``glmnet.measures``.
 

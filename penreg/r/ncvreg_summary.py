@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import check_count, check_number
 
 #: The line under the heading of R's summaries.
@@ -15,6 +16,7 @@ SUMMARY_RULE = "-" * 49
 _SMALLEST_SHOWN = 1e-4
 
 
+@explains_mistakes
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NcvregSummary:
     """What `Ncvreg.summary` returns. It prints as R's summary does.

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import ParamSpec, TypeVar
 
-from penreg.errors import ArgumentError, check_flag, suggest
+from penreg.errors import ArgumentTypeError, check_flag, suggest
+from penreg.spellings import option_advice
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -30,13 +31,13 @@ _WHY_UNSUPPORTED = {
 _PARAMETERS_SECTION = re.compile(r"(?<=\nParameters\n----------\n).*?(?=\n\n\S)", re.DOTALL)
 
 
-def unsupported_argument(name: str, where: str, known: Sequence[str]) -> ArgumentError:
+def unsupported_argument(name: str, where: str, known: Sequence[str]) -> ArgumentTypeError:
     """Return the error for an argument that `where` does not take, with the reason or the nearest `known` name."""
     message = f"{where} does not support {name!r}."
     for names, reason in _WHY_UNSUPPORTED.items():
         if name.replace(".", "_") in names:
-            return ArgumentError(f"{message} {reason}")
-    return ArgumentError(message + suggest(name, known))
+            return ArgumentTypeError(f"{message} {reason}")
+    return ArgumentTypeError(message + (option_advice(name, known) or suggest(name, known)))
 
 
 def strict(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

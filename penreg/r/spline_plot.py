@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice
 from penreg.r.arguments import match_choice
 from penreg.r.grpreg_cv_fit import CvFit
@@ -16,6 +17,7 @@ from penreg.results.canvas import Axes, axes, colour, legend, literal
 _N_POINTS = 200
 
 
+@explains_mistakes
 @strict
 def plot_spline(
     fit: Grpreg | CvFit,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, check_count
 from penreg.formula import bases
 from penreg.formula.matrices import as_matrix
@@ -17,6 +18,7 @@ from penreg.r.arguments import match_choice
 from penreg.r.signatures import strict
 
 
+@explains_mistakes
 @dataclass(frozen=True, eq=False, repr=False)
 class ExpandedMatrix:
     """Spline columns with their groups and knots, as `expand_spline` returns them. Pass it as X to `grpreg`.
@@ -82,6 +84,7 @@ class ExpandedMatrix:
         return pd.DataFrame(columns, index, self.X.columns)
 
 
+@explains_mistakes
 @strict
 def expand_spline(x: Any, df: int = 3, degree: int = 3, type: str = "ns") -> ExpandedMatrix:
     """Replace each predictor by a group of spline columns, like grpreg's ``expand_spline``.

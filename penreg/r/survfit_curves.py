@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, DataError, SizeError
 from penreg.families import Cox, Outcome
 from penreg.r.arguments import check_vector
@@ -38,6 +39,7 @@ class _Curve(NamedTuple):
     cumhaz: Array
 
 
+@explains_mistakes
 class Survfit:
     """Survival curves at one lambda, as `survfit` returns them, with the fields of R's object.
 

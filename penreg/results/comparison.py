@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.results.base import BaseResults
 from penreg.results.random_effects import variance_facts
@@ -41,6 +42,7 @@ class _Importance(NamedTuple):
     effect: float
 
 
+@explains_mistakes
 def compare(fits: Mapping[str, BaseResults] | Iterable[BaseResults], *, max_rows: int | None = 40) -> Summary:
     """Report several fits side by side: their statistics, and the coefficients that any of them uses.
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.caching import cached_property
+from penreg.calls import explains_mistakes
 from penreg.errors import check_count, check_flag, check_number
 from penreg.inference.components import curve_columns
 from penreg.results.canvas import Axes
@@ -37,6 +38,7 @@ _REPR_ALPHA = 0.05
 _METHOD_FACTS = ("Estimates", "Errors", "Random effects", "Imputations")
 
 
+@explains_mistakes
 class Inference:
     """Estimates, intervals and p-values for the slopes of the full model, valid despite selection.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import DataError, check_number
 from penreg.inference.pooling import pool
 from penreg.inference.wald import WaldTests, critical_values
@@ -18,6 +19,7 @@ from penreg.results.solved_fit import SolvedFit
 from penreg.results.statsmodels_fit import StatsmodelsResults
 
 
+@explains_mistakes
 class PooledRefit:
     """Unpenalized estimates of the selected terms, pooled over imputed tables by Rubin's rules.
 

@@ -11,6 +11,7 @@ from itertools import takewhile
 
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import check_count
 from penreg.results.rendering import Cells, Page, Panel, render_html, render_latex, render_text
 
@@ -88,6 +89,7 @@ class ReportTable:
         return rows
 
 
+@explains_mistakes
 class Summary:
     """A report that prints as text and renders in notebooks, as every ``summary()`` returns it.
 

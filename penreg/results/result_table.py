@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.data.missing import MISSING_LEVEL
 from penreg.results.report import ReportTable, Summary, show
 
@@ -16,6 +17,7 @@ _MAX_PRINTED_ROWS = 120
 _MAX_MEMBERS = 6
 
 
+@explains_mistakes
 class ResultTable(pd.DataFrame):
     """A DataFrame of results, which prints with its title and notes, and renders as text, HTML or LaTeX.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError
 from penreg.results.canvas import Axes, axes, literal
 from penreg.results.plots.curves import draw_scores, lam_axis
@@ -20,6 +21,7 @@ HeldOutPredictions = Callable[[float, str], pd.Series | pd.DataFrame]
 _MAX_TITLE_LENGTH = 75
 
 
+@explains_mistakes
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
     """A rule's score at each value that was tried. Every tuned result has one, as ``selection``.

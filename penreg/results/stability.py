@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ConvergenceWarning, warn
 from penreg.inference.stability import Frequencies
 from penreg.results.canvas import Axes
@@ -14,6 +15,7 @@ from penreg.results.regression import Regression
 from penreg.results.report import Fact, ReportTable, Summary, check_max_rows
 
 
+@explains_mistakes
 class Stability:
     """How often random halves of the rows select each term, or each group of joined terms.
 

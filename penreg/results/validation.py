@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice, check_count
 from penreg.results.canvas import Axes
 from penreg.results.findings import model_facts
@@ -49,6 +50,7 @@ def validate(
     return ValidationResults(fit, resampler, n_folds if is_cv else None)
 
 
+@explains_mistakes
 class ValidationResults:
     """How well a model will predict new rows, judged by repeating all of its fitting in resamples.
 

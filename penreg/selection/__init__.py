@@ -5,6 +5,7 @@ A rule works on anything `Tunable`: a regression in memory or on Dask, a signal,
 
 from __future__ import annotations
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_choice
 from penreg.selection.criteria import AIC, BIC, EBIC, GCV, GIC, HBIC, MBIC, AICc, Cp
 from penreg.selection.cross_validation import CV
@@ -47,6 +48,9 @@ BY_NAME: dict[str, Rule] = {
     "cv": CV(),
     "cv1se": CV(rule="1se"),
 }
+
+for _kind in (*map(type, BY_NAME.values()), Validation):
+    explains_mistakes(_kind)
 
 
 def as_rule(select: object) -> Rule:

@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.data.automatic_family import is_automatic
 from penreg.data.frame import Response
 from penreg.errors import ArgumentError, DataError, check_choice
@@ -53,6 +54,7 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         tags.target_tags.positive_only = self.family in ("poisson", "gamma", "negative_binomial", "tweedie")
         return tags
 
+    @explains_mistakes
     def fit(
         self,
         X: Any,
@@ -106,6 +108,7 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
             raise DataError(f'y holds survival times, which the {family.name} family does not fit. Use family="cox".')
         return family
 
+    @explains_mistakes
     def predict(self, X: Any) -> Array:
         """Predict the means or, for survival, the log hazard ratios, as scikit-survival does.
 
@@ -123,6 +126,7 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
         which = "linear" if self.results_.family.survival else "mean"
         return self._predict(X, which).reshape(-1, *np.shape(self.intercept_))
 
+    @explains_mistakes
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Score the predictions for some rows.
 
@@ -162,6 +166,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
     class_weight: dict[Any, float] | str | None = None
     family: Any = "auto"
 
+    @explains_mistakes
     def fit(
         self,
         X: Any,
@@ -218,6 +223,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
             raise ArgumentError(f'The family of a classifier is "auto" or an ordinal one, not {family.title}.')
         return family
 
+    @explains_mistakes
     def decision_function(self, X: Any) -> Array:
         """Predict on the scale of the linear predictor.
 
@@ -237,6 +243,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
         scores = np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
+    @explains_mistakes
     def predict_proba(self, X: Any) -> Array:
         """Predict each class's probability.
 
@@ -256,6 +263,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
         # scikit-learn needs `classes_` sorted, which an ordinal model's own need not be.
         return means[:, pd.Index(self.results_._record.predictor.labels).get_indexer(self.classes_)]
 
+    @explains_mistakes
     def predict_log_proba(self, X: Any) -> Array:
         """Predict the logarithm of each class's probability, which stays finite where that rounds to zero.
 
@@ -271,6 +279,7 @@ class PenalizedClassifier(ClassifierMixin, PenalizedEstimator):
         """
         return log_softmax(self._class_scores(X), axis=1)
 
+    @explains_mistakes
     def predict(self, X: Any) -> Array:
         """Predict the most probable class.
 

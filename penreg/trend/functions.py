@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, check_count
 from penreg.families import Family
 from penreg.penalties.edges import Edges, locate, read_edges
@@ -23,6 +24,7 @@ from penreg.trend.results import FusedSignalResults, TrendResults
 from penreg.trend.smoothers import MAX_ORDER, ChainSmoother, GraphSmoother, TrendSmoother
 
 
+@explains_mistakes
 def trend_filter(
     y: ArrayLike,
     x: ArrayLike | None = None,
@@ -93,6 +95,7 @@ def trend_filter(
     return _fit(SignalPath(TrendSmoother(response, positions, order), TrendResults), lam, select)
 
 
+@explains_mistakes
 def fused_signal(
     y: ArrayLike,
     edges: Iterable[object] | sparse.sparray | None = None,

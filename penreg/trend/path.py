@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import ConvergenceWarning, SeparationWarning, SizeError, check_number, warn
 from penreg.results.canvas import Axes, axes
 from penreg.results.path import BasePath, Fitted, tune
@@ -33,6 +34,7 @@ class FinishedSignal(NamedTuple):
     converged: bool
 
 
+@explains_mistakes
 class SignalPath(BasePath[Fitted]):
     """A signal's fits from `lam_max` down to where half the degrees of freedom are spent, or the outcomes separate.
 

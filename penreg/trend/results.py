@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Array
+from penreg.calls import explains_mistakes
 from penreg.errors import check_choice
 from penreg.results.canvas import Axes, literal
 from penreg.results.report import ReportTable, Summary
@@ -129,6 +130,7 @@ class SignalResults(ABC):
         ax.set_title(literal(f"{self._smoother.title}, lam = {self.lam:.3g}", _MAX_TITLE_LENGTH))
 
 
+@explains_mistakes
 class TrendResults(SignalResults):
     r"""A piecewise polynomial, from `penreg.trend_filter`.
 
@@ -264,6 +266,7 @@ class TrendResults(SignalResults):
         return ReportTable(f"Knots: {len(self.knots):,}. The pieces between them:", segments)
 
 
+@explains_mistakes
 class FusedSignalResults(SignalResults):
     r"""Connected groups that share a value, from `penreg.fused_signal`.
 

@@ -1,0 +1,153 @@
+"""Explaining a mistaken call of a public function or method, in place of Python's bare `TypeError`.
+
+Nothing is checked on the way in. The arguments are examined only after a call has failed with an error that is not
+penreg's own, so a correct call is neither slowed nor refused. If no argument is at fault, the error passes unchanged.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+import os
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from penreg.errors import ArgumentTypeError, PenregError, suggest
+from penreg.spellings import option_advice
+
+Public = TypeVar("Public", bound=Callable[..., Any])
+
+#: What Python and NumPy raise on meeting a value of the wrong type.
+_SYMPTOMS = (TypeError, ValueError, AttributeError, LookupError)
+_CONSTRUCTORS = ("__init__", "__new__")
+
+
+class Kind(NamedTuple):
+    """A type of argument in words, and the test of whether a value has it."""
+
+    words: str
+    fits: Callable[[Any], bool]
+
+
+def _instance_of(words: str, *types: type) -> Kind:
+    return Kind(words, lambda value: isinstance(value, types))
+
+
+def _is_collection(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _holds_numbers(value: object) -> bool:
+    try:
+        np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        return False
+    return value is not None
+
+
+#: By the name that annotations use. A parameter with any other annotation is never blamed.
+_KINDS = {
+    "None": _instance_of("None", type(None)),
+    "bool": _instance_of("True or False", bool, np.bool_),
+    "int": _instance_of("a whole number", numbers.Integral),
+    "float": _instance_of("a number", numbers.Real),
+    "str": _instance_of("text", str),
+    "Mapping": _instance_of("a mapping", Mapping),
+    "PathLike": _instance_of("a path", os.PathLike),
+    "Sequence": Kind("a list", _is_collection),
+    "Iterable": Kind("a list", _is_collection),
+    "ArrayLike": Kind("numbers", _holds_numbers),
+    "Axes": Kind("Matplotlib's Axes", lambda value: hasattr(value, "plot") and hasattr(value, "figure")),
+}
+
+
+def explains_mistakes(public: Public) -> Public:
+    """Make a function, or a class's constructor and public methods, raise `ArgumentTypeError` for a mistaken call."""
+    if not isinstance(public, type):
+        return _explaining(public)
+    # An inherited method is replaced where it is defined, so that it stays the same object for all subclasses.
+    for owner in public.__mro__:
+        if owner.__module__.partition(".")[0] == "penreg":
+            _explain_methods(owner)
+    return public
+
+
+@functools.cache  # once for each class, however many inherit from it
+def _explain_methods(owner: type) -> None:
+    for name, member in list(vars(owner).items()):
+        if name.startswith("_") and name not in _CONSTRUCTORS:
+            continue
+        if isinstance(member, classmethod | staticmethod):
+            setattr(owner, name, type(member)(_explaining(member.__func__)))
+        elif inspect.isfunction(member):
+            setattr(owner, name, _explaining(member))
+
+
+def _explaining(function: Any) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        try:
+            return function(*args, **options)
+        except _SYMPTOMS as error:
+            mistake = "" if isinstance(error, PenregError) else _find_mistake(call, args, options)
+            if not mistake:
+                raise
+            raise ArgumentTypeError(mistake) from error
+
+    return call
+
+
+def _find_mistake(function: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]) -> str:
+    """Return what is wrong with the arguments of a call that failed, or an empty string."""
+    signature = inspect.signature(function)
+    where = _name_of(function, args)
+    parameters = signature.parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in options:
+            if name not in parameters:
+                return unknown_option(where, name, parameters)
+    try:
+        given = signature.bind(*args, **options).arguments
+    except TypeError as error:
+        return f"In the call of {where}: {error}.{_listed(parameters)}"
+    for name, value in given.items():
+        kinds = _kinds_of(parameters[name])
+        if kinds and not any(kind.fits(value) for kind in kinds):
+            expected = " or ".join(kind.words for kind in kinds)
+            return f"In {where}, {name} must be {expected}; got {reprlib.repr(value)}."
+    return ""
+
+
+def unknown_option(where: str, name: str, known: Iterable[str]) -> str:
+    """Return the message for a keyword that a call lacks, with our spelling of it or else the `known` ones."""
+    known = list(known)
+    advice = option_advice(name, known) or suggest(name, known) or _listed(known)
+    return f"{where} has no option {name!r}.{advice}"
+
+
+def _listed(parameters: Iterable[str]) -> str:
+    names = [name for name in parameters if name not in ("self", "cls") and not name.startswith("_")]
+    return f" It takes {', '.join(names) or 'no arguments'}."
+
+
+def _name_of(function: Callable[..., Any], args: tuple[Any, ...]) -> str:
+    """Return the name that the user called, which for a constructor is that of the class."""
+    if function.__name__ not in _CONSTRUCTORS or not args:
+        return function.__name__
+    return (args[0] if isinstance(args[0], type) else type(args[0])).__name__
+
+
+def _kinds_of(parameter: inspect.Parameter) -> list[Kind]:
+    """Return the types that a parameter's annotation allows, or none if any of them cannot be tested."""
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return []
+    annotation = str(parameter.annotation)
+    # Matplotlib is imported only to draw, so axes are annotated as Any.
+    if parameter.name == "ax":
+        annotation = "Axes | None"
+    names = [part.partition("[")[0].rpartition(".")[2] for part in annotation.split(" | ")]
+    return [_KINDS[name] for name in names] if set(names) <= _KINDS.keys() else []
