@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import inspect
 import operator
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -20,9 +21,9 @@ from penreg.arrays import Array
 from penreg.dask.examples import level_rows, stack
 from penreg.dask.passes import Partitions, Place
 from penreg.dask.reader import ChunkReader
-from penreg.data.values import Factor, Value, as_factor
+from penreg.data.values import Factor, Level, Value, as_factor
 from penreg.errors import DataError, FormulaError
-from penreg.formula.training_column import Result, State, TrainingColumn, finite
+from penreg.formula.training_column import Result, State, TrainingColumn, count_levels, finite
 
 #: Each pass shares this many bins among the intervals that are left, but gives each at least `MIN_BINS`. More bins
 #: mean fewer passes and larger results.
@@ -43,6 +44,10 @@ class _Expression(NamedTuple):
     def summarize(self, function: Callable[[Array], Result], chunk: pd.DataFrame, _: Place) -> Result:
         rows = self.reader.rows_to_learn_from(chunk)
         return function(finite(self.evaluate(rows)) if len(rows) else np.zeros(0))
+
+    def level_counts(self, chunk: pd.DataFrame, _: Place) -> Counter[Level]:
+        rows = self.reader.rows_to_learn_from(chunk)
+        return count_levels(self.evaluate(rows)) if len(rows) else Counter()
 
     def examples(self, chunk: pd.DataFrame, _: Place) -> pd.DataFrame | None:
         rows = self.reader.rows_to_learn_from(chunk)
@@ -70,6 +75,9 @@ class DaskColumn(TrainingColumn):
     def factor(self) -> Factor:
         examples = self.partitions.reduce(self.expression.examples, self.expression.join_examples)
         return as_factor(self.expression.evaluate(examples))
+
+    def level_counts(self) -> Counter[Level]:
+        return self.partitions.reduce(self.expression.level_counts, operator.add)
 
     def all_values(self, way_out: str) -> NoReturn:
         raise FormulaError(f"it learns from all rows at once, and a Dask DataFrame is read a part at a time. {way_out}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -98,6 +99,32 @@ def relevel(x: Value, ref: Level, *, _state: State, _metadata: Metadata) -> Fact
         levels = training_column(result, _metadata).factor().levels
         _state[LEARNT] = levels[LevelChoice(plain_level(ref), "either").position(levels)]
     return result.recode(_distinct([_state[LEARNT], *result.levels]))
+
+
+@stateful_transform
+def lump_rare_levels(
+    x: Value, prop: float, other_level: Level = "Other", *, _state: State, _metadata: Metadata
+) -> Factor:
+    """forcats' ``fct_lump_prop``: pool the levels that have at most the share `prop` of the training rows.
+
+    A level that training lacked is as rare as any, so it joins the pool if there is one.
+    """
+    if not (isinstance(prop, Real) and 0 <= prop < 1):
+        raise DataError(f"prop is a share of the rows, at least 0 and below 1; got {prop!r}.")
+    source = make_factor(x)
+    if LEARNT not in _state:
+        counts = training_column(source, _metadata).level_counts()
+        n_rows = counts.total()
+        common = [level for level, count in counts.items() if count / n_rows > prop]
+        _state[LEARNT] = common if len(common) < len(counts) else None
+    if _state[LEARNT] is None:
+        return source
+    pool = plain_level(other_level)
+    is_common = match(source.levels, _state[LEARNT]) >= 0
+    names = [level if keep else pool for level, keep in zip(source.levels, is_common, strict=True)]
+    # The pool comes last, so that it is not the reference. It has no place in an order.
+    levels = [*(name for name in names if name != pool), pool]
+    return Factor(source.codes, tuple(names)).recode(levels)
 
 
 def hashed(x: Value, levels: int, contrasts: object = None, *, spans_intercept: bool = False) -> Factor:

@@ -206,6 +206,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.factor": factors.make_factor,
     "as.ordered": partial(factors.make_factor, ordered=True),
     "relevel": factors.relevel,
+    "fct_lump_prop": factors.lump_rare_levels,
     "cut": factors.cut,
     # Scaling and bases
     "scale": bases.scale,

@@ -11,6 +11,7 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.data.values import Factor, Value, as_factor, as_numbers
+from penreg.data.values import Factor, Level, Value, as_factor, as_numbers
 from penreg.errors import DataError
 
 Result = TypeVar("Result")
@@ -49,6 +50,13 @@ def finite(x: Value) -> Array:
     if values.ndim != 1:
         raise DataError("it takes a single column.")
     return values[np.isfinite(values)]
+
+
+def count_levels(x: Value) -> Counter[Level]:
+    """Return the number of rows at each level that occurs."""
+    factor = as_factor(x)
+    counts = np.bincount(factor.codes[factor.codes >= 0], minlength=len(factor.levels))
+    return Counter({factor.levels[code]: int(counts[code]) for code in np.flatnonzero(counts)})
 
 
 class Extent(NamedTuple):
@@ -92,6 +100,10 @@ class TrainingColumn(ABC):
     @abstractmethod
     def factor(self) -> Factor:
         """Return a factor in which the same levels occur."""
+
+    @abstractmethod
+    def level_counts(self) -> Counter[Level]:
+        """Return the number of rows at each level that occurs."""
 
     @abstractmethod
     def all_values(self, way_out: str) -> Array:
@@ -151,6 +163,9 @@ class InMemoryColumn(TrainingColumn):
 
     def factor(self) -> Factor:
         return as_factor(self.x)
+
+    def level_counts(self) -> Counter[Level]:
+        return count_levels(self.x)
 
     def all_values(self, way_out: str) -> Array:
         _ = self.extent  # which refuses a column without values

@@ -24,6 +24,7 @@ from penreg.r.grpreg_fit import Grpreg, LogLik, Ncvreg
 from penreg.r.grpreg_select import Selected, select
 from penreg.r.matrices import make_x
 from penreg.r.measures import glmnet_measures
+from penreg.r.model_matrices import model_matrix
 from penreg.r.ncvreg_summary import NcvregSummary
 from penreg.r.spline_plot import plot_spline
 from penreg.r.splines import ExpandedMatrix, expand_spline
@@ -63,6 +64,7 @@ __all__ = [
     "local_mfdr",
     "make_x",
     "mfdr",
+    "model_matrix",
     "ncvreg",
     "ncvsurv",
     "plot_spline",

@@ -88,6 +88,9 @@ def _notes(fit: FitRecord, spec: FormulaSpec, factors: list[FactorTerm]) -> list
     if fit.predictor.intercept and fit.predictor.n_outputs == 1:
         intercept = float(fit.predictor.coefs.intercepts[0, 0])
         notes.append(f"The coefficients add to an intercept of {show_value(intercept)}.")
+        if fit.family.ratio_name:
+            with np.errstate(over="ignore"):
+                notes.append(f"The ratios multiply its exponential, {show_value(float(np.exp(intercept)))}.")
     members = spec.members[np.unique(spec.terms.of_column[fit.predictor.coefs.columns])]
     interacting = members[(members >= 0).sum(axis=1) > 1]
     labels = [factor.label for factor in factors if factor.variable in interacting]

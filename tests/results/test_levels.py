@@ -140,3 +140,9 @@ def test_whole_exposures_print_as_counts():
     data = DATA.assign(years=100)
     res = penreg.fit("claims ~ zone + offset(log(years))", data, family="poisson")
     assert f" {100 * (data.zone == 'd').sum():,} " in res.levels().as_text()
+
+
+def test_the_notes_give_the_base_rate():
+    res = penreg.fit("claims ~ zone + offset(log(years))", DATA, family="poisson", lam=0)
+    reference = DATA[DATA.zone == "a"]
+    assert f"its exponential, {reference.claims.sum() / reference.years.sum():.5g}." in res.levels().as_text()
