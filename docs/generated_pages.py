@@ -16,7 +16,7 @@ ROOT = DOCS.parent
 GENERATED = DOCS / "generated"
 
 #: These vignettes come first, and the others follow in alphabetical order.
-FIRST_VIGNETTES = ["quickstart", "getting_started"]
+FIRST_VIGNETTES = ["quickstart", "house_prices"]
 
 #: A hidden first cell, after which a notebook shows what its script would: figures and printed text.
 NOTEBOOK_SETUP = '%matplotlib inline\n%config InteractiveShell.ast_node_interactivity = "none"'
