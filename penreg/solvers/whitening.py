@@ -123,12 +123,20 @@ class Whitening:
         """Factor one block as a dense matrix, where matrix products are faster."""
         first, end = self.blocks.starts[block : block + 2]
         entries = slice(self._row_starts[first], self._row_starts[end])
-        lower = np.tri(end - first, dtype=bool)
-        covariance = sample.covariance(self.blocks.at(block))
-        inverse_factor, pivots = whitener(covariance, floors[first:end])
-        self._covariances[entries] = covariance[lower]
-        self._inverse_factors[entries] = inverse_factor[lower]
-        self._pivots[first:end] = pivots
+        self._inverse_factors[entries] = 0.0
+        self._pivots[first:end] = 0.0
+
+        # Most cells of two large factors' interaction may be empty, and such columns have only zeros here.
+        varying = np.flatnonzero(np.isfinite(floors[first:end]))
+        if not len(varying):
+            return
+        slots = first + varying
+        covariance = sample.covariance(self.blocks.values[slots])
+        inverse_factor, self._pivots[slots] = whitener(covariance, floors[slots])
+        lower = np.tri(len(slots), dtype=bool)
+        places = np.add.outer(self._row_starts[slots], varying)[lower]
+        self._covariances[places] = covariance[lower]
+        self._inverse_factors[places] = inverse_factor[lower]
 
     def _unpacked(self, entries: Array) -> sparse.csr_array:
         """Return packed triangles as one block-diagonal matrix, slots by slots."""
