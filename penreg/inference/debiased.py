@@ -76,7 +76,8 @@ def debias(
     if not robust:
         check_model_covariance(sample.family)
     columns = np.flatnonzero(np.isfinite(structure.column_factors))
-    tested = columns if is_target is None else np.flatnonzero(is_target[structure.groups.of_column])
+    columns = _without_constants(columns, sample)
+    tested = columns if is_target is None else columns[is_target[structure.groups.of_column[columns]]]
     _check_size(sample, tested)
 
     covariance_type = CovarianceType.SANDWICH if robust else CovarianceType.MODEL
@@ -86,6 +87,12 @@ def debias(
         debiased = _debias_pilot(problem, dataset, columns, tested, covariance_type, n_jobs)
     warn_if_too_flat(debiased.tests, sample)
     return debiased
+
+
+def _without_constants(columns: Array, sample: InMemorySolverData) -> Array:
+    """Leave out columns that only repeat the intercept, as an interaction's empty cells do, unless all are such."""
+    varying = columns[sample.variance[columns] > 0]
+    return varying if sample.centred and len(varying) else columns
 
 
 def _check_size(sample: InMemorySolverData, columns: Array) -> None:

@@ -1,0 +1,32 @@
+"""Faults that `benchmarks/sweep.py` found on real tables, each on a small table of the same kind."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import penreg
+
+
+def two_large_factors(n_rows, n_levels):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({name: pd.Categorical(random.integers(n_levels, size=n_rows)) for name in "ab"})
+    return data.assign(y=random.normal(size=n_rows))
+
+
+def test_an_interaction_with_empty_cells_fits_the_means_of_the_others():
+    data = two_large_factors(150, 12)
+    fit = penreg.fit("y ~ a * b", data, lam=0)
+    assert_allclose(fit.predict(data), data.groupby(["a", "b"], observed=True)["y"].transform("mean"), atol=1e-5)
+
+
+def test_empty_cells_do_not_count_against_the_rows_in_inference():
+    data = two_large_factors(44, 4)
+    data["b"] = pd.Categorical(data["b"].astype(int) + 2 * data["a"].astype(int))
+    inference = penreg.fit("y ~ a * b", data).inference()
+    assert "the unpenalized fit of all terms" in str(inference.summary())
+
+
+def test_a_constant_term_of_interest_has_no_test():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 40))).add_prefix("x").assign(flat=1.0)
+    for formula in ("x0 ~ .", "x0 ~ x1 + flat"):
+        assert penreg.fit(formula, wide).inference(of="flat").terms["p_value"].isna().all()
