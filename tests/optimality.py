@@ -22,6 +22,17 @@ def cox_slopes(endog, eta, weights, efron):
     return slopes
 
 
+def continuing_shares(endog, x, weights):
+    """Return the share of each row that goes on where an equal, censored row stopped; weights are repeated rows."""
+    start, stop, event = endog.T
+    shares = np.zeros(len(x))
+    for row in np.flatnonzero(np.isin(start, stop)):
+        equal = np.isclose(x, x[row], rtol=1e-9, atol=0).all(axis=1)
+        stopping = weights[equal & (stop == start[row]) & (event == 0)].sum()
+        shares[row] = min(stopping / weights[equal & (start == start[row])].sum(), 1)
+    return shares
+
+
 def fine_gray_slopes(endog, eta, weights, cause):
     """Differentiate Fine and Gray's loss one event time at a time."""
     time, state = endog.T
@@ -97,7 +108,10 @@ class Conditions:
             slopes = (weights * (mean - y) / reference.variance(mean) * reference.link.inverse_deriv(eta[:, 0]))[
                 :, None
             ]
-        slopes, self.weights = slopes / weights.sum(), weights / weights.sum()
+        slopes = slopes / weights.sum()
+        if isinstance(family, families.Cox) and y.shape[1] == 3:
+            weights = weights * (1 - continuing_shares(y, x, weights))  # later episodes count in no column's SD
+        self.weights = weights / weights.sum()
         lead = int(model.exog_names[:1] == ["Intercept"])
         self.intercept_gap = np.abs(slopes.sum(axis=0)).max() * lead
         x, self.b = x[:, lead:], coefs[lead:]

@@ -25,7 +25,6 @@ from penreg.data.refusal import UnusableColumns, refusing_all
 from penreg.data.table import Table, distinct_numbers
 from penreg.errors import ArgumentError, FormulaError, SizeError
 from penreg.families import Family
-from penreg.families.cox import has_competing_risks
 from penreg.families.multinomial import MAX_CLASSES
 from penreg.formula import Formula, formula_text
 from penreg.formula.complete_cases import warn_of_undefined
@@ -140,7 +139,7 @@ def _check_family(family: Family) -> None:
     if family.ordered:
         refuse("An ordinal model, whose thresholds are estimated from all rows at every step,")
     if family.survival:
-        model = "Fine-Gray" if has_competing_risks(family) else "Cox"
+        model = "Fine-Gray" if family.survival.competing_risks else "Cox"
         refuse(f"A {model} model, whose risk sets join rows across partitions,")
 
 

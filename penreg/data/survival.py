@@ -14,16 +14,19 @@ from penreg.families.states import NUMBERED_STATES, StateCoding
 
 #: Labels that mean censoring.
 _CENSORING = re.compile(r"(right.?)?cens(or(ed|ing)?)?|0|alive|no.?event|event.?free", re.IGNORECASE)
-#: The name of the field of a record array that has the states.
-_STATE_FIELD = re.compile(r".*(event|status|state|cause)", re.IGNORECASE)
+#: The last word in the name of a record array's field of states.
+_STATE_WORDS = {"event", "status", "state", "cause"}
+#: Part of the name of its field of entry times.
+_ENTRY = re.compile("start|entry|enter|begin", re.IGNORECASE)
 
 
 def has_labelled_states(state: Value) -> bool:
-    """Tell whether states go by their labels. Numbers with a zero, or only 1 and 2, mean the same in a factor."""
+    """Tell whether states go by their labels, so that the first is censoring."""
     if not isinstance(state, Factor):
         return False
-    if any(isinstance(level, str) for level in state.levels):
+    if any(isinstance(level, str) for level in state.levels) or state.levels == (1, 2):
         return True
+    # A zero is censoring wherever it stands, and Cox's model reads 1 and 2 alike in either order.
     return 0 not in state.levels and not set(state.levels) <= {1, 2}
 
 
@@ -69,12 +72,20 @@ def survival_block(times: Sequence[Array], states: Array, coding: StateCoding) -
 def state_field(dtype: np.dtype) -> str | None:
     """Return the field that has the states, if records of this type are survival times as in scikit-survival."""
     names = dtype.names or ()
-    if len(names) not in (2, 3):
+    # Any other three fields are more likely three responses.
+    has_entry = len(names) == 3 and any(_ENTRY.search(name) for name in names)
+    if len(names) != 2 and not has_entry:
         return None
     logical = [name for name in names if dtype[name].kind == "b"]
     # With competing risks, the states are numbers.
-    fields = logical or [name for name in names if _STATE_FIELD.fullmatch(name) and "time" not in name.lower()]
+    fields = logical or [name for name in names if _names_states(name)]
     return fields[0] if len(fields) == 1 else None
+
+
+def _names_states(name: str) -> bool:
+    """Tell whether a name is like "os_status" or "DeathEvent", and unlike "real_estate" or "time_to_event"."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
+    return bool(words) and words[-1] in _STATE_WORDS and "time" not in words
 
 
 def state_column(endog: object, columns: Mapping[str, Value]) -> str | None:

@@ -118,6 +118,9 @@ class Binomial(GLM):
         return mean * (1 - mean)
 
     def saturated_loglike(self, outcome: Outcome, scale: float) -> float:
+        if outcome.trials is None and outcome.counts is None:
+            # The weights of proportions are their trials. A row of one class adds zero, whatever its weight.
+            outcome = dataclasses.replace(outcome, trials=np.where(outcome.weights > 0, outcome.row_weights, 1.0))
         return saturated_counts(outcome, np.vstack([outcome.y, 1 - outcome.y]))
 
     def classes(self, outcome: Outcome) -> Array | None:

@@ -83,6 +83,10 @@ class Survival(Protocol):
     def frequency_weights(self) -> bool:
         """Whether an event with a frequency weight counts as that many tied events."""
 
+    @property
+    def competing_risks(self) -> bool:
+        """Whether other events can rule out the one that is modelled, whose hazard is then a subdistribution's."""
+
     def risk_sets(self, outcome: Outcome) -> RiskSets:
         """Return the rows at risk at each event time."""
 

@@ -296,11 +296,6 @@ class Cox(ProportionalHazards):
             raise DataError(f"{name} has no events among the rows used: every time is censored.")
 
 
-def has_competing_risks(family: Family) -> bool:
-    """Tell whether other events can rule out the one that is modelled, whose hazard is then a subdistribution's."""
-    return bool(getattr(family.survival, "competing_risks", False))
-
-
 def _check_one_cause(response: ResponseLike) -> None:
     """Refuse states other than censoring and one event."""
     codes = response.values[:, -1]
@@ -309,7 +304,7 @@ def _check_one_cause(response: ResponseLike) -> None:
         return
     states = labels or [int(state) if state.is_integer() else state for state in np.unique(codes + origin)]
     raise DataError(
-        f"The event of {response.name} must be 0 or 1, or coded 1/2 or False/True; got {listed(states)}. For the "
+        f"The event of {response.name} must be 0 or 1, False/True, or 1/2 in Surv(); got {listed(states)}. For the "
         f"hazard of one state, with the others as censoring, say which, as in Surv(time, status == {states[-1]!r}). "
         f"For its incidence among competing risks, use family=FineGray(cause={states[-1]!r})."
     )

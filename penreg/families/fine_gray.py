@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, DataError
+from penreg.errors import ArgumentError, DataError, DataWarning, warn
 from penreg.families.cox import ProportionalHazards
 from penreg.families.outcome import Outcome, ResponseLike, listed, require
 from penreg.families.ties import with_exact_ties
@@ -90,6 +90,9 @@ class FineGray(ProportionalHazards):
         states = response.values[:, 1] + response.states.origin
         is_code = (states >= 0) & (states == np.round(states))
         require(is_code, states, f"The state of {name}", "must be 0 for censoring, or the number of a cause")
+        is_training = labels is None
+        if is_training and not response.states.labels:
+            _warn_unless_censored(np.unique(states), name)
 
         is_event = states == self._code(response)
         is_competing = (states != 0) & ~is_event
@@ -114,3 +117,14 @@ class FineGray(ProportionalHazards):
     def check_informative(self, outcome: Outcome, name: str) -> None:
         if not outcome.y.any():
             raise DataError(f"{name} has no events of the cause {self.cause!r} among the rows used.")
+
+
+def _warn_unless_censored(states: Array, name: str) -> None:
+    """Question numbered states that lack a zero. If there are only two, both must be causes, or none would compete."""
+    if len(states) > 2 and states.all():
+        warn(
+            f"The states of {name} are {listed(states.astype(int))}, with no 0, so all are taken as events and no row "
+            "as censored. If one of them means censored or alive, recode it to 0. If none does, say so by making the "
+            'states a category whose first level is an unused "censored".',
+            DataWarning,
+        )

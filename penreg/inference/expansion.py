@@ -24,7 +24,6 @@ from penreg.design.base import row_chunks
 from penreg.errors import ArgumentError
 from penreg.families import Family
 from penreg.families.capabilities import ExponentialFamily, Survival
-from penreg.families.cox import has_competing_risks
 from penreg.families.thresholds import BoundSquares, JointLoss, RankedOutcome, summed_squares
 from penreg.solvers.coefs import Coefs
 from penreg.solvers.linalg import ALIASED, whitener
@@ -627,7 +626,7 @@ def fisher_expansion(sample: InMemorySolverData, columns: Array, fit: Coefs) -> 
     """Expand a likelihood around a fit, along the slopes of `columns`."""
     family = sample.family
     if family.survival is not None:
-        kind = FineGrayExpansion if has_competing_risks(family) else CoxExpansion
+        kind = FineGrayExpansion if family.survival.competing_risks else CoxExpansion
         return kind(sample, columns, fit, family.survival)
     if family.ordered is not None:
         return OrdinalExpansion(sample, columns, fit, family.ordered.ranked(sample.outcome))

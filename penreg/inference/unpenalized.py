@@ -8,7 +8,6 @@ import numpy as np
 
 from penreg.arrays import Array
 from penreg.errors import DataError
-from penreg.families.cox import has_competing_risks
 from penreg.families.quantile import lies_on_fit
 from penreg.inference.expansion import (
     Expansion,
@@ -75,7 +74,8 @@ def fit_unpenalized(sample: InMemorySolverData, columns: Array) -> ExpandedFit:
     can_reduce_bias = has_fisher_information(family)
     has_few_events = sample.separable and effective_rows(sample) < EVENTS_FOR_LIKELIHOOD * len(coordinates)
     # Fine and Gray's loss is no likelihood, so Firth's argument does not hold for it. It only mends separation there.
-    if can_reduce_bias and has_few_events and not has_competing_risks(family):
+    is_fine_gray = family.survival is not None and family.survival.competing_risks
+    if can_reduce_bias and has_few_events and not is_fine_gray:
         return _bias_reduced_fit(sample, columns, dispersion=1.0)
 
     fit = refit(sample, coordinates, tol=_TOL)

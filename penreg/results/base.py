@@ -16,7 +16,6 @@ import pandas as pd
 
 from penreg.errors import ArgumentError, check_flag
 from penreg.families import Family
-from penreg.families.cox import has_competing_risks
 from penreg.inference.stability import select_stably
 from penreg.inference.targets import TermLabels
 from penreg.penalties import Penalty
@@ -324,7 +323,7 @@ class BaseResults(ABC):
         """
         predictor = self._record.predictor
         table = self._record.required_baseline().table(predictor.spec.strata_levels, predictor.centres[0])
-        if has_competing_risks(self.family):
+        if self.family.survival and self.family.survival.competing_risks:
             table["incidence"] = 1 - table.pop("survival")
         return table
 

@@ -19,7 +19,6 @@ from penreg.design import Design
 from penreg.design.base import row_chunks
 from penreg.errors import ArgumentError, SizeError, check_choice
 from penreg.families import Family
-from penreg.families.cox import has_competing_risks
 from penreg.families.thresholds import threshold_names
 from penreg.formula import build
 from penreg.formula.spec import FormulaSpec
@@ -235,7 +234,7 @@ class DeltaMethod:
     def describe(self, scale: Scale) -> str:
         """Name what a difference on a scale is a difference in."""
         if self.family.survival:
-            return "the log subdistribution hazard" if has_competing_risks(self.family) else "the log hazard"
+            return "the log subdistribution hazard" if self.family.survival.competing_risks else "the log hazard"
         if scale.is_linear and not self.family.identity_link:
             against = f", against {self.dataset.labels[0]!r}" if self.family.symmetric else ""
             return f"the linear predictor{against}"

@@ -11,7 +11,6 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, DataWarning, check_choice, warn
-from penreg.families.cox import has_competing_risks
 from penreg.families.outcome import listed
 from penreg.inference.combinations import Combinations
 from penreg.inference.components import ComponentTests, check_enough_rows, curve_columns, infer_with_components
@@ -216,7 +215,7 @@ def _errors_fact(regression: Regression, robust: bool) -> Fact:
         return "Errors", f"clustered sandwich ({kind}), with t tests; clusters are independent, their rows need not be"
     if regression.dataset.clustered:
         return "Errors", "the model's own, which ignore the clusters; rows are independent, with the family's variance"
-    if robust and has_competing_risks(regression.family):
+    if robust and regression.family.survival and regression.family.survival.competing_risks:
         return "Errors", "Fine and Gray's sandwich, with t tests that allow for few events; rows are independent"
     if robust:
         return "Errors", "sandwich (HC2), corrected for small samples; rows are independent"

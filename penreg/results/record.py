@@ -16,7 +16,6 @@ from penreg.design import Terms
 from penreg.design.components import ComponentEstimate
 from penreg.errors import ArgumentError
 from penreg.families import Family
-from penreg.families.cox import has_competing_risks
 from penreg.penalties import Penalty
 from penreg.results.anova import Anova
 from penreg.results.level_totals import FactorTerm, LevelTotals, factor_terms
@@ -229,7 +228,7 @@ class FitRecord(ABC):
 
     def required_baseline(self, for_survival: bool = False) -> Baseline:
         """Return the baseline hazard, or refuse if the model has none, or none that gives survival if that is asked."""
-        if for_survival and has_competing_risks(self.family):
+        if for_survival and self.family.survival and self.family.survival.competing_risks:
             raise ArgumentError(
                 "A Fine-Gray model describes one cause, and survival depends on all. Use predict_incidence() or "
                 "plot_incidence() for the chance of that cause, or a Cox model of any event for survival."

@@ -15,7 +15,6 @@ from penreg.design import Dense
 from penreg.errors import ArgumentError, DataError
 from penreg.families import Family, Outcome
 from penreg.families.capabilities import Survival
-from penreg.families.cox import has_competing_risks
 from penreg.results.mixed_refit import check_mixed_refit, mixed_model
 from penreg.results.refit_clusters import cluster_cox_errors, with_clusters
 from penreg.results.refit_design import check_cells, refit_design
@@ -47,7 +46,7 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
             "For exact estimates without a penalty, fit the selected terms with lam=0; inference() tests them."
         )
     norm = family.statsmodels_norm()
-    is_cox = family.survival is not None and not has_competing_risks(family)
+    is_cox = family.survival is not None and not family.survival.competing_risks
     if family.glm is None and norm is None and not is_cox and family.classifier is None:
         raise ArgumentError(
             f"refit() returns statsmodels' results, and statsmodels has no model like the {family.title} family. "

@@ -13,7 +13,6 @@ from penreg.caching import cached_property
 from penreg.data.frame import Frame, ModelFrame
 from penreg.data.outcome import read_outcome
 from penreg.errors import ConvergenceWarning, warn
-from penreg.families.cox import has_competing_risks
 from penreg.results.anova import Anova, decompose
 from penreg.results.level_totals import LevelTotals, total_by_level
 from penreg.results.record import FitRecord, Statistics, Status
@@ -106,7 +105,7 @@ class SolvedFit(FitRecord):
         )
 
     def _count_competing(self) -> int | None:
-        if not has_competing_risks(self.family):
+        if self.family.survival is None or not self.family.survival.competing_risks:
             return None
         outcome = self.regression.dataset.in_memory().outcome
         return round(outcome.repeats[outcome.competing].sum())

@@ -88,6 +88,8 @@ def estimate_dispersion(
 
 def pooled(model: Array | float, model_df: float, observed: Array | float, observed_df: Array | float) -> Array:
     """Return an observed variance, raised toward the model's if it is below that."""
+    if not model_df:
+        return np.asarray(observed)  # which may have no df either, if it is the variance of a constant
     return np.maximum(observed, (model_df * model + observed_df * observed) / (model_df + observed_df))
 
 

@@ -55,8 +55,8 @@ def holds_survival(y: object) -> bool:
 
 
 def survival_matrix(y: Any) -> Any:
-    """Return a record array of survival times as the columns (time, event), and anything else as it is."""
-    if not holds_survival(y):
+    """Return a record array or a table of survival times as the numbers (time, state), and anything else as it is."""
+    if not (holds_survival(y) or isinstance(y, pd.DataFrame)):
         return y
     _, block = read_endog(y, None, len(y))
     return as_numbers(block)

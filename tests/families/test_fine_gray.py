@@ -11,6 +11,7 @@ import penreg
 from penreg.families import FineGray
 from penreg.families.kaplan_meier import observed_risk
 from penreg.selection import CV
+from penreg.sklearn import PenalizedRegressor
 from tests.optimality import fine_gray_slopes
 
 STORED = json.loads((Path(__file__).parents[1] / "reference/fine_gray.json").read_text())
@@ -104,6 +105,37 @@ def test_states_of_one_and_two_are_both_causes():
     cox = penreg.fit("Surv(time, state == 1) ~ a + b + c", never, lam=0)
     np.testing.assert_allclose(result.params, cox.params, atol=1e-8)
     assert "No row is censored" in str(result.summary())
+
+
+def test_a_category_of_one_and_two_is_censored_at_its_first_level():
+    result = fit(DATA.assign(state=pd.Categorical(np.where(DATA["state"] == 1, 2, 1))), cause=2)
+    np.testing.assert_allclose(result.params, fit(DATA.assign(state=DATA["state"] == 1)).params)
+
+
+def test_three_states_without_a_zero_are_questioned():
+    data = DATA[DATA["state"] > 0]
+    with pytest.warns(penreg.DataWarning, match="are 1, 2, 3, with no 0"):
+        questioned = fit(data)
+    declared = fit(data.assign(state=pd.Categorical(data["state"], ["censored", 1, 2, 3])))
+    np.testing.assert_allclose(declared.params, questioned.params)
+    assert np.isfinite(fit().score(data)["concordance"])  # new rows need no censoring
+
+
+def test_contrasts_and_levels_are_those_of_the_coefficients():
+    result = fit(DATA.assign(g=np.array(list("pqr"))[DATA.index % 3]), formula="Surv(time, state) ~ a + g")
+    inference = result.inference()
+    contrast = inference.contrast({"g": "r"}, {"g": "p"}).iloc[0]
+    assert contrast["estimate"] == pytest.approx(result.params["g[T.r]"])
+    assert contrast["std_err"] == pytest.approx(inference.bse["g[T.r]"])
+    np.testing.assert_allclose(result.levels()["subhazard_ratio"], np.exp([0, *result.params[1:]]))
+    # The typical level is compared with itself.
+    assert (inference.effect("g")["std_err"] == 0).sum() == 1
+
+
+def test_scikit_learn_takes_a_table_with_labelled_states():
+    y = DATA[["time"]].assign(state=pd.Categorical.from_codes(DATA["state"], NAMES))
+    estimator = PenalizedRegressor(family=FineGray(2), lam=0).fit(X, y)
+    np.testing.assert_allclose(estimator.coef_, STORED["time 2"]["coef"], atol=1e-8)
 
 
 def test_cv_scores_what_each_fold_adds_to_the_deviance():

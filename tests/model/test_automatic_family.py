@@ -90,3 +90,17 @@ def test_records_are_read_by_their_fields(fields):
         estimator = PenalizedRegressor(lam=0.01, formula=formula).fit(X, records)
         np.testing.assert_allclose(estimator.predict(X), X @ expected.params)
         assert estimator.score(X, records) == expected.concordance
+
+
+@pytest.mark.parametrize("fields", [{"y": "y", "real_estate": "y2"}, {"y": "y", "time": "time", "flag": "flag"}])
+def test_other_records_stay_gaussian_responses(fields):
+    responses = pd.DataFrame({name: DATA[column] for name, column in fields.items()})
+    result = penreg.Model.from_arrays(responses.to_records(index=False), X).fit(0.01)
+    np.testing.assert_array_equal(result.params, penreg.Model.from_arrays(responses, X).fit(0.01).params)
+
+
+@pytest.mark.parametrize("name", ["os_status", "DeathEvent", "EVENT"])
+def test_records_may_have_entry_times_and_a_longer_name_for_the_event(name):
+    records = DATA[["event", "entry", "time"]].rename(columns={"event": name}).to_records(index=False)
+    expected = penreg.fit("Surv(entry, time, event) ~ a + b", DATA, lam=0.01)
+    np.testing.assert_allclose(penreg.Model.from_arrays(records, X).fit(0.01).params, expected.params)

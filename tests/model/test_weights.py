@@ -239,3 +239,11 @@ def test_counts_that_vary_less_than_chance_keep_their_real_terms():
     noise = np.random.default_rng(0).normal(size=len(DATA))
     data = DATA.assign(y=np.round(20 * np.exp(0.02 * DATA["a"]) + 0.5 * noise))
     assert penreg.fit("y ~ a + b + c", data, family="poisson").selected == ["a"]
+
+
+@pytest.mark.parametrize("right", ["a + b", "a + (1 | g)"])
+def test_the_weights_of_a_proportion_are_trials_in_the_likelihood(right):
+    data = DATA.assign(size=DATA["wins"] + DATA["losses"]).query("size > 0")
+    counts = penreg.fit(f"cbind(wins, losses) ~ {right}", data, family="binomial", lam=0)
+    shares = penreg.fit(f"I(wins / size) ~ {right}", data, family="binomial", weights="size", lam=0)
+    assert (shares.llf, shares.aic) == pytest.approx((counts.llf, counts.aic))

@@ -140,6 +140,13 @@ def test_ncvreg_fields_and_rates(name):
     close(local["mfdr"], want["unbinned"], rtol=1e-5)
 
 
+def test_the_nearly_separated_fold_is_solved_exactly():
+    x, y = X[FOLD != 3], Y["binomial"][FOLD != 3]
+    fit = r.ncvreg(x, y, "binomial", gamma=8, lambda_=NCVREG["fits"]["binomial plain"]["lambda"], **TIGHT)
+    args = {"family": "binomial", "penalty": "MCP", "gamma": 8}
+    assert max(violation(x, y, args, lam, coef.to_numpy()) for lam, coef in fit.beta.items()) < 1e-10
+
+
 def test_ncvreg_summary():
     fit = r.ncvreg(X, Y["gaussian"], **TIGHT)
     assert str(fit.summary(0.1)).splitlines()[:7] == NCVREG["summary"][:7]

@@ -147,8 +147,6 @@ def test_a_valid_formula_gives_an_optimal_fit(seed):
     penalized = result.penalized
     if draw.penalty in UNCHECKED or penalized.lam == 0 or penalized._record.status.separated:
         return
-    if np.any(result._record.solution.sample.outcome.continued):
-        return  # a row that by chance continues another counts in no column's SD, which the check does not know
     weights = draw.rows_used()["w"].to_numpy(float) if draw.weighted else None
     assert relative_violation(penalized, weights=weights) < 1e-8
 
