@@ -18,6 +18,9 @@ from penreg.selection import CV
 N_FOLDS = 5
 #: The default of a path is less accurate than ordinalNet's.
 TOLERANCE = 1e-6
+#: ordinalNet's default grid, of 20 lams down to 1% of the first, takes it 20 seconds even on a small table.
+N_LAM = 10
+LAM_MIN_RATIO = 0.05
 SLOPES = np.array([1.0, -0.8, 0.6, -0.4, 0.3])
 
 
@@ -41,14 +44,16 @@ def violation(x, y, answer):
 
 def tuned_case(x, y, simulated=True):
     folds = np.argsort(np.argsort(y, kind="stable")) % N_FOLDS
-    call = "ordinalNetTune(x, factor(y), folds = split(seq_along(y), folds), printProgress = FALSE)"
+    grid = f"nLambda = {N_LAM}, lambdaMinRatio = {LAM_MIN_RATIO}"
+    call = f"ordinalNetTune(x, factor(y), folds = split(seq_along(y), folds), {grid}, printProgress = FALSE)"
     # ordinalNet adds its slopes to the thresholds.
     signs = f"rep(c(1, -1), c({y.max()}, {x.shape[1]}))"
     outputs = {"lam": "fit$lambdaVals", "coefs": f"sweep(fit$fit$coefs, 2, {signs}, '*')"}
     inputs = {"x": x, "y": y, "folds": folds}
     peer = Peer.after_one_run(partial(run_r, "ordinalNet", call=call, inputs=inputs, outputs=outputs))
     answer = peer.timing.answer
-    lams = answer["lam"] if answer else Model.from_arrays(y, x, family="ordinal").path(n_lam=20, lam_min_ratio=0.01).lam
+    model = Model.from_arrays(y, x, family="ordinal")
+    lams = answer["lam"] if answer else model.path(n_lam=N_LAM, lam_min_ratio=LAM_MIN_RATIO).lam
 
     def ours():
         return Model.from_arrays(y, x, family="ordinal").path(lams, tol=TOLERANCE).select(CV(folds))
@@ -74,6 +79,6 @@ def simulated(n, p, n_classes):
 
 WORKLOADS = {
     "ordinal, cross-validated, wine": wine,
-    "ordinal, cross-validated, 1000 x 20 in 4 classes": lambda: simulated(1000, 20, 4),
-    "ordinal, cross-validated, 80 x 160 in 3 classes": lambda: simulated(80, 160, 3),
+    "ordinal, cross-validated, 500 x 15 in 4 classes": lambda: simulated(500, 15, 4),
+    "ordinal, cross-validated, 60 x 100 in 3 classes": lambda: simulated(60, 100, 3),
 }

@@ -10,6 +10,8 @@ from scipy.special import expit
 #: R's defaults.
 GAMMAS = {"MCP": 3, "grMCP": 3, "cMCP": 3, "SCAD": 3.7, "grSCAD": 4, "gBridge": 0.5}
 TAU = 1 / 3
+#: ncvreg's floor on a row's part in h.
+MIN_BINOMIAL_CURVATURE = 1e-4
 BILEVEL = ("gel", "cMCP", "gBridge")
 
 
@@ -52,7 +54,7 @@ def _residuals(family, y, eta):
         return status - expected, expected
     if family == "binomial":
         mean = expit(eta)
-        return y - mean, mean * (1 - mean)
+        return y - mean, np.maximum(mean * (1 - mean), MIN_BINOMIAL_CURVATURE)
     if family == "poisson":
         mean = np.exp(eta)
         return y - mean, mean
