@@ -11,9 +11,26 @@ from penreg.selection.criteria import EBIC, QuasiEBIC
 from penreg.selection.dispersion import estimate_dispersion, likelihood_is_trusted
 from penreg.selection.refits import RefitSearch
 from penreg.solvers.fit_statistics import FitStatistics
+from penreg.solvers.problem import Problem
 
 #: The share of the null deviance that the first guess at a dispersion takes to be left in any fit.
 FIRST_GUESS_FLOOR = 0.05
+#: A ridge's GCV needs this much null deviance for each slope: with two equal classes, about ten events.
+DEVIANCE_FOR_GCV = 30.0
+
+
+def ridge_needs_cv(problem: Problem) -> bool:
+    """Tell whether classes or events are too few for GCV to tune a ridge.
+
+    As a fit nears separation its deviance vanishes while its df stay small, so GCV would choose almost no penalty.
+    """
+    sample = problem.sample
+    if not sample.separable:
+        return False
+    null_deviance = problem.solver.null.fits.deviances[0] / sample.tally.weight_unit
+    # An event among many classes, or in a large risk set, has more deviance than a coin's toss, but tells no more.
+    evidence = min(null_deviance, 2 * math.log(2) * sample.tally.size)
+    return bool(evidence < DEVIANCE_FOR_GCV * sample.p * sample.free_outputs)
 
 
 def default_criterion(refits: RefitSearch) -> EBIC:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from penreg.selection.criteria import QuasiEBIC
-from penreg.selection.default_rule import default_criterion
+from penreg.selection.default_rule import default_criterion, ridge_needs_cv
 from penreg.selection.refits import RefitSearch, support_size
 from penreg.selection.regression import SMALL_CELLS
 from penreg.selection.ridge_search import KNOT_SPACING
@@ -117,8 +117,10 @@ def path_for_default_rule(problem: Problem, n_lams: int) -> SolutionPath:
     selects = solver.regularizer.selects
     if problem.structure.components:
         return _path_for_pruning(problem, n_lams) if selects else problem.path(count=n_lams)
-    # A ridge's path is cheap for least squares, and competes to its end if the columns are few.
-    is_whole_ridge = not selects and (sample.family.quadratic or 2 * sample.p <= sample.tally.size)
+    # A ridge's path is cheap for least squares, and competes to its end if the columns are few or CV chooses.
+    is_whole_ridge = not selects and (
+        sample.family.quadratic or 2 * sample.p <= sample.tally.size or ridge_needs_cv(problem)
+    )
     if sample.n * sample.p <= SMALL_CELLS or is_whole_ridge:
         return problem.path(count=n_lams)
     stop = _SelectionStop(problem, n_lams) if selects else _RidgeStop(problem, n_lams)

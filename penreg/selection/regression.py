@@ -18,7 +18,7 @@ from penreg.selection.blending import GAMMAS, blended_path, eligible_blends
 from penreg.selection.clustered_rule import ClusteredEBIC, clustered_criterion, null_design_effects
 from penreg.selection.criteria import GCV
 from penreg.selection.cross_validation import CV
-from penreg.selection.default_rule import default_criterion
+from penreg.selection.default_rule import default_criterion, ridge_needs_cv
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.merging import MergedModel, merge_selected
@@ -188,6 +188,8 @@ class RegressionCandidates(Tunable):
             return self._clustered_criterion if self.selects else CV()
         if self.selects:
             return default_criterion(self._refits)
+        if ridge_needs_cv(self.problem):
+            return CV(min(CV().folds, self.problem.sample.tally.nobs))
         has_costly_df = self.is_large and not self.problem.sample.family.quadratic
         is_default_grid = self.solution.open_tol is not None
         return _SearchedGCV() if has_costly_df and is_default_grid else GCV()

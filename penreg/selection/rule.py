@@ -246,11 +246,12 @@ class Auto(Rule):
 
     For a regression or a graph it is `EBIC` of unpenalized refits. Where the data can vary more or less than the
     family says, as counts, proportions, amounts and weighted rows can, or the family has no likelihood, the deviance
-    is divided by the design effect of the model that wins. Ridge selects nothing, and gets `GCV`. A signal gets `BIC`,
-    or `CV` if its family has no likelihood. With clusters each term has its own design effect, whose root also
-    multiplies its penalty, and ridge gets `CV`. With smooths or random effects, the likelihood integrates them out, and
-    each model of the path stands for the best that backward elimination finds in it. Under a penalty that fuses
-    levels, the winner's neighbouring sets are merged unless their difference pays for itself.
+    is divided by the design effect of the model that wins. Ridge selects nothing, and gets `GCV`, or `CV` where
+    classes or survival times have few events for each column. A signal gets `BIC`, or `CV` if its family has no
+    likelihood. With clusters each term has its own design effect, whose root also multiplies its penalty, and ridge
+    gets `CV`. With smooths or random effects, the likelihood integrates them out, and each model of the path stands
+    for the best that backward elimination finds in it. Under a penalty that fuses levels, the winner's neighbouring
+    sets are merged unless their difference pays for itself.
 
     Examples
     --------

@@ -92,7 +92,7 @@ def test_the_path_goes_on_to_many_effects_that_win_only_together():
     assert len(res.selected) > 130
 
 
-@pytest.mark.parametrize(("family", "n", "p"), [("binomial", 1700, 60), ("poisson", 300, 350), ("cox", 1700, 60)])
+@pytest.mark.parametrize(("family", "n", "p"), [("binomial", 3400, 30), ("poisson", 300, 350), ("cox", 3400, 30)])
 def test_a_default_ridge_finds_the_least_gcv_from_a_few_fits(family, n, p):
     model = sparse_model(family, n, p, penalty="ridge")
     res = model.fit()
@@ -103,6 +103,24 @@ def test_a_default_ridge_finds_the_least_gcv_from_a_few_fits(family, n, p):
     assert len(scored) < 20
     np.testing.assert_allclose(res.selection.scores[scored], every.path.table()["gcv"].iloc[scored], rtol=1e-8)
     np.testing.assert_array_equal(res.path.lam, every.path.lam)
+
+
+def test_a_default_ridge_does_not_reward_separation():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1100, 50))
+    y = (X[:, :4].sum(axis=1) + random.logistic(size=1100) > 0).astype(int)
+    model = penreg.Model.from_arrays(y[:100], X[:100], family="binomial", penalty="ridge")
+    coin_toss = 2 * np.log(2)
+    assert model.fit().score(X[100:], y[100:])["deviance"] < coin_toss
+    assert model.fit(select="gcv").score(X[100:], y[100:])["deviance"] > 2 * coin_toss
+
+
+@pytest.mark.filterwarnings("ignore::penreg.SeparationWarning")  # a lone event cannot be held out
+@pytest.mark.parametrize("y", [[0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 0, 0], [0, 1]])
+def test_a_default_ridge_of_classes_fits_a_handful_of_rows(y):
+    X = np.random.default_rng(0).normal(size=(len(y), 2))
+    res = penreg.Model.from_arrays(y, X, family="binomial", penalty="ridge").fit()
+    assert np.isfinite(res.params).all()
 
 
 def test_the_default_rule_of_counts_computes_no_likelihood(monkeypatch):
