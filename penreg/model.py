@@ -32,8 +32,10 @@ from penreg.results.path import BasePath
 from penreg.results.plots.path import plot_path
 from penreg.results.plots.rows import plot_residuals
 from penreg.results.procedure import Procedure
+from penreg.results.proportional_hazards import check_proportional_hazards
 from penreg.results.refit_design import new_refit_design, refit_design
 from penreg.results.regression import Regression
+from penreg.results.result_table import ResultTable
 from penreg.results.rule_comparison import Rules, compare_rules
 from penreg.results.solved_fit import SolvedFit
 from penreg.results.solved_path import SolvedPath, solve_path
@@ -909,6 +911,24 @@ class Results(BaseResults):
     def resid_martingale(self) -> pd.Series | pd.DataFrame:
         """For Cox, each row's events less their expected number."""
         return self.residuals("martingale")
+
+    def check_proportional_hazards(self) -> ResultTable:
+        """Test whether a Cox model's hazard ratios are constant over time, as R's ``cox.zph`` does.
+
+        Returns
+        -------
+        ResultTable
+            A DataFrame of `chisq`, `df` and `p_value`, with a row for each selected term and one for them all.
+
+        Examples
+        --------
+        >>> import penreg
+        >>> from statsmodels.datasets import heart
+        >>> res = penreg.fit("Surv(survival, censors) ~ age", heart.load_pandas().data, lam=0)
+        >>> res.check_proportional_hazards()["df"].to_dict()
+        {'age': 1, '(all terms)': 1}
+        """
+        return check_proportional_hazards(self._record)
 
     def plot_residuals(self, ax: Axes | None = None, *, kind: str | None = None) -> Axes:
         """Plot residuals against the fitted means or, for Cox, against the linear predictor.

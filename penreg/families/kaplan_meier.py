@@ -39,15 +39,25 @@ class _EventCounts(NamedTuple):
             leaving = leaving - np.bincount(n_before, outcome.weights, len(times) + 1)[1:]
         return cls(times, np.cumsum(leaving[::-1])[::-1], failed, of_cause, censored)
 
+    @property
+    def survival_before(self) -> Array:
+        """The probability of no event of any cause before each time."""
+        survival = np.cumprod(1 - np.minimum(self.failed / self.at_risk, 1))
+        return np.append(1.0, survival[:-1])
+
+
+def survival_before(outcome: Outcome, event_times: Array) -> Array:
+    """Return the probability of no event before each of some of the rows' own times."""
+    counts = _EventCounts.of(outcome)
+    return counts.survival_before[np.searchsorted(counts.times, event_times)]
+
 
 def observed_risk(outcome: Outcome, time: float) -> float:
     """Return the probability of an event by some time; NaN if no row was followed that far, and some survived."""
     counts = _EventCounts.of(outcome)
     if time > counts.times[-1] and counts.censored[-1] > 0:
         return np.nan
-    survival = np.cumprod(1 - np.minimum(counts.failed / counts.at_risk, 1))
-    survival_before = np.append(1.0, survival[:-1])
-    risks = survival_before * counts.of_cause / counts.at_risk
+    risks = counts.survival_before * counts.of_cause / counts.at_risk
     return float(risks[counts.times <= time].sum())
 
 

@@ -81,7 +81,7 @@ def _limits(means: pd.DataFrame, family: Family) -> tuple[pd.Series, pd.Series]:
     if not (family.classifier or family.survival):
         margins = _Z * np.sqrt(means["variance"])
         return (observed - margins).clip(*family.support), (observed + margins).clip(*family.support)
-    # Wilson's interval, at the size that the variance implies. A group with no events has no variance, yet is uncertain.
+    # Wilson's interval, at the size that the variance implies. With no events, that is the number of units.
     spread = (observed * (1 - observed)).clip(lower=0)
     sizes = (spread / means["variance"]).where((spread > 0) & (means["variance"] != 0), means["n_units"])
     centres = (sizes * observed + _Z**2 / 2) / (sizes + _Z**2)
