@@ -28,7 +28,8 @@ print(everything.levels().query("term == 'Roof_Matl'")[["level", "count", "coeff
 
 # %% [markdown]
 # Every other roof seems to multiply the price by nine or more, compared with clay tiles. But only one house has clay
-# tiles: it is huge, and was sold cheaply before it was finished. A level with one row fits that row, whatever made it odd.
+# tiles: it is huge, and was sold cheaply before it was finished. A level with one row fits that row,
+# whatever made it odd.
 #
 # `fct_lump_prop`, named as in R's forcats, pools the levels that have at most a given share of the training rows.
 # A level that first appears in new data joins the pool too. We also take logs of the areas, and keep to the
