@@ -11,7 +11,7 @@ import inspect
 import numbers
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -41,12 +41,10 @@ def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
-def _holds_numbers(value: object) -> bool:
-    try:
-        np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        return False
-    return value is not None
+def _has_rows(value: object) -> bool:
+    if isinstance(value, list):  # it must not be ragged
+        return len({len(row) if isinstance(row, list | tuple) else -1 for row in value}) <= 1
+    return isinstance(value, Sized) or hasattr(value, "shape") or hasattr(value, "__array__")
 
 
 #: By the name that annotations use. A parameter with any other annotation is never blamed.
@@ -60,9 +58,12 @@ _KINDS = {
     "PathLike": _instance_of("a path", os.PathLike),
     "Sequence": Kind("a list", _is_collection),
     "Iterable": Kind("a list", _is_collection),
-    "ArrayLike": Kind("numbers", _holds_numbers),
+    "ArrayLike": Kind("an array", lambda value: _has_rows(value) or isinstance(value, numbers.Real)),
     "Axes": Kind("Matplotlib's Axes", lambda value: hasattr(value, "plot") and hasattr(value, "figure")),
+    "Rows": Kind("a table or an array", _has_rows),
 }
+#: The kinds of parameters that take objects of several libraries, or of Matplotlib, and so are annotated loosely.
+_KIND_BY_PARAMETER = {"ax": "Axes"} | dict.fromkeys(("X", "y", "newy", "newx", "new", "data", "train", "test"), "Rows")
 
 
 def explains_mistakes(public: Public) -> Public:
@@ -146,8 +147,7 @@ def _kinds_of(parameter: inspect.Parameter) -> list[Kind]:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         return []
     annotation = str(parameter.annotation)
-    # Matplotlib is imported only to draw, so axes are annotated as Any.
-    if parameter.name == "ax":
-        annotation = "Axes | None"
+    if parameter.name in _KIND_BY_PARAMETER:
+        annotation = _KIND_BY_PARAMETER[parameter.name] + (" | None" if parameter.default is None else "")
     names = [part.partition("[")[0].rpartition(".")[2] for part in annotation.split(" | ")]
     return [_KINDS[name] for name in names] if set(names) <= _KINDS.keys() else []

@@ -76,7 +76,10 @@ def check_positions(name: str, values: ArrayLike, count: int, labels: Callable[[
 
     `labels` is called only if it is needed, as a wide matrix has very many.
     """
-    given = np.atleast_1d(np.asarray(values))
+    try:
+        given = np.atleast_1d(np.asarray(values))
+    except ValueError:  # a ragged list, which is refused below
+        given = np.empty((0, 0))
     if given.dtype.kind == "b" and given.shape == (count,):
         return np.flatnonzero(given)
     if given.dtype.kind in "OU":
@@ -89,7 +92,7 @@ def check_positions(name: str, values: ArrayLike, count: int, labels: Callable[[
 def _positions_of_labels(name: str, wanted: Sequence[Hashable], labels: Sequence[Hashable]) -> Array:
     position_of = {label: position for position, label in enumerate(labels)}
     for label in wanted:
-        if label not in position_of:
+        if not isinstance(label, Hashable) or label not in position_of:
             raise ArgumentError(f"{name} names {label!r}, which is not known.{suggest(label, position_of)}")
     return np.array([position_of[label] for label in wanted], np.int64)
 
