@@ -16,7 +16,6 @@ from scipy.special import chdtrc
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, SizeError
-from penreg.families.cox import has_competing_risks
 from penreg.families.kaplan_meier import survival_before
 from penreg.families.risk_sets import RiskSets
 from penreg.results.result_table import ResultTable
@@ -62,7 +61,7 @@ def check_proportional_hazards(fit: SolvedFit) -> ResultTable:
 
 
 def _check_supported(fit: SolvedFit) -> None:
-    if fit.family.survival is None or has_competing_risks(fit.family):
+    if fit.family.survival is None or fit.family.competing_risks:
         raise ArgumentError(f"Proportional hazards can be checked in a Cox model; the family is {fit.family.name}.")
     if fit.status.n_clusters is not None or (fit.status.weighted and not fit.status.frequency):
         raise ArgumentError(
