@@ -30,3 +30,14 @@ def test_a_constant_term_of_interest_has_no_test():
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 40))).add_prefix("x").assign(flat=1.0)
     for formula in ("x0 ~ .", "x0 ~ x1 + flat"):
         assert penreg.fit(formula, wide).inference(of="flat").terms["p_value"].isna().all()
+
+
+def test_smooths_get_inference_when_the_columns_outnumber_the_rows():
+    random = np.random.default_rng(0)
+    wide = pd.DataFrame(random.normal(size=(70, 80))).add_prefix("x")
+    wide["y"] = 2 * wide["x0"] + 2 * wide["x1"] ** 2 + random.normal(size=70)
+    inference = penreg.fit("y ~ s(x0) + s(x1) + .", wide).inference()
+    adjusted = inference.terms["p_adjusted"]
+    assert set(adjusted.index[adjusted < 0.05]) - {"x1"} == {"x0", "s(x1)"}
+    lower, upper = inference.conf_int().loc["x0"]
+    assert lower < 2 < upper

@@ -146,15 +146,26 @@ def fixed_problem(problem: Problem) -> Problem:
     return Problem(sample, fixed, problem.penalty)
 
 
-def check_enough_rows(sample: InMemorySolverData, structure: PenaltyStructure, columns: Array) -> None:
-    """Refuse more unpenalized columns than the rows can support."""
-    n_plain = np.count_nonzero(~curve_columns(structure)[columns])
-    rows = effective_rows(sample)
+def _count_plain_columns(structure: PenaltyStructure) -> int:
+    """Count the fixed columns that no variance component shrinks."""
+    fixed = structure.fixed
+    return int(np.count_nonzero(np.isfinite(fixed.column_factors) & ~curve_columns(fixed)))
+
+
+def has_enough_rows(sample: InMemorySolverData, structure: PenaltyStructure) -> bool:
+    """Tell whether the rows can support the fit of all terms at once."""
     rows_per_column = _ROWS_PER_COLUMN_OF_LEAST_SQUARES if sample.family.quadratic else _ROWS_PER_COLUMN
-    if rows_per_column * (n_plain + 1) > rows:
+    return rows_per_column * (_count_plain_columns(structure) + 1) <= effective_rows(sample)
+
+
+def check_enough_rows(sample: InMemorySolverData, structure: PenaltyStructure) -> None:
+    """Refuse more unpenalized columns than the rows can support."""
+    if not has_enough_rows(sample, structure):
+        n_plain = _count_plain_columns(structure)
+        rows = effective_rows(sample)
         unit = "rows" if rows == sample.tally.nobs else "events, or rows outside the largest class"
         raise DataError(
-            f"With smooths or random effects, inference fits all terms at once, and {n_plain:,} columns are too many "
+            f"With random effects, inference fits all terms at once, and {n_plain:,} columns are too many "
             f'for {rows:,.0f} {unit}. Use inference("double", of=...) for a few terms, or "split" for all.'
         )
 

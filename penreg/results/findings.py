@@ -13,7 +13,13 @@ from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, DataWarning, check_choice, warn
 from penreg.families.outcome import listed
 from penreg.inference.combinations import Combinations
-from penreg.inference.components import ComponentTests, check_enough_rows, curve_columns, infer_with_components
+from penreg.inference.components import (
+    ComponentTests,
+    check_enough_rows,
+    curve_columns,
+    has_enough_rows,
+    infer_with_components,
+)
 from penreg.inference.debiased import debias
 from penreg.inference.double import DoubleSelection, select_twice
 from penreg.inference.expansion import compared_outputs
@@ -32,6 +38,7 @@ from penreg.selection import Auto
 Limits = Callable[[float], tuple[Array, Array]]
 # Below this many clusters, reports say that there are few. Cameron and Miller (2015) put the line at 20 to 50.
 _FEW_CLUSTERS = 20
+_TWO_ROWS_NOTE = "A smooth has two rows: x tests its straight line, and s(x) its departure from that line."
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +167,8 @@ def infer(
     if not np.isfinite(fixed.structure.column_factors).any():
         raise ArgumentError("The model has no slopes to make inference on. For the intercept, use refit().")
     is_target = None if of is None else read_targets(of, fixed.dataset.frame.spec, fixed.structure)
+    if method == "debiased" and _are_smooths_crowded(regression):
+        return _by_debiasing_curves(regression, is_target, robust, n_jobs)
     if method == "debiased" and regression.structure.components:
         return _by_marginal_likelihood(_at_full_model(regression), is_target, robust)
     if method == "debiased":
@@ -238,6 +247,27 @@ def _by_debiasing(
     return findings
 
 
+def _are_smooths_crowded(regression: Regression) -> bool:
+    """Tell whether the only variance components are smooths, and the other columns too many to fit beside them."""
+    structure = regression.structure
+    if not structure.components or structure.random_columns.any():
+        return False
+    return not has_enough_rows(regression.dataset.in_memory().sample, structure)
+
+
+def _by_debiasing_curves(
+    regression: Regression, is_target: Array | None, robust: bool, n_jobs: int | None
+) -> LabelledFindings:
+    """Debias a sparse fit in which each curve is a group of columns like any other."""
+    unsmoothed = replace(regression, structure=replace(regression.structure, components=()))
+    findings = _by_debiasing(unsmoothed, is_target, robust, n_jobs)
+    findings.notes.append(
+        f"{_TWO_ROWS_NOTE} The rows are too few to fit all terms at once, so the curves are not smoothed here: "
+        "their tests have less power, and their bands are wider."
+    )
+    return findings
+
+
 def _at_full_model(regression: Regression) -> Regression:
     """Return the regression with any extra parameters of its family as the unpenalized fit of all terms has them."""
     if not regression.family.extra_params or 2 * regression.fixed.dataset.sample.p > regression.dataset.sample.n:
@@ -249,7 +279,7 @@ def _by_marginal_likelihood(regression: Regression, is_target: Array | None, rob
     sample = regression.dataset.in_memory().sample
     structure = regression.structure
     columns = np.flatnonzero(np.isfinite(structure.fixed.column_factors))
-    check_enough_rows(sample, structure, columns)
+    check_enough_rows(sample, structure)
     tested = None if is_target is None else columns[is_target[structure.groups.of_column[columns]]]
     tests = infer_with_components(sample, structure, columns, robust, tested)
     origin = f"the {'REML' if sample.family.quadratic else 'Laplace'} fit of all terms, with none selected out"
@@ -327,7 +357,7 @@ def _wald_findings(
         notes.append("A term is tested after all others except the interactions that contain it.")
     if isinstance(tests, ComponentTests) and is_curve.any():
         terms = {"columns": terms["columns"], "edf": tests.term_edf} | terms
-        notes.append("A smooth has two rows: x tests its straight line, and s(x) its departure from that line.")
+        notes.append(_TWO_ROWS_NOTE)
     if isinstance(tests, ComponentTests) and len(tests.separated):
         notes.append(
             f"The outcomes are separated along {listed(labels.names[tests.separated].tolist())}, so those slopes have "
