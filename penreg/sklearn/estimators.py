@@ -146,7 +146,8 @@ class PenalizedRegressor(RegressorMixin, PenalizedEstimator):
             return super().score(X, y, sample_weight)
         response = self._read_y(survival_matrix(y), np.float64)
         kind = "cbind" if response.ndim == 2 else "numeric"
-        outcome = family.read(Response("y", kind, response), read_weights(sample_weight, X, response))
+        weights = read_weights(sample_weight, X, response)
+        outcome = family.read(Response("y", kind, response), weights, self.results_._record.predictor.labels)
         return float(family.survival.concordance(outcome, self.predict(X)[None])[0])
 
 
