@@ -24,7 +24,7 @@ test = ames.drop(train.index)
 # %%
 everything = penreg.fit("log(Sale_Price) ~ .", train)
 print(f"{len(everything.selected)} of {len(everything.terms)} terms are selected.")
-print(everything.levels().query("term == 'Roof_Matl'")[["level", "count", "coefficient"]].round(2))
+print(everything.levels("Roof_Matl"))
 
 # %% [markdown]
 # Every other roof seems to multiply the price by nine or more, compared with clay tiles. But only one house has clay

@@ -52,7 +52,7 @@ second = people[people.year == 2]
 formula = "visits ~ share + age + site + sex + offset(log(time))"
 tariff = penreg.fit(formula, first, family="quasipoisson", penalty="fused_levels")
 print(tariff.levels())
-print(f"Dispersion: {tariff.scale:.2f}")
+print(f"Dispersion: {tariff.dispersion:.2f}")
 
 # %% [markdown]
 # The counts vary nearly six times as much as Poisson's distribution allows, so a difference between two levels needs

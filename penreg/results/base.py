@@ -215,8 +215,8 @@ class BaseResults(ABC):
 
     @property
     def dispersion(self) -> float | None:
-        """Pearson's estimate, for counts and proportions whose `scale` is fixed at one; otherwise None."""
-        return self._record.statistics.dispersion
+        """Pearson's estimate of the dispersion, even where `scale` is fixed at one; None if the family has none."""
+        return self._record.dispersion
 
     @property
     def concordance(self) -> float | None:
@@ -400,8 +400,13 @@ class BaseResults(ABC):
         """
         return tables.tidy_table(self._record.fixed, zeros)
 
-    def levels(self) -> ResultTable:
+    def levels(self, term: str | None = None) -> ResultTable:
         """List every level of the selected factors, the reference too: a rating table.
+
+        Parameters
+        ----------
+        term : str, optional
+            One of those factors, if the others are not wanted.
 
         Returns
         -------
@@ -421,7 +426,7 @@ class BaseResults(ABC):
         0     0    551         0.00
         1     1    393         1.69
         """
-        return level_table(self._record.fixed)
+        return level_table(self._record.fixed, term)
 
     def summary(self, max_rows: int | None = 40) -> Summary:
         """Report the fit: its statistics, terms and coefficients.

@@ -17,8 +17,8 @@ from penreg.results.result_table import ResultTable, show_value
 _TIE = 1e-8
 
 
-def level_table(fit: FitRecord) -> ResultTable:
-    """Return a row for each output and level of the selected factors."""
+def level_table(fit: FitRecord, term: str | None = None) -> ResultTable:
+    """Return a row for each output and level of the selected factors, or of one of them."""
     predictor = fit.predictor
     if not isinstance(predictor.spec, FormulaSpec):
         raise ArgumentError("levels() needs a model of a formula or a DataFrame: a ready-made design has no factors.")
@@ -50,9 +50,20 @@ def level_table(fit: FitRecord) -> ResultTable:
     table = pd.concat(parts, ignore_index=True)
     if predictor.outputs is not None:
         table.insert(0, "response", predictor.outputs.repeat(len(levels)))
+    if term is not None:
+        factors = [_find_factor(predictor.spec, factors, term)]
+        table = table[table["term"] == factors[0].label].reset_index(drop=True)
     caption = "Each level's part of the linear predictor"
     notes = _notes(fit, predictor.spec, factors)
     return ResultTable._of(table, "Levels of the Selected Factors", caption, notes, ["response", "term", "level"])
+
+
+def _find_factor(spec: FormulaSpec, factors: list[FactorTerm], term: str) -> FactorTerm:
+    label = spec.terms.labels[spec.find_term(term)]
+    for factor in factors:
+        if factor.label == label:
+            return factor
+    raise ArgumentError(f"{label} is not among the selected factors, which are all that levels() lists.")
 
 
 def _counts(fit: FitRecord, factors: list[FactorTerm]) -> Array:

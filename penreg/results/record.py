@@ -218,6 +218,13 @@ class FitRecord(ABC):
         return factor_terms(fixed.predictor.spec, np.flatnonzero(fixed.in_model[fixed.terms.of_column]))
 
     @property
+    def dispersion(self) -> float | None:
+        """Pearson's estimate, which is the scale where that is free. A robust family's scale is another thing."""
+        if self.family.robust_dispersion is not None or self.family.quantile is not None:
+            return None
+        return self.statistics.scale if self.family.free_scale else self.statistics.dispersion
+
+    @property
     def count_selected(self) -> str:
         """How many terms are selected, as in "3 of 10"."""
         return f"{self.fixed.in_model.sum():,} of {len(self.fixed.terms):,}"

@@ -124,9 +124,8 @@ def _deviance_measures(fit: FitRecord) -> dict[str, float]:
     if fit.family.quantile is not None:
         return {"Pseudo R-squared": statistics.rsquared, "Deviance": statistics.deviance}
     by_name = {"Deviance explained": statistics.rsquared, "Deviance": statistics.deviance}
-    dispersion = statistics.scale if fit.family.free_scale else statistics.dispersion
-    if dispersion is not None and fit.family.robust_dispersion is None:
-        by_name["Dispersion"] = dispersion
+    if fit.dispersion is not None:
+        by_name["Dispersion"] = fit.dispersion
     return by_name
 
 

@@ -146,3 +146,18 @@ def test_the_notes_give_the_base_rate():
     res = penreg.fit("claims ~ zone + offset(log(years))", DATA, family="poisson", lam=0)
     reference = DATA[DATA.zone == "a"]
     assert f"its exponential, {reference.claims.sum() / reference.years.sum():.5g}." in res.levels().as_text()
+
+
+def test_one_factor_can_be_asked_for():
+    res = rate_model("C(zone)", lam=0)
+    assert res.levels("noise")["count"].tolist() == DATA.groupby("noise").size().tolist()
+    assert res.levels("zone")["level"].tolist() == list("abcd")
+    with pytest.raises(penreg.ArgumentError, match="not among the selected factors"):
+        res.levels("x")
+
+
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
+def test_a_tariff_has_pearsons_dispersion_whether_or_not_its_scale_is_free(family):
+    res = penreg.fit("claims ~ zone", DATA, family=family, lam=0)
+    means = DATA.groupby("zone").claims.transform("mean")
+    assert res.dispersion == pytest.approx(((DATA.claims - means) ** 2 / means).sum() / (N - 4))
