@@ -61,7 +61,7 @@ def check_proportional_hazards(fit: SolvedFit) -> ResultTable:
 
 
 def _check_supported(fit: SolvedFit) -> None:
-    if fit.family.survival is None or fit.family.competing_risks:
+    if fit.family.survival is None or fit.family.survival.competing_risks:
         raise ArgumentError(f"Proportional hazards can be checked in a Cox model; the family is {fit.family.name}.")
     if fit.status.n_clusters is not None or (fit.status.weighted and not fit.status.frequency):
         raise ArgumentError(
