@@ -94,7 +94,7 @@ def _explaining(function: Any) -> Any:
         try:
             return function(*args, **options)
         except _SYMPTOMS as error:
-            mistake = "" if isinstance(error, PenregError) else _find_mistake(call, args, options)
+            mistake = "" if isinstance(error, PenregError) else _find_mistake(call, args, options, error)
             if not mistake:
                 raise
             raise ArgumentTypeError(mistake) from error
@@ -102,20 +102,26 @@ def _explaining(function: Any) -> Any:
     return call
 
 
-def _find_mistake(function: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]) -> str:
+def _find_mistake(
+    function: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any], failure: Exception
+) -> str:
     """Return what is wrong with the arguments of a call that failed, or an empty string."""
     signature = inspect.signature(function)
-    where = _name_of(function, args)
+    called = _called(function, args)
+    where = called.__name__
     parameters = signature.parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in options:
             if name not in parameters:
-                return unknown_option(where, name, parameters)
+                return _unknown_option(called, name, list(parameters))
     try:
         given = signature.bind(*args, **options).arguments
     except TypeError as error:
         return f"In the call of {where}: {error}.{_listed(parameters)}"
     for name, value in given.items():
+        # Such options are handed on to statsmodels, which alone knows their types.
+        if parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            return f"{where} failed with the options {reprlib.repr(value)}: {failure!r}."
         kinds = _kinds_of(parameters[name])
         if kinds and not any(kind.fits(value) for kind in kinds):
             expected = " or ".join(kind.words for kind in kinds)
@@ -123,11 +129,11 @@ def _find_mistake(function: Callable[..., Any], args: tuple[Any, ...], options: 
     return ""
 
 
-def unknown_option(where: str, name: str, known: Iterable[str]) -> str:
+def _unknown_option(called: Any, name: str, known: list[str]) -> str:
     """Return the message for a keyword that a call lacks, with our spelling of it or else the `known` ones."""
-    known = list(known)
-    advice = option_advice(name, known) or suggest(name, known) or _listed(known)
-    return f"{where} has no option {name!r}.{advice}"
+    classes = [base.__name__ for base in getattr(called, "__mro__", ())]
+    advice = option_advice(name, known + classes) or suggest(name, known) or _listed(known)
+    return f"{called.__name__} has no option {name!r}.{advice}"
 
 
 def _listed(parameters: Iterable[str]) -> str:
@@ -135,16 +141,16 @@ def _listed(parameters: Iterable[str]) -> str:
     return f" It takes {', '.join(names) or 'no arguments'}."
 
 
-def _name_of(function: Callable[..., Any], args: tuple[Any, ...]) -> str:
-    """Return the name that the user called, which for a constructor is that of the class."""
+def _called(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Return what the user called, which for a constructor is the class."""
     if function.__name__ not in _CONSTRUCTORS or not args:
-        return function.__name__
-    return (args[0] if isinstance(args[0], type) else type(args[0])).__name__
+        return function
+    return args[0] if isinstance(args[0], type) else type(args[0])
 
 
 def _kinds_of(parameter: inspect.Parameter) -> list[Kind]:
     """Return the types that a parameter's annotation allows, or none if any of them cannot be tested."""
-    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+    if parameter.kind is parameter.VAR_POSITIONAL:
         return []
     annotation = str(parameter.annotation)
     if parameter.name in _KIND_BY_PARAMETER:

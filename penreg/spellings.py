@@ -18,7 +18,8 @@ class Spelling(NamedTuple):
     theirs : str
         The names, separated by spaces.
     ours : str
-        The option or value that does the job. The advice is given only where that is accepted.
+        The option or value that does the job. The advice is given only where that is accepted. The name of a
+        class stands for its constructor, and those of its subclasses.
     advice : str
         Needed only if there is more to say than `ours`.
     """
@@ -35,6 +36,7 @@ _NO_INTERCEPT = "To leave out the intercept, add - 1 to the formula."
 OPTIONS = (
     # Only renamed
     Spelling("alpha L1_wt mix", "l1_ratio"),
+    Spelling("l1_ratio L1_wt", "lambda_", "The mix of lasso and ridge is alpha=, as in R."),
     Spelling("nfolds n_splits foldid fold cv k", "folds"),
     Spelling("folds cv n_splits", "nfolds"),
     Spelling("newdata newx exog X data", "new"),
@@ -101,6 +103,11 @@ OPTIONS = (
     Spelling("se_fit", "unseen", "For standard errors, use inference().effect() or inference().contrast()."),
     Spelling("s lambda lam", "unseen", "A fit has one lam. For another, use res.path.at(lam)."),
     Spelling("level conf_level", "alpha", "Use alpha=, which is 1 - level."),
+    # Given to the wrong call
+    Spelling("alpha lambda lam C", "Penalty", "A penalty holds no strength. Pass lam= to fit."),
+    Spelling("link", "Family", "For another link, pass a statsmodels family, such as sm.families.Binomial(link=...)."),
+    Spelling("lam lambda select cv nfolds foldid", "Model", "Pass lam= or select=CV(folds=...) to the model's fit()."),
+    Spelling("exposure", "relax", "Add offset(log(exposure)) to the formula."),
 )
 
 #: Values of options such as ``family=``, ``penalty=``, ``select=`` and ``which=``.

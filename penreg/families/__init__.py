@@ -68,8 +68,10 @@ _NAMED: tuple[type[Family], ...] = (
 #: The families that a string can name, in ``family=`` and in a saved file.
 BY_NAME = {family.name: family for family in _NAMED}
 
-for _kind in (*_NAMED, Statsmodels, Outcome):
+for _kind in _NAMED:
     explains_mistakes(_kind)
+explains_mistakes(Statsmodels)
+explains_mistakes(Outcome)
 
 
 @explains_mistakes

@@ -65,7 +65,7 @@ def forwards_to(
 
     The function's signature gains the parameters of `target`, other than those in `without`. Its docstring gains
     the entry of each parameter that it does not describe itself. So each default and description is written once.
-    Calls are not affected.
+    An unknown keyword is reported under the name of the function that the user called.
     """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -83,7 +83,18 @@ def forwards_to(
             section = "\n".join(dict.fromkeys(entries[name] for name in parameters if name != "self"))
             before, after = _PARAMETERS_SECTION.split(docstring, maxsplit=1)
             function.__doc__ = before + section + after
-        return function
+
+        @functools.wraps(function)
+        def forwarding(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            try:
+                return function(*args, **kwargs)
+            except ArgumentTypeError:
+                unknown = kwargs.keys() - parameters.keys()
+                if not unknown:
+                    raise
+                raise unsupported_argument(min(unknown), function.__name__, list(parameters)) from None
+
+        return forwarding
 
     return decorate
 
