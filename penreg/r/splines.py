@@ -10,6 +10,8 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.calls import explains_mistakes
+from penreg.data.columns import clean_column
+from penreg.data.values import as_numbers
 from penreg.errors import ArgumentError, DataError, check_count
 from penreg.formula import bases
 from penreg.formula.matrices import as_matrix
@@ -159,6 +161,10 @@ def _dense(x: Any, *, vector_is_row: bool) -> Array:
 
 def _named_predictors(x: Any) -> pd.DataFrame:
     """Return finite numbers under the table's own names, or else R's: V1, V2, and so on."""
+    if isinstance(x, pd.DataFrame):
+        # Column by column, so that a refusal has the table's own name for it.
+        for name, column in x.items():
+            as_numbers(clean_column(column, str(name), check_text=False), repr(name))
     values = _dense(x, vector_is_row=False)
     if not values.size or not np.isfinite(values).all():
         raise DataError("x must have rows and columns, and no missing or infinite value.")

@@ -305,6 +305,7 @@ def gaussian_fit(function=r.ncvreg):
         (lambda: r.cv_ncvsurv(X, Y["cox"], nlambda=3, nfolds=2).AUC(), ArgumentError, "returnY"),
         (lambda: r.grpreg(X, Y["gaussian"], penalty="gBridge"), ArgumentError, "function of its own"),
         (lambda: r.expand_spline(np.ones((5, 2))), DataError, "'V1' cannot be expanded"),
+        (lambda: r.expand_spline(pd.DataFrame({"league": ["A", "N"]})), DataError, "'league' must be numeric"),
         (lambda: r.expand_spline([[1.0], [np.nan]]), DataError, "missing"),
         (lambda: r.grpreg(r.expand_spline(X), Y["gaussian"], nlambda=3).predict(X[:, :2]), DataError, "6 predictors"),
         (lambda: r.plot_spline(gaussian_fit(r.grpreg), "V1", 0.1), ArgumentError, "expand_spline"),
