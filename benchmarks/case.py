@@ -38,7 +38,7 @@ class Case:
     `ours` is the public call that is timed, and `answer` turns its result into a dict of arrays. Each peer's answer
     has the same keys. `error` scores such a dict: smaller is more accurate. The peers run in order, and slower ones
     are stopped, so the likely fastest comes first. Where a peer costs little more than one X'X, `floor` computes that
-    product, and is timed too.
+    product, and is timed too. A peer's call is stopped after `limit` seconds.
     """
 
     ours: Callable[[], object]
@@ -47,3 +47,4 @@ class Case:
     peers: dict[str, Peer] = field(default_factory=dict)
     floor: Callable[[], object] | None = None
     simulated: bool = True
+    limit: float = 40.0

@@ -29,8 +29,7 @@ HEADER = [
     "|---|--:|--:|--:|---|--:|",
 ]
 
-#: A peer is stopped after this many seconds, or sooner if another has finished: at that one's time, or MIN_LIMIT.
-MAX_LIMIT = 40.0
+#: A peer is stopped at its case's limit, or sooner if another has finished: at that one's time, or these seconds.
 MIN_LIMIT = 5.0
 #: A peer whose error is this many times penreg's is timed again at a tighter tolerance, if the case allows one.
 FAR_LARGER = 10
@@ -100,7 +99,7 @@ def measure(name: str) -> dict:
     listed = []
     finished = []
     for label, peer in case.peers.items():
-        limit = max(min(finished, default=MAX_LIMIT), MIN_LIMIT)
+        limit = min(max(min(finished, default=case.limit), MIN_LIMIT), case.limit)
         try:
             run = time_peer(case, peer, error, limit)
         except NotInstalled:

@@ -22,6 +22,8 @@ N_FOLDS = 10
 #: The last lam over the first, with more rows than columns and with fewer.
 RATIO_TALL = 1e-3
 RATIO_WIDE = 0.05
+#: Seconds. Some peers would take minutes.
+PEER_LIMIT = 5.0
 SLOPES = np.array([0.5, -0.4, 0.3, -0.3, 0.3])
 
 #: Alternates cv.glmnet and theta.ml, as glm.nb does glm and theta.ml, until theta changes by under 5%.
@@ -71,6 +73,7 @@ def tuned_case(inputs, family, parameter, slopes, peers, simulated):
         error=partial(violation, x, y, slopes, lam[0]),
         peers=peers,
         simulated=simulated,
+        limit=PEER_LIMIT,
     )
 
 

@@ -20,6 +20,8 @@ N_FOLDS = 10
 #: conquer's number of lams, and hqreg's ratio of the last to the first.
 N_LAMS = 50
 LAM_RATIO = 0.05
+#: Seconds. Some peers would take minutes.
+PEER_LIMIT = 5.0
 
 
 def excess_objective(x, y, tau, answer):
@@ -90,6 +92,7 @@ def tuned(x, y, tau, simulated=True):
         error=partial(excess_objective, x, y, tau),
         peers={"conquer": Peer(conquer), "hqreg": Peer(hqreg)},
         simulated=simulated,
+        limit=PEER_LIMIT,
     )
 
 
