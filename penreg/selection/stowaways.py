@@ -12,6 +12,7 @@ import math
 import numpy as np
 from scipy import sparse
 
+from penreg.arrays import Array
 from penreg.selection.criteria import QuasiEBIC, default_gamma, log_choose
 from penreg.selection.merging import MergedModel
 from penreg.selection.pruning import NO_TERM, Charges, Pruner, QuadraticDeviance, Submodel
@@ -41,32 +42,44 @@ def without_stowaways(penalized: SolutionPath, problem: Problem, rule: Rule | No
     coordinates = fit.coordinates[np.argsort(term_of_coordinate[fit.coordinates], kind="stable")]
     identity = sparse.eye_array(sample.layout.size, format="csr")
     model = Submodel.spanning(identity[coordinates], term_of_coordinate)
-    gamma = default_gamma(sample.tally.size, penalized.p)
-    is_optional = structure.factors > 0
-    charges = Charges(
-        of_deviance=lambda deviance: deviance / rule.dispersion,
-        of_counts=lambda n_terms, _: 2 * gamma * log_choose(int(is_optional.sum()), n_terms),
-        by_df=math.log(sample.tally.size) * np.arange(len(coordinates) + 1),
-        multipliers=np.ones(len(terms)),
-        of_curves=np.zeros(len(terms)),
-        is_curve=np.zeros(len(terms), bool),
-        is_optional=is_optional,
-    )
+
+    charges = _charges(rule, penalized, is_optional=structure.factors > 0, max_df=len(coordinates))
     quadratic = QuadraticDeviance.around(sample, fit.coordinates, fit.values)
-    pruned = model.keeping(Pruner(quadratic, charges, terms, np.ones(len(terms), bool))(model).terms)
+    pruner = Pruner(quadratic, charges, terms, needs_ancestors=np.ones(len(terms), bool))
+    pruned = model.keeping(pruner(model).terms)
+    if len(pruned.terms) == len(model.terms):
+        return None
 
     def score(submodel: Submodel, deviance: float) -> float:
         return charges.score(deviance, np.bincount(submodel.terms[submodel.terms != NO_TERM], minlength=len(terms)))
 
-    if len(pruned.terms) == len(model.terms):
-        return None
     # Where a level has no events, a Wald statistic is far too small. So the deviance itself has the last word.
     if score(pruned, refit(sample, pruned.coordinates).deviance) >= score(model, fit.deviance):
         return None
+    return _confined(penalized, pruned, is_dropped=~np.isin(term_of_coordinate, pruned.terms))
 
-    selected = penalized.solver.regularizer.selected_model(penalized.solver.every_latent(penalized.fits)[0])
+
+def _charges(rule: QuasiEBIC, penalized: SolutionPath, is_optional: Array, max_df: int) -> Charges:
+    """Return the rule's score in the form that pruning takes. No term is a curve."""
+    n = penalized.sample.tally.size
+    n_terms = len(is_optional)
+    gamma = default_gamma(n, penalized.p)
+    return Charges(
+        of_deviance=lambda deviance: deviance / rule.dispersion,
+        of_counts=lambda n_selected, _: 2 * gamma * log_choose(int(is_optional.sum()), n_selected),
+        by_df=math.log(n) * np.arange(max_df + 1),
+        multipliers=np.ones(n_terms),
+        of_curves=np.zeros(n_terms),
+        is_curve=np.zeros(n_terms, bool),
+        is_optional=is_optional,
+    )
+
+
+def _confined(penalized: SolutionPath, pruned: Submodel, is_dropped: Array) -> MergedModel:
+    """Return the model that a fit selects, without the directions that move a dropped coordinate."""
+    solver = penalized.solver
+    selected = solver.regularizer.selected_model(solver.every_latent(penalized.fits)[0])
     rows = selected.basis.sparse()
-    is_dropped = ~np.isin(term_of_coordinate, pruned.terms)
     kept = np.flatnonzero(abs(rows) @ is_dropped == 0)
     selected = selected._replace(
         basis=Mixing(rows[kept]), theta=selected.theta[kept], ridge=selected.ridge[kept], lower=-np.inf, upper=np.inf
