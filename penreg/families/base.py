@@ -17,6 +17,7 @@ from penreg.families.capabilities import (
     Likelihood,
     OrderedClasses,
     Survival,
+    WorkingLikelihood,
 )
 from penreg.families.outcome import Outcome, ResponseLike
 
@@ -120,6 +121,11 @@ class Family(ABC):
         return self.name
 
     @property
+    def predicts(self) -> str:
+        """How a label names what is predicted of a numeric response."""
+        return "mean"
+
+    @property
     def free_scale(self) -> bool:
         """Whether the dispersion is estimated, rather than fixed at one."""
         return False
@@ -140,6 +146,11 @@ class Family(ABC):
         return self.quadratic
 
     @property
+    def huber_threshold(self) -> float | None:
+        """The size of a residual at which the loss turns from half its square into a straight line, if it does."""
+        return None
+
+    @property
     def support(self) -> tuple[float, float]:
         """The least and the greatest value that a numeric response can approach."""
         return (0.0, 1.0) if self.classifier else (-np.inf, np.inf)
@@ -152,6 +163,11 @@ class Family(ABC):
     @property
     def likelihood(self) -> Likelihood | None:
         """The likelihood behind the loss, if there is one."""
+        return None
+
+    @property
+    def working_likelihood(self) -> WorkingLikelihood | None:
+        """What AIC and BIC use in place of a likelihood, if anything."""
         return None
 
     @property

@@ -30,6 +30,16 @@ class Likelihood(Protocol):
         """Return the log-likelihood of a perfect fit. That of any other fit is ``deviance / (2 scale)`` less."""
 
 
+class WorkingLikelihood(Protocol):
+    """The loss is minus the log of a density that nobody takes the errors to have.
+
+    Information criteria can use it, and standard errors cannot.
+    """
+
+    def mean_loglike(self, mean_loss: float) -> float:
+        """Return the mean log-likelihood of a fit with this mean loss, which for a quantile is the exact check loss."""
+
+
 class ExponentialFamily(Protocol):
     """The model is a GLM: each row has a mean and a variance function, and statsmodels has the same family."""
 

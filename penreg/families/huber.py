@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,12 +94,37 @@ class Huber(RowLoss):
         return self.k * self._sigma
 
     @property
+    def huber_threshold(self) -> float:
+        return self.threshold
+
+    @property
     def of_residuals(self) -> bool:
         return True
 
     @property
     def robust_dispersion(self) -> float:
         return self._sigma**2
+
+    @property
+    def working_likelihood(self) -> Self:
+        return self
+
+    def mean_loglike(self, mean_loss: float) -> float:
+        """Compute the mean log of Huber's least favourable density, which is normal with exponential tails.
+
+        Parameters
+        ----------
+        mean_loss : float
+            The mean of a fit's losses.
+
+        Returns
+        -------
+        float
+            A fit's log-likelihood over its number of rows.
+        """
+        centre = math.sqrt(2 * math.pi) * math.erf(self.k / math.sqrt(2))
+        tails = 2 * math.exp(-(self.k**2) / 2) / self.k
+        return -mean_loss / self._sigma**2 - math.log(self._sigma * (centre + tails))
 
     @property
     def extra_params(self) -> dict[str, float]:

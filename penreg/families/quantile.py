@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -82,6 +83,10 @@ class Quantile(RowLoss):
         return f"quantile {self.tau:g} ({smoothing})"
 
     @property
+    def predicts(self) -> str:
+        return "median" if self.tau == 0.5 else f"{self.tau:g} quantile"
+
+    @property
     def of_residuals(self) -> bool:
         return True
 
@@ -98,6 +103,25 @@ class Quantile(RowLoss):
     def width(self) -> float:
         """The bandwidth, which is one until it has been estimated."""
         return 1.0 if self.bandwidth is None else float(self.bandwidth)
+
+    @property
+    def working_likelihood(self) -> Self:
+        return self
+
+    def mean_loglike(self, mean_loss: float) -> float:
+        """Compute the mean log of the asymmetric Laplace density, at the scale that maximizes it.
+
+        Parameters
+        ----------
+        mean_loss : float
+            The mean of a fit's exact check losses.
+
+        Returns
+        -------
+        float
+            A fit's log-likelihood over its number of rows.
+        """
+        return math.log(self.tau * (1 - self.tau) / mean_loss) - 1 if mean_loss > 0 else math.inf
 
     # Estimating the bandwidth
 

@@ -239,5 +239,5 @@ class DeltaMethod:
             against = f", against {self.dataset.labels[0]!r}" if self.family.symmetric else ""
             return f"the linear predictor{against}"
         if self.family.classifier is None:
-            return f"the mean of {self.dataset.frame.spec.response_name}"
+            return f"the {self.family.predicts} of {self.dataset.frame.spec.response_name}"
         return "the probability of " + (repr(self.dataset.labels[1]) if self.family.classifier.binary else "each class")

@@ -51,10 +51,9 @@ _MAX_START_COLUMNS = 300
 _START_TOL = 1e-3
 #: New parameters matter to the choice if they change the loss's gradient by this share, a third of a grid's step.
 _MATTERS = 0.03
-#: Cross-validation cannot tell lams apart that differ by less than this share.
-_MATTERS_TO_FOLDS = 0.1
-#: A quantile's bandwidth only rounds off a kink. Half or twice as much, which is about this change, chooses as well.
-_MATTERS_TO_QUANTILES = 0.25
+#: Cross-validation cannot tell lams apart that differ by less than this share. Nor does a quantile's choice depend on
+#: such a change, which is that of half or twice the bandwidth.
+_MATTERS_ROUGHLY = 0.25
 #: The last of this many choices is kept.
 _MAX_CHOICES = 5
 
@@ -207,8 +206,8 @@ def _choose(fit_under: Callable[[Family], SolvedFit], family: Family, is_default
         fitted = trial.fitted()
         family = fitted.estimated()
         is_cross_validated = fit.selection.se is not None
-        matters = _MATTERS_TO_FOLDS if is_cross_validated else _MATTERS
-        if fitted.change_under(family) <= (_MATTERS_TO_QUANTILES if family.quantile else matters):
+        matters = _MATTERS_ROUGHLY if is_cross_validated or family.quantile else _MATTERS
+        if fitted.change_under(family) <= matters:
             break
     return fit
 

@@ -36,6 +36,7 @@ from penreg.selection.regression import RegressionCandidates
 from penreg.selection.relaxing import FinalFit, relax_by_blend, relax_by_ridge, relax_merged
 from penreg.selection.rule import SelectionResult
 from penreg.selection.stowaways import without_stowaways
+from penreg.selection.ties import only_splits_a_tie
 from penreg.solvers.solution_path import SolutionPath
 
 
@@ -192,6 +193,10 @@ def _chosen_fit(tuned: _TunedPath, rule: Rule, grid: pd.DataFrame | None = None)
         final = relax_merged(penalized, merged) if merged else _relax(tuned.path.regression, penalized, result.model)
     else:
         final = FinalFit((penalized,))
+    if rule == Auto() and result.index > 0 and only_splits_a_tie(final):
+        description = f"{result.description}, but no term improves on the tied quantile"
+        result = dataclasses.replace(result, index=0, best=0, description=description)
+        return _chosen_fit(dataclasses.replace(tuned, result=result), rule, grid)
     selection = _selection(tuned)
     if grid is not None:
         selection = with_grid(selection, grid)

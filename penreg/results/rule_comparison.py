@@ -55,7 +55,8 @@ def _describe(fit: SolvedFit) -> dict[str, object]:
 
 def _default_rules(regression: Regression) -> list[str]:
     """Return the names of all rules that apply to a regression."""
-    names = list(_WITHOUT_LIKELIHOOD if regression.family.likelihood is None else BY_NAME)
+    has_criteria = regression.family.likelihood or regression.family.working_likelihood
+    names = list(BY_NAME if has_criteria else _WITHOUT_LIKELIHOOD)
     # The plug-in rule does not choose from this path: its lam is on the scale of its own loadings.
     names = [name for name in names if name != "plugin"]
     can_perturb = regression.family.has_intercept and not (isinstance(regression.dataset, DaskModelData))

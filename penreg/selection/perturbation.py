@@ -79,7 +79,9 @@ def generalized_df(candidates: RegressionCandidates, procedures: Procedures, sca
     _check_perturbable(candidates)
     dataset = _one_row_each(candidates.dataset.in_memory())
     candidates = InMemoryCandidates(candidates.solution, candidates.problem, dataset, candidates.blend)
-    noise = ResponseNoise(dataset.family, dataset.outcome, _pilot_predictor(candidates), scale, draws.size)
+    # A quantile's dispersion is about the errors' SD, and not their variance.
+    variance = scale**2 / dataset.sample.tally.weight_unit if dataset.family.quantile else scale
+    noise = ResponseNoise(dataset.family, dataset.outcome, _pilot_predictor(candidates), variance, draws.size)
     task = partial(_respond, candidates, procedures, procedures(candidates), noise, draws.seed)
     responses = run_tasks(task, range(draws.n_draws), draws.n_jobs, "perturbations", candidates.is_large)
     df = np.mean([response.df for response in responses], axis=0) - candidates.problem.sample.intercept_df

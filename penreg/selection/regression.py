@@ -19,6 +19,7 @@ from penreg.selection.clustered_rule import ClusteredEBIC, clustered_criterion, 
 from penreg.selection.criteria import GCV
 from penreg.selection.cross_validation import CV
 from penreg.selection.default_rule import default_criterion, ridge_needs_cv
+from penreg.selection.dispersion import estimate_dispersion
 from penreg.selection.folds import FoldPlan, Split, SplittableRows
 from penreg.selection.imputation_effects import imputation_effects
 from penreg.selection.merging import MergedModel, merge_selected
@@ -37,6 +38,7 @@ from penreg.solvers.problem import Problem
 from penreg.solvers.refit import refit
 from penreg.solvers.solution_path import SolutionPath
 from penreg.solvers.solver import PATH_TOL
+from penreg.solvers.solver_data import SolverData
 
 #: Up to this many cells, the default rule takes no shortcuts, and folds are solved tightly and one after another, as
 #: all that costs next to nothing.
@@ -219,9 +221,9 @@ class RegressionCandidates(Tunable):
             chosen = Auto().choose(self).index
             if not self.selects:
                 deviance = solution.fits.deviances[chosen]
-                return sample.scale(deviance, solution.df()[chosen], lambda: solution.prepared.take([chosen]))
+                return _deviance_scale(sample, deviance, solution.df()[chosen], solution.prepared.take([chosen]))
             fit = refit(sample, solution.supports()[chosen])
-        scale = sample.scale(max(fit.deviance, solution.rounding), fit.df, lambda: fit.coefs(sample))
+        scale = _deviance_scale(sample, max(fit.deviance, solution.rounding), fit.df, fit.coefs(sample))
         return scale if scale > 0 else 1.0
 
     def score_folds(self, plan: FoldPlan) -> HeldOutScores:
@@ -316,6 +318,14 @@ def splittable_rows(dataset: InMemoryModelData) -> SplittableRows:
         clusters=outcome.kept_whole,
         n_imputations=dataset.outcome.n_imputations,
     )
+
+
+def _deviance_scale(sample: SolverData, deviance: float, df: float, coefs: Coefs) -> float:
+    """Return how much a column of noise lowers the deviance, around one fit."""
+    if sample.family.quantile is not None:
+        # The check loss is in the response's units, and Pearson's scale in their square.
+        return estimate_dispersion(sample, coefs, deviance, df).value
+    return sample.scale(deviance, df, lambda: coefs)
 
 
 def _score_split(

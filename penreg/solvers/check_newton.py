@@ -1,4 +1,4 @@
-"""Newton steps with a line search for the check loss of a quantile, smoothed or exact.
+"""Newton steps with a line search for the check loss of a quantile, smoothed or exact, and for Huber's loss.
 
 Problem
     Minimize ``loss(theta) + penalty(theta; lam)`` over a working set's latents, where only the few rows that lie near
@@ -13,6 +13,8 @@ Method
     multipliers finds those derivatives. Each round rounds the kink off over some width, shifts each row so that at an
     error of zero it has its derivative of the round before, and minimizes that. For a linear program the rounds end
     with the exact solution, at any width, and sooner at a small one.
+
+    Huber's loss with the threshold c is 2c times the median's check loss, rounded off in that way over a width of 2c.
 
 Source
     Rockafellar (1976), "Augmented Lagrangians and applications of the proximal point algorithm in convex programming",
@@ -30,6 +32,7 @@ from penreg.errors import ArgumentError
 from penreg.families.base import Curvature
 from penreg.kernels import check_loss
 from penreg.solvers.design_loss import DesignLoss
+from penreg.solvers.hessians import GramHessian, Hessian
 from penreg.solvers.regularizer import Quadratic
 from penreg.solvers.working import WorkingSet
 
@@ -65,6 +68,9 @@ _MIN_WIDTH = 1e-6
 _MIN_SCALE = 0.1
 #: Early rounds need only cut the violation to this share of the duality gap.
 _ROUND_ACCURACY = 0.1
+#: A Hessian is made in two parts if it takes more multiplications than this, and most rows are away from the kink.
+_COSTLY_HESSIAN = 3e6
+_ROWS_PER_LATENT = 4
 
 
 class CheckFit(NamedTuple):
@@ -121,7 +127,7 @@ def _by_multipliers(descent: _Descent, multipliers: Array, tol: float) -> CheckF
 
 
 class _Descent:
-    """A point on its way down the smoothed loss or, for the exact one, down its envelope.
+    """A point on its way down the smoothed loss or, for the exact one and Huber's, down an envelope.
 
     Attributes
     ----------
@@ -144,26 +150,34 @@ class _Descent:
             )
         sample = working.sample.in_memory()
         quantile = sample.family.quantile
-        assert quantile is not None
         self._working = working
         self._rows = working.loss
-        self._outcome = sample.outcome
+        self._row_weights = sample.outcome.weights
         self._lams = np.array([lam])
-        self._tau = float(quantile.tau)
         self._stiffness = _FIRST_STIFFNESS
         self._has_stepped = False
         self._noise = 0.0
-        self.is_exact = quantile.is_exact
-        self.weights = sample.outcome.weights / sample.total
+        if quantile is None:
+            assert sample.family.huber_threshold is not None
+            self._tau = 0.5
+            width = 2 * sample.family.huber_threshold
+            self._row_weights = width * self._row_weights
+        else:
+            self._tau = float(quantile.tau)
+            width = quantile.width
+        self.is_exact = quantile is not None and quantile.is_exact
+        self._is_envelope = quantile is None or quantile.is_exact
+        self.weights = self._row_weights / sample.total
         self.null_scale = sample.gradient_scale / sample.curvature
         self.theta = theta
         self.errors = self._rows.predict(working.basis.expand(theta[None]))[0, 0] - sample.outcome.y[0]
         if not self.is_exact:
-            self.restart(self.errors, quantile.width)
+            self.restart(self.errors, width)
 
     def restart(self, errors: Array, width: float) -> None:
         """Take up another loss at the same latents."""
         self.width = width
+        self._far_part: Array | None = None
         self._move(self.theta, errors, *self._evaluate(errors))
 
     def minimize(self, tol: float) -> None:
@@ -198,7 +212,7 @@ class _Descent:
         length = 1.0
         if not gain >= _ENOUGH_GAIN * promised - rounding:
             length = check_loss.step_length(
-                self.errors, changes, self.weights, self._tau, self.width, self.is_exact, penalty_change
+                self.errors, changes, self.weights, self._tau, self.width, self._is_envelope, penalty_change
             )
             target = self.theta + length * step
             errors = self.errors + length * changes
@@ -216,14 +230,14 @@ class _Descent:
 
     def _minimize_quadratic(self, tol: float) -> Array:
         z = self.errors / self.width
-        near = z == self.slopes if self.is_exact else np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-        by_row = np.maximum(near, self._stiffness / (1 + np.abs(z))) / self.width
-        self._rows.curvature = Curvature(by_row[None] * self._outcome.weights)
+        near = z == self.slopes if self._is_envelope else np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+        far = 1 / (1 + np.abs(z))
+        by_row = np.maximum(near, self._stiffness * far) / self.width
         # The latents' last digits move the gradient by this much, and a regularizer that aims lower only wanders.
         self._noise = _LAST_DIGITS * float(np.abs(self.theta).max(initial=0.0) * (by_row @ self.weights))
         tol = max(_INNER_SHARE * tol, _FORCING * self.violation, self._noise)
         model = Quadratic(
-            hessian=self._working.linearized_hessian(),
+            hessian=self._hessian_in_parts(near, far) if self._keeps_far_part else self._hessian(by_row),
             damping=1.0,
             thetas=self.theta[None].copy(),
             gradients=self.gradient[None].copy(),
@@ -233,9 +247,32 @@ class _Descent:
         )
         return self._working.penalty.minimize(model)[0]
 
+    def _hessian(self, by_row: Array) -> Hessian:
+        self._rows.curvature = Curvature(by_row[None] * self._row_weights)
+        return self._working.linearized_hessian()
+
+    @property
+    def _keeps_far_part(self) -> bool:
+        hessian = self._working.hessian
+        size = len(self.theta)
+        is_costly = len(self.errors) * size**2 > _COSTLY_HESSIAN and len(self.errors) > _ROWS_PER_LATENT * size
+        return self.is_exact and is_costly and isinstance(hessian, GramHessian) and hessian.size == size
+
+    def _hessian_in_parts(self, near: Array, far: Array) -> Hessian:
+        """Read only the rows at the kink. The others only restrain the step, so their part serves for a whole round."""
+        if self._far_part is None:
+            self._far_part = self._matrix(far / self.width)
+        self._working.hessian = GramHessian(self._matrix(near / self.width) + self._stiffness * self._far_part)
+        return self._working.hessian
+
+    def _matrix(self, by_row: Array) -> Array:
+        hessian = self._hessian(by_row)
+        assert isinstance(hessian, GramHessian)
+        return hessian.matrix
+
     def _evaluate(self, errors: Array) -> tuple[float, Array]:
         """Return the mean loss, and each row's derivative."""
-        if self.is_exact:
+        if self._is_envelope:
             slopes = (errors / self.width).clip(-self._tau, 1 - self._tau)
             losses = slopes * (errors - slopes * (self.width / 2))
         else:
@@ -249,7 +286,7 @@ class _Descent:
         self.errors = errors
         self.loss = loss
         self.slopes = slopes
-        by_coordinate = self._rows.gradients((slopes * self._outcome.weights)[None, None])
+        by_coordinate = self._rows.gradients((slopes * self._row_weights)[None, None])
         self.gradient = kernel_ready(self._working.basis.contract(by_coordinate))[0]
         self.violation = self.violation_at(theta)
 
@@ -267,5 +304,5 @@ class _Descent:
         return float(self.exact_losses(errors) @ self.weights)
 
     def fit(self, loss: float, violation: float) -> CheckFit:
-        derivatives = (self.slopes * self._outcome.weights)[None]
+        derivatives = (self.slopes * self._row_weights)[None]
         return CheckFit(self.theta, loss, self.gradient, derivatives, violation)

@@ -30,6 +30,8 @@ _MIN_COPY_COLUMNS = 8
 _DENSE_CELLS = 8 * CHUNK_CELLS
 #: This floor under the weights keeps single precision clear of subnormal numbers, which are very slow.
 _MIN_SINGLE_WEIGHT = 1e-20
+#: If under this share of the rows have any curvature, a Hessian reads only those.
+_FEW_CURVED = 0.3
 
 #: The slot of the column of ones, and the mark of a column that has not been copied.
 _ONES = 0
@@ -206,7 +208,11 @@ class DesignLoss(WorkingLoss):
         weights = np.maximum(weights / self.sample.total, _MIN_SINGLE_WEIGHT if self.single else 0.0)
         # A design's product with itself is symmetric, which halves the work.
         same = left is right or np.array_equal(left.slots, right.slots)
-        products = left.design.cross(weights, None if same else right.design)
+        if same and np.count_nonzero(weights) < _FEW_CURVED * len(weights) and weights.any():
+            curved = np.flatnonzero(weights)
+            products = left.design.take(curved).cross(weights[curved])
+        else:
+            products = left.design.cross(weights, None if same else right.design)
         centre = self.columns.centre
         if centre.any():
             sums = self.columns.design.tdot(weights[None])[0]

@@ -51,6 +51,10 @@ _CHEAP_HESSIAN = 1e7
 _ENTRY_MARGIN = 0.93
 #: One admission at most doubles the working set, or adds this many blocks if that is more.
 _MIN_ADMISSION = 100
+#: Under a loss with straight tails, such as a quantile's, the gradient of a wide fit suggests far more blocks than the
+#: rows have room for. One admission then adds at most this share of the rows that are left, or so many blocks.
+_SHARE_OF_FREE_ROWS = 0.3
+_MIN_CROWDED_ADMISSION = 20
 #: Once this share of the blocks is in, the rest cost less to carry than to check, if the rows outnumber the latents.
 _NEARLY_ALL = 0.8
 
@@ -353,7 +357,7 @@ class PathFollower:
         working = self.working
         blocks = np.flatnonzero(wanted & ~working.is_member)
         n_required = int(np.isinf(priority[blocks]).sum())
-        room = max(len(working.blocks), _MIN_ADMISSION, n_required)
+        room = max(self._room(), n_required)
         if len(blocks) > room:
             most_urgent = np.argpartition(-priority[blocks], room)[:room]
             blocks = np.sort(blocks[most_urgent])
@@ -362,6 +366,16 @@ class PathFollower:
             blocks = np.flatnonzero(~working.is_member)
         if len(blocks):
             working.admit(blocks)
+
+    def _room(self) -> int:
+        """Return how many blocks one admission may add."""
+        room = max(len(self.working.blocks), _MIN_ADMISSION)
+        free_rows = self.sample.n - int(np.count_nonzero(self._latest.thetas))
+        has_straight_tails = self._hessian_varies and self.sample.family.of_residuals
+        # Under an elastic net, the coefficients can outnumber the rows.
+        if not (has_straight_tails and self.regularizer.convex and free_rows >= 0):
+            return room
+        return min(room, max(int(_SHARE_OF_FREE_ROWS * free_rows), _MIN_CROWDED_ADMISSION))
 
     def _extend_to_new_members(self, points: Iterates, full_gradients: Array) -> None:
         """Give points from before an admission their zeros, and their gradients, along the new latents."""

@@ -14,7 +14,7 @@ Method
     only if progress is slow. A step that raises the objective is refused and retried with more damping. Unlike a
     search along the line, that keeps zeros exact and holds for nonconvex penalties too. Only where the loss is too
     flat for damping to work is a convex problem's step cut short as well. The check loss of a quantile is flat
-    nearly everywhere, and has steps of its own in `penreg.solvers.check_newton`.
+    nearly everywhere, as Huber's loss can be. They have steps of their own in `penreg.solvers.check_newton`.
 
 Source
     Lee, Sun and Saunders (2014), "Proximal Newton-type methods for minimizing composite functions", SIAM Journal on
@@ -164,10 +164,13 @@ def prox_newton(working: WorkingSet, points: Iterates, pending: Array | None = N
     """
     if pending is None:
         pending = np.arange(len(points.lams))
-    quantile = working.sample.family.quantile
-    if quantile is None or (isinstance(working.loss, SummedLoss) and not quantile.is_exact):
+    family = working.sample.family
+    is_huber = family.huber_threshold is not None
+    has_kink = family.quantile is not None and family.quantile.is_exact
+    can_be_flat = is_huber or family.quantile is not None
+    if not can_be_flat or (isinstance(working.loss, SummedLoss) and not has_kink):
         return _damped_steps(working, points, pending, chained, _MAX_STEPS)
-    if not quantile.is_exact and len(pending) > 1:
+    if is_huber or (len(pending) > 1 and not has_kink):
         # Sharing a Hessian is quicker, for as long as enough rows lie near the fit.
         points = _damped_steps(working, points, pending, chained, _MAX_BATCH_STEPS)
         pending = np.flatnonzero(~points.converged)
@@ -176,7 +179,7 @@ def prox_newton(working: WorkingSet, points: Iterates, pending: Array | None = N
 
 
 def _searched_steps(working: WorkingSet, points: Iterates, pending: Array, chained: bool) -> Iterates:
-    """Solve a quantile's points one by one, by `penreg.solvers.check_newton`."""
+    """Solve points one by one, by `penreg.solvers.check_newton`."""
     for row in pending.tolist():
         start = row - 1 if chained and row else row
         theta = points.thetas[start].copy()

@@ -208,8 +208,8 @@ class SolutionPath:
         sample = self.sample
         if not sample.family.free_scale:
             return sample.loglike(deviance, df, coefs) / sample.tally.weight_unit
-        if deviance > self.rounding:
-            return sample.loglike(deviance, df, coefs)
+        if deviance > self.rounding or sample.family.likelihood is None:
+            return sample.loglike(max(deviance, self.rounding), df, coefs)
         # Pearson's scale would be rounding too, so take the one that maximizes the likelihood.
         n_values = sample.tally.nobs * sample.n_outputs
         return sample.saturated(self.rounding / n_values) - n_values / 2

@@ -360,12 +360,12 @@ class SolverData(ABC):
         return pearson / df_resid if df_resid > 0 else np.nan
 
     def loglike(self, deviance: float, df: float, coefs: Callable[[], Coefs]) -> float:
-        """Return the log-likelihood as statsmodels does; NaN if the family has none.
+        """Return the log-likelihood as statsmodels does; without one, the working likelihood's or NaN.
 
         For least squares it is taken at the variance that maximizes it, and otherwise at `scale`.
         """
         if self.family.likelihood is None:
-            return np.nan
+            return self._working_loglike(deviance, coefs)
         if not self.family.free_scale:
             return self._saturated_at_unit_scale - deviance / 2
 
@@ -376,6 +376,20 @@ class SolverData(ABC):
         if not scale > _PERFECT_FIT * deviance / n_values:
             return np.inf
         return self.saturated(scale) - deviance / (2 * scale)
+
+    def _working_loglike(self, deviance: float, coefs: Callable[[], Coefs]) -> float:
+        likelihood = self.family.working_likelihood
+        if likelihood is None:
+            return np.nan
+        quantile = self.family.quantile
+        # Smoothing adds to the loss, so that fits with different bandwidths would not compare.
+        is_smoothed = quantile is not None and not quantile.is_exact
+        loss = self.check_loss(coefs()) if is_smoothed else deviance / 2
+        return self.tally.nobs * likelihood.mean_loglike(loss / self.total)
+
+    def check_loss(self, coefs: Coefs) -> float:
+        """Return the sum of one quantile fit's exact check losses, whatever its bandwidth."""
+        return float(self.reduce(_check_loss, coefs))
 
     @cached_property
     def _saturated_at_unit_scale(self) -> float:
@@ -536,3 +550,10 @@ class InMemorySolverData(SolverData):
     def saturated(self, scale: float) -> float:
         likelihood = self.family.likelihood
         return np.nan if likelihood is None else likelihood.saturated_loglike(self.outcome, scale)
+
+
+def _check_loss(sample: InMemorySolverData, coefs: Coefs) -> Array:
+    quantile = sample.family.quantile
+    assert quantile is not None
+    errors = (sample.linear(coefs)[0] - sample.outcome.y)[0]
+    return (errors * ((errors > 0) - quantile.tau)) @ sample.outcome.weights

@@ -44,6 +44,10 @@ def test_derivatives_match_finite_differences(name):
         # Where this loss is concave, the curvature is a hundredth of Fisher's.
         reference, mean = family.statsmodels(), family.mean(eta[0])
         expected = np.maximum(expected, np.diag(0.01 * outcome.weights * reference.weights(mean)) - 1e-12)
+    if name == "quantile":
+        # Far from the fit, the solver is given a stand-in that falls with the distance.
+        distances = family.bandwidth + np.abs(eta - outcome.y)[0]
+        expected = np.maximum(expected, np.diag(3e-3 * outcome.weights / distances))
     if name == "huber":
         # Where this loss is straight, the solver is given a stand-in.
         assert_allclose(np.diag(family.true_curvature(outcome, eta)[0]), expected, atol=1e-7)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linprog
-from scipy.stats import norm
+from scipy.stats import laplace_asymmetric, norm
 
 import penreg
 from penreg.families import Quantile
@@ -173,3 +173,46 @@ def test_exact_loss_refuses_what_needs_curvature():
         penreg.fit("y ~ s(a)", DATA, family=Quantile(bandwidth=0))
     with pytest.raises(penreg.errors.ArgumentError, match="bandwidth"):
         penreg.trend_filter(DATA["y"], family=Quantile(bandwidth=0))
+
+
+@pytest.mark.parametrize("bandwidth", [0, None, 0.5])
+def test_criteria_use_the_asymmetric_laplace_likelihood(bandwidth):
+    res = penreg.fit("y ~ a + b + g", R_DATA, family=Quantile(0.75, bandwidth), select="bic")
+    # SciPy's density, at the scale that maximizes it.
+    kappa = np.sqrt(0.75 / 0.25)
+    scale = pinball(res.resid, 0.75) / np.sqrt(0.75 * 0.25)
+    assert res.llf == pytest.approx(laplace_asymmetric.logpdf(res.resid, kappa, scale=scale).sum())
+    assert res.bic == pytest.approx(-2 * res.llf + np.log(len(R_DATA)) * (res.df_model + 1))
+    assert res.selected
+
+
+def test_the_default_selects_nothing_for_a_quantile_that_is_zero_in_every_row():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(3000, 3)), columns=["a", "b", "c"])
+    spends = rng.random(3000) < np.where(data.a > 0, 0.8, 0.5)
+    data["y"] = spends * rng.lognormal(size=3000)
+    assert penreg.fit("y ~ .", data, family=Quantile(0.1)).selected == []
+    # This quantile is zero in only half of the rows.
+    assert penreg.fit("y ~ .", data, family=Quantile(0.35)).selected == ["a"]
+
+
+@pytest.mark.parametrize("select", ["cp", penreg.selection.AdaptiveSelection(n_draws=3)], ids=["cp", "adaptive"])
+def test_rules_with_a_reference_scale_ignore_the_units_of_the_response(select):
+    plain = penreg.fit("y ~ a + b + g", R_DATA, family="quantile", select=select)
+    scaled = penreg.fit("y ~ a + b + g", R_DATA.assign(y=1000 * R_DATA.y), family="quantile", select=select)
+    assert plain.selected
+    np.testing.assert_allclose(scaled.params / 1000, plain.params, atol=1e-5)
+
+
+def test_an_exact_fit_of_many_rows_and_columns_solves_the_linear_program():
+    # At this size, a Hessian reads only the rows at the kink.
+    x, eta, rng = arrays(900, 70)
+    y = eta + rng.standard_t(3, 900)
+    res = penreg.Model.from_arrays(y, x, family=Quantile(0.3, 0)).fit(lam=0)
+    dual = linprog(-y, A_eq=np.vstack([np.ones(900), x.T]), b_eq=np.zeros(71), bounds=(-0.7, 0.3))
+    np.testing.assert_allclose(res.params, -dual.eqlin.marginals, atol=1e-7)
+
+
+def test_an_effect_plot_names_the_quantile():
+    res = penreg.fit("y ~ a + b", R_DATA, family=Quantile(0.9))
+    assert res.plot_effect("a").get_ylabel() == "0.9 quantile of y"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.stats import norm
 from sklearn import metrics, model_selection
 
 import penreg
@@ -138,10 +139,15 @@ def score_by_hand(name, metric, fit, train, test):
     elif metric == "biweight":
         tukey = sm.robust.norms.TukeyBiweight(4.685 * kind.scale)
         by_row = 2 * (tukey.rho(y - mean) - tukey.rho(np.zeros(1)))[:, 0]
+    elif metric == "pinball":
+        by_row = ((y - mean) * (kind.tau - (y < mean)))[:, 0]
     elif metric != "deviance" or name == "several":
         by_row = (np.abs(y - mean) ** (1 if metric == "mae" else 2)).sum(axis=1)
     elif name == "multinomial":
         by_row = -2 * np.log(mean[y == 1])
+    elif name == "quantile":
+        z = (y - mean)[:, 0] / kind.bandwidth
+        by_row = 2 * kind.bandwidth * (norm.pdf(z) + z * (kind.tau - norm.cdf(-z)))
     elif name == "huber":
         by_row = 2 * sm.robust.norms.HuberT(kind.k * kind.scale).rho(y - mean)[:, 0]
     else:
@@ -154,6 +160,8 @@ def metrics_of(name):
         return ["deviance", "concordance"]
     if name == "huber":
         return ["deviance", "biweight", "mse", "mae"]
+    if name == "quantile":
+        return ["deviance", "pinball", "mse", "mae"]
     classes = name in ("binomial", "counts", "probit", "quasibinomial")
     return ["deviance", "mse", "mae"] + ["misclassification"] * (classes or name == "multinomial") + ["auc"] * classes
 

@@ -44,6 +44,6 @@ def test_pair_is_optimal_and_reports(family, penalty):
     assert result.selected
     assert result.penalty.title in " ".join(result.summary().as_text().split())
     assert result.df_model > 0
-    assert np.isfinite(result.aic) == (model.family.likelihood is not None)
+    assert np.isfinite(result.aic) == bool(model.family.likelihood or model.family.working_likelihood)
     np.testing.assert_allclose(result.predict(DATA), result.fittedvalues)
     assert len(path.table()) == len(path.lam)

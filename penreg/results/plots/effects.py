@@ -214,7 +214,7 @@ def effect_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...], whic
 
 def _mean_label(spec: DesignSpec, family: Family, labels: tuple[Any, ...]) -> str:
     if family.classifier is None:
-        return f"mean of {literal(spec.response_name)}"
+        return f"{family.predicts} of {literal(spec.response_name)}"
     if not family.classifier.binary or labels == (0, 1):
         return "probability"
     return f"probability of {literal(labels[1])}"
