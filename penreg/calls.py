@@ -47,6 +47,10 @@ def _has_rows(value: object) -> bool:
     return isinstance(value, Sized) or hasattr(value, "shape") or hasattr(value, "__array__")
 
 
+def _is_array_like(value: object) -> bool:
+    return isinstance(value, numbers.Real) or (_has_rows(value) and not isinstance(value, str | Mapping))
+
+
 #: By the name that annotations use. A parameter with any other annotation is never blamed.
 _KINDS = {
     "None": _instance_of("None", type(None)),
@@ -58,7 +62,7 @@ _KINDS = {
     "PathLike": _instance_of("a path", os.PathLike),
     "Sequence": Kind("a list", _is_collection),
     "Iterable": Kind("a list", _is_collection),
-    "ArrayLike": Kind("an array", lambda value: _has_rows(value) or isinstance(value, numbers.Real)),
+    "ArrayLike": Kind("an array", _is_array_like),
     "Axes": Kind("Matplotlib's Axes", lambda value: hasattr(value, "plot") and hasattr(value, "figure")),
     "Rows": Kind("a table or an array", _has_rows),
 }

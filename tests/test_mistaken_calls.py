@@ -1,6 +1,7 @@
 """No public call answers an unknown option, or a value of the wrong type, with an error that is not penreg's."""
 
 import inspect
+import itertools
 import pickle
 import warnings
 from functools import partial
@@ -25,6 +26,8 @@ TABLE = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=y, g=list("uvw") * 20,
 OBJECTS = [item for item in public_objects() if not item.is_exception]
 #: Their constructors are those of scikit-learn and pandas.
 FOREIGN = ("PenalizedClassifier", "PenalizedRegressor", "ResultTable")
+#: scikit-learn calls these, and expects its own errors of them.
+HOOKS = ("set_params", "get_metadata_routing")
 #: Values of which at least one has the wrong type for any option.
 WRONG = (object(), "text", [[], "text"], {"text": object()}, 1.5, None)
 
@@ -47,7 +50,7 @@ def takes_any_keyword(call):
 def test_every_public_call_explains_an_unknown_option():
     escaped = []
     for path, call, n_selves in public_calls():
-        if takes_any_keyword(call) or path.endswith("get_metadata_routing"):
+        if takes_any_keyword(call) or path.endswith(HOOKS):
             continue
         try:
             call(*[None] * n_selves, no_such_option=1)
@@ -103,7 +106,7 @@ def working_calls(folder):
     needed |= {"first": {"a": 1}, "second": {"a": 0}, "path": folder / "other.json", "repeats": 1, "n_pairs": 2}
     needed |= {"outer": "mcp", "inner": "lasso", "D": np.eye(3), "data": TABLE, "n_draws": 3, "folds": 2}
     receivers = [call() for call in functions]
-    receivers += [fit, fit.path, fit.inference("refit"), fit.validate(folds=2, repeats=1), fit.stability(n_pairs=5)]
+    receivers += [fit, fit.path, fit.inference(), fit.validate(folds=2, repeats=1), fit.stability(n_pairs=5)]
     receivers += [cox, penreg.fit("Surv(t, d) ~ a", TABLE), penreg.fit("y ~ a", TABLE, select="cv").selection]
     receivers += [penreg.trend_filter(y).path, penreg.graphical_lasso(X).path]
     receivers += [PenalizedRegressor(lam=0.1).fit(X, y), PenalizedClassifier(lam=0.1).fit(X, y > 0)]
@@ -112,7 +115,7 @@ def working_calls(folder):
     calls = [item.value for item in OBJECTS if item.is_class and item.module in [m.__name__ for m in modules]]
     for receiver in receivers:
         methods = [name for name, member in members.get(type(receiver), {}).items() if inspect.isfunction(member)]
-        calls += [getattr(receiver, name) for name in methods if name != "set_params"]
+        calls += [getattr(receiver, name) for name in methods if name not in HOOKS]
     done = set()
     for call in calls:
         names = inspect.signature(call).parameters
@@ -133,7 +136,6 @@ def outcome_of(call, **options):
     return None
 
 
-@pytest.mark.skip(reason="its findings are being mended")
 def test_no_value_of_the_wrong_type_escapes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     escaped = {}
@@ -141,6 +143,9 @@ def test_no_value_of_the_wrong_type_escapes(tmp_path, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         for call in working_calls(tmp_path):
             for name in [*inspect.signature(call.func).parameters, "no_such_option"]:
+                # scikit-learn's checks require its own messages about the data.
+                if name in ("X", "y", "sample_weight") and "sklearn" in call.func.__module__:
+                    continue
                 n_options += 1
                 for value in WRONG:
                     error = outcome_of(call, **{name: value})
@@ -148,6 +153,27 @@ def test_no_value_of_the_wrong_type_escapes(tmp_path, monkeypatch):
                         escaped.setdefault(f"{call.func.__qualname__}({name})", f"{value!r:.12}: {error!r:.110}")
     assert not escaped, "\n".join(f"{call} {error}" for call, error in escaped.items())
     assert n_options > 800
+
+
+def test_no_wrong_field_escapes_when_it_is_used():
+    options = {"penreg.families": "family", "penreg.penalties": "penalty", "penreg.selection": "select"}
+
+    def fit_with(item, **fields):
+        if item.module == "penreg.sklearn":
+            return item.value(**{"lam": 0.1} | fields).fit(X, y > 0)
+        return penreg.fit("y ~ a + b", TABLE, **{options[item.module]: item.value(**fields)})
+
+    escaped = {}
+    with warnings.catch_warnings(action="ignore"):
+        for item in OBJECTS:
+            if item.is_class and item.module in (*options, "penreg.sklearn") and item.name != "Outcome":
+                for name, value in itertools.product(inspect.signature(item.value).parameters, WRONG):
+                    error = outcome_of(partial(fit_with, item), **{name: value})
+                    # scikit-learn itself refuses class weights that lack a class.
+                    allowed = ValueError if name == "class_weight" else penreg.PenregError
+                    if error is not None and not isinstance(error, allowed):
+                        escaped[f"{item.name}({name})"] = f"{value!r:.12}: {error!r:.110}"
+    assert not escaped, "\n".join(f"{call} {error}" for call, error in escaped.items())
 
 
 @pytest.mark.parametrize(
@@ -188,6 +214,10 @@ def test_the_advice_depends_on_the_call():
         (partial(penalties.ElasticNet, alpha=0.5), "Use l1_ratio="),
         (partial(families.NegativeBinomial, alpha=0.5), "1 / alpha"),
         (partial(penreg.graphical_lasso, X, alpha=0.5), "lam="),
+        (partial(penalties.Lasso, alpha=0.5), "Pass lam= to fit"),
+        (partial(penreg.Model, "y ~ a", TABLE, nfolds=5), r"model's fit\(\)"),
+        (partial(r.cv_glmnet, X, y, folds=5), "cv_glmnet does not support 'folds'. Use nfolds="),
+        (partial(fit.refit, cov_type=1.5), "refit failed with the options {'cov_type': 1.5}"),
         (partial(penreg.fit, "y ~ a"), "missing a required argument: 'data'"),
     ]:
         with pytest.raises(penreg.ArgumentError, match=advice):
@@ -196,7 +226,7 @@ def test_the_advice_depends_on_the_call():
 
 def test_the_tables_name_only_what_exists():
     options = {name for _, call, _ in public_calls() for name in inspect.signature(call).parameters}
-    assert {spelling.ours for spelling in OPTIONS} <= options
+    assert {spelling.ours for spelling in OPTIONS} <= options | {item.name for item in OBJECTS}
     others = {"mean", "linear", "drop", "raise", "bootstrap"}
     assert {spelling.ours for spelling in VALUES} <= {
         *families.BY_NAME,
