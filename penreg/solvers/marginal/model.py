@@ -34,6 +34,8 @@ _SEPARATION_RIDGE = 1e-10
 _WORKING_TOLERANCE = 1e-4
 _STARTING_TOLERANCE = 0.5
 _MAX_ROUNDS = 30
+#: After this many rounds, the steps are halved whenever they turn back.
+_UNDAMPED_ROUNDS = 10
 #: Within a round, the strengths and the mode are found to this share of that tolerance.
 _WITHIN_ROUND = 1e-2
 #: An estimated dispersion has settled once it changes by less than this share.
@@ -105,7 +107,8 @@ class ComponentModel:
             A dispersion to hold. By default it is estimated if the family's is free.
         exact : bool
             If false, a family that is not least squares gets penalized quasi-likelihood. That is several times
-            quicker and nearly the same for smooths, but underestimates the variance of small clusters.
+            quicker and nearly the same for smooths, but underestimates the variance of small clusters. A robust loss
+            always gets it.
         """
         variables = self._without_aliases(self._variables(columns))
         variables.check_size()
@@ -123,7 +126,9 @@ class ComponentModel:
         if self.sample.family.quadratic:
             point, converged = search.least_squares(self._deviance(variables), dispersion)
         else:
-            point, converged = search.laplace(start, dispersion, exact)
+            # A robust loss is curved only near the fit, so Laplace's objective jumps as rows come and go there.
+            is_robust = self.sample.family.of_residuals
+            point, converged = search.laplace(start, dispersion, exact and not is_robust)
         return ComponentFit(self.sample, variables, point, is_present, converged)
 
     def prepare(self, columns: Array) -> None:
@@ -286,14 +291,21 @@ class _StrengthSearch:
         parameters = prior.parameters(self._strengths)
         bounds = self._bounds(prior)
         fine = _WITHIN_ROUND * tolerance
+        share = 1.0
+        last_step = np.zeros_like(parameters)
         for round_number in range(_MAX_ROUNDS):
             working = QuadraticObjective(modes.quadratic(), prior, self._n_integrated, dispersion, np.inf)
             best, _ = minimize(working, parameters, bounds, fine)
             point = point_at_mode(modes, prior, parameters, dispersion, self._n_integrated)
-            if point.value - best.value < tolerance and (round_number or not is_estimated):
+            # Where the curvature jumps, full steps can cross the jump and return for ever. Shorter ones close in on it.
+            step = best.parameters - parameters
+            if round_number >= _UNDAMPED_ROUNDS and step @ last_step < 0:
+                share /= 2
+            last_step = step
+            if share**2 * (point.value - best.value) < tolerance and (round_number or not is_estimated):
                 return point, modes.converged
-            parameters = best.parameters
-            modes.find(best.penalty, variables.size, fine * dispersion)
+            parameters = best.parameters - (1 - share) * step
+            modes.find(prior.penalty(parameters), variables.size, fine * dispersion)
             if is_estimated:
                 dispersion = self._dispersion(modes, len(variables.fixed) + best.edf.sum())
         return point_at_mode(modes, prior, parameters, dispersion, self._n_integrated), False
@@ -302,4 +314,7 @@ class _StrengthSearch:
         """Estimate the dispersion at the last mode, which has used some df."""
         squares, scale = modes.sums(Rows.noise_sums, modes.values)
         nobs = self._sample.tally.nobs
+        if scale == 0:
+            # Far from its mode, a robust loss may be straight at every row. Count one row of average curvature.
+            scale = self._sample.curvature * self._sample.total / nobs
         return max(float(squares / scale * nobs / max(nobs - df, 1.0)), _LEAST_DISPERSION)
