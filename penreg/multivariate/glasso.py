@@ -191,7 +191,8 @@ class DualAscent:
         """Sweep until the error is within `tol`. Return None if the dual or the precision is not positive definite."""
         margin = self._make_feasible()
         for error in self.sweeps(margin, careful):
-            if error <= tol:
+            # Where S is nearly singular, a loose tolerance can be met before the precision is positive definite.
+            if error <= tol and (not careful or is_positive_definite(self._precision())):
                 break
         if not error < np.inf:
             return None

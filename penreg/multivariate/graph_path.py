@@ -53,7 +53,7 @@ class GraphPath(BasePath[Fitted]):
         self,
         problem: GraphProblem,
         lam: Array,
-        results: Callable[[GraphProblem, float, Selection | None], Fitted],
+        results: Callable[[GraphProblem, float, Selection | None, bool], Fitted],
     ) -> None:
         self._problem = problem
         self._lam = lam
@@ -88,7 +88,7 @@ class GraphPath(BasePath[Fitted]):
         return pd.DataFrame(rows, self._index, ["edges", "loss"])
 
     def at(self, lam: float) -> Fitted:
-        return self._results(self._problem, check_number("lam", lam, 0.0), None)
+        return self._results(self._problem, check_number("lam", lam, 0.0), None, False)
 
     def select(self, rule: Rule | str = "auto") -> Fitted:
         # Another rule may need to go further down the default grid than the one that this path came from.
@@ -96,7 +96,7 @@ class GraphPath(BasePath[Fitted]):
         open_ended = self._problem.grid is None
         candidates, result = tune(GraphCandidates(self._problem, grid, open_ended), as_rule(rule))
         selection = dataclasses.replace(record_selection(result, candidates.lams), nonzero=candidates.n_edges)
-        return self._results(self._problem, selection.chosen, selection)
+        return self._results(self._problem, selection.chosen, selection, result.refitted)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the weights of the 200 strongest edges against lam.

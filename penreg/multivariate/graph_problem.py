@@ -23,6 +23,8 @@ _END_SHARE_OF_NOISE = 0.3
 _END_SHARE_OF_START = 0.1
 # The sample size to suppose for that, if a covariance matrix came without one.
 _NOMINAL_NOBS = 100
+# A relaxed fit keeps this share of lam, so that it exists though variables repeat each other.
+_RELAXED_SHARE = 0.002
 
 
 class GraphFit(Protocol):
@@ -90,9 +92,15 @@ class GraphProblem(Generic[Fit]):
         np.fill_diagonal(levels, 0.0)
         return levels
 
-    def solve(self, lam: float) -> Fit:
-        """Return the fit at one lam, to the user's tolerance."""
-        return self.solver(self.sample.matrix, self.levels(lam), None, self.tol)
+    def relaxed_levels(self, lam: float, fit: Fit) -> Array:
+        """Return levels that forbid all but the edges of the fit at `lam`, and hardly penalize those."""
+        levels = np.where(fit.weights != 0, self.levels(_RELAXED_SHARE * lam), np.inf)
+        np.fill_diagonal(levels, 0.0)
+        return levels
+
+    def solve(self, levels: Array, start: Fit | None = None) -> Fit:
+        """Return the fit with a penalty level for each pair, to the user's tolerance."""
+        return self.solver(self.sample.matrix, levels, start, self.tol)
 
     def trace(self, grid: Array) -> Iterator[Fit]:
         """Yield the fits at decreasing lams, each started from the one before, accurately enough for tuning."""

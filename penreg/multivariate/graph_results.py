@@ -36,16 +36,30 @@ class GraphResults(MultivariateResults, Generic[Fit]):
     ----------
     lam : float
         The strength of the penalty.
+    relaxed : bool
+        Whether the selected edges were estimated again without the shrinkage, as they are by default.
     """
 
     _TITLE: ClassVar[str]
     _WEIGHT_NAME: ClassVar[str] = "partial_correlation"
+    #: Whether the method is a likelihood's, so that its fit without the penalty is the refit that a rule scores.
+    _CAN_RELAX: ClassVar[bool] = False
 
-    def __init__(self, problem: GraphProblem[Fit], lam: float, selection: Selection | None = None) -> None:
+    def __init__(self, problem: GraphProblem[Fit], lam: float, selection: Selection | None, relaxed: bool) -> None:
         self.lam = float(lam)
+        self.relaxed = relaxed and self._CAN_RELAX
         self._problem = problem
-        self._fit = problem.solve(lam)
+        self._levels = problem.levels(lam)
+        self._fit = problem.solve(self._levels)
+        if self.relaxed:
+            self._levels = problem.relaxed_levels(lam, self._fit)
+            self._fit = problem.solve(self._levels, start=self._fit)
         super().__init__(self._TITLE, problem.sample, selection, self._fit.converged)
+
+    @cached_property
+    def penalized(self) -> Self:
+        """The graph with the shrinkage of `lam`. It is this one, unless this is `relaxed`."""
+        return type(self)(self._problem, self.lam, self.selection, relaxed=False) if self.relaxed else self
 
     @cached_property
     def edges(self) -> pd.DataFrame:
@@ -142,6 +156,8 @@ class GraphicalLassoResults(_PartialCorrelationResults[PrecisionFit]):
         The strength of the penalty.
     selection : Selection or None
         How `lam` was chosen, if it was not given.
+    relaxed : bool
+        Whether the selected edges were estimated again without the shrinkage, as they are by default.
     nobs : int or None
         The number of complete rows.
     converged : bool
@@ -163,6 +179,7 @@ class GraphicalLassoResults(_PartialCorrelationResults[PrecisionFit]):
     """
 
     _TITLE = "Graphical lasso"
+    _CAN_RELAX = True
 
     @cached_property
     def precision(self) -> pd.DataFrame:
@@ -193,10 +210,11 @@ class GraphicalLassoResults(_PartialCorrelationResults[PrecisionFit]):
 
     @cached_property
     def _optimality(self) -> Optimality:
-        return check_optimality(self._sample.matrix, self._problem.levels(self.lam), self._fit)
+        return check_optimality(self._sample.matrix, self._levels, self._fit)
 
     def _method_facts(self) -> list[Fact]:
-        facts: list[Fact] = [("Duality gap", f"{self.duality_gap:.1e}")]
+        facts: list[Fact] = [("Fit", "relaxed" if self.relaxed else "penalized")]
+        facts.append(("Duality gap", f"{self.duality_gap:.1e}"))
         if self.nobs:
             facts.append(("Log-Likelihood", self.llf))
         return facts

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from penreg.arrays import Array
-from penreg.errors import ArgumentError, SizeError
+from penreg.errors import ArgumentError, DataError, SizeError
 from penreg.multivariate.covariance import to_correlation
 from penreg.multivariate.descent import TUNING_TOL
 from penreg.multivariate.glasso import solve_glasso
@@ -27,6 +27,8 @@ from penreg.solvers.fit_statistics import FitStatistics
 MAX_FOLD_CELLS = 300_000_000
 # A share of each variance is added to it, so that a refit exists though some of its variables are duplicates.
 _REFIT_RIDGE = 1e-4
+# Where many variables are nearly alike, as in spectra, the solver needs this share. The loss is then an upper bound.
+_STIFF_REFIT_RIDGE = 1e-2
 # A criterion tells graphs apart by far more than this accuracy leaves in a refit's loss.
 _REFIT_TOL = 1e-3
 # A training variance below this share of the whole sample's is rounding.
@@ -144,8 +146,12 @@ class GraphCandidates(Tunable):
 def _refit_loss(cov: Array, adjacency: Array) -> float:
     """Return the loss of the Gaussian maximum-likelihood fit with the given edges."""
     free = adjacency | np.eye(len(cov), dtype=bool)
-    ridged = cov + np.diag(_REFIT_RIDGE * np.diag(cov))
-    return solve_glasso(ridged, np.where(free, 0.0, np.inf), None, _REFIT_TOL).loss(cov)
+    levels = np.where(free, 0.0, np.inf)
+    variances = np.diag(np.diag(cov))
+    try:
+        return solve_glasso(cov + _REFIT_RIDGE * variances, levels, None, _REFIT_TOL).loss(cov)
+    except DataError:
+        return solve_glasso(cov + _STIFF_REFIT_RIDGE * variances, levels, None, _REFIT_TOL).loss(cov)
 
 
 class _Fold(NamedTuple):

@@ -63,7 +63,7 @@ def graphical_lasso(
         own penalty.
     select : str or Rule, default "auto"
         Cross-validation, or any criterion of `penreg.selection` but GCV and Cp. "auto" is EBIC on the unpenalized
-        refit of each graph.
+        refit of each graph. A rule that scores refits gives the relaxed fit: the chosen edges, hardly shrunken.
     penalty_factor : dict or square matrix, optional
         The factors f that multiply `lam`, as in ``{("a", "b"): 0}``; 1 by default. Zero frees an edge and infinity
         forbids it.
@@ -101,9 +101,9 @@ def graphical_lasso(
     >>> x = np.random.default_rng(0).standard_normal((500, 4)).cumsum(axis=1)
     >>> penreg.graphical_lasso(x).edges.round(2)
       source target  partial_correlation
-    0     x3     x4                 0.16
-    1     x2     x3                 0.11
-    2     x1     x2                 0.02
+    0     x3     x4                 0.71
+    1     x1     x2                 0.52
+    2     x2     x3                 0.49
     """
     sample = read_sample(data, formula=formula, standardize=standardize, missing=missing, cov=cov, nobs=nobs)
     problem = _make_problem(sample, solve_glasso, sd_products, lam=lam, penalty_factor=penalty_factor, tol=tol)
@@ -288,7 +288,7 @@ def _make_problem(
 def _estimate(
     problem: GraphProblem[Fit],
     select: Rule | str,
-    results: Callable[[GraphProblem[Fit], float, Selection | None], Fitted],
+    results: Callable[[GraphProblem[Fit], float, Selection | None, bool], Fitted],
 ) -> Fitted:
     """Fit at the one lam that was given, or else at the lam that `select` chooses."""
     if problem.grid is None:
@@ -297,4 +297,4 @@ def _estimate(
         return GraphPath(problem, problem.grid, results).select(select)
     if select != "auto":
         raise ArgumentError("select= chooses lam, but one lam was given. Pass a list, or only one of them.")
-    return results(problem, problem.grid[0], None)
+    return results(problem, problem.grid[0], None, False)
