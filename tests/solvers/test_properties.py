@@ -100,7 +100,7 @@ def random_right_side(rng, penalty):
 def random_draw(rng, sizes=(3, 8, 25, 60, 140)):
     family = str(rng.choice(list(FAMILIES)))
     penalty = str(rng.choice(list(PENALTIES)))
-    has_no_likelihood = family == "quantile"
+    has_no_likelihood = family.startswith("quasi")
     return Draw(
         response=FAMILIES[family][0],
         right_side=random_right_side(rng, penalty),
