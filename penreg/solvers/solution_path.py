@@ -131,6 +131,8 @@ class SolutionPath:
         min_ratio = _MIN_RATIO if solver.regularizer.selects else _MIN_RIDGE_RATIO
         if last.lams[0] <= solver.lam_max * min_ratio or deviance <= self.rounding:
             return False
+        if self.sample.separable and solver.are_almost_perfect(last)[0]:
+            return False  # the outcomes are separated, so a weaker ridge would only inflate the slopes
         if self.sample.p >= nobs:
             return True  # with no penalty, the fit would be perfect
         unpenalized = solver.path(np.zeros(1), _UNPENALIZED_TOL, start=last)

@@ -205,7 +205,7 @@ class Solver(NullModel):
             first = next(row for row in range(len(fits.lams)) if self._nears_overflow(fits, row))
             return first + 1, "the outcomes are nearly separated: the fitted hazards are too far apart to compute with"
 
-        saturated = fits.deviances < (1 - _SATURATED) * self.null.fits.deviances[0]
+        saturated = self.are_almost_perfect(fits)
         if saturated.any() and not sample.separable:
             # A small model that fits almost perfectly may still have small effects to find.
             saturated &= np.count_nonzero(fits.thetas, axis=1) >= sample.tally.nobs / 2
@@ -213,6 +213,10 @@ class Solver(NullModel):
             return None
         cause = "the outcomes are separated" if sample.separable else "the model is saturated"
         return int(np.argmax(saturated)) + 1, f"{cause}: it explains over {_SATURATED:.1%} of the deviance"
+
+    def are_almost_perfect(self, fits: LatentSolutions) -> Array:
+        """Tell which fits leave next to none of the null deviance."""
+        return fits.deviances < (1 - _SATURATED) * self.null.fits.deviances[0]
 
     def _nears_overflow(self, fits: LatentSolutions, row: int) -> bool:
         """Tell whether one fit's linear predictors are further apart than the family can compute with."""

@@ -115,6 +115,14 @@ def test_a_default_ridge_does_not_reward_separation():
     assert model.fit(select="gcv").score(X[100:], y[100:])["deviance"] > 2 * coin_toss
 
 
+@pytest.mark.filterwarnings("error::penreg.SeparationWarning")
+def test_a_default_ridge_keeps_its_penalty_though_every_fold_is_separated():
+    X = np.random.default_rng(0).normal(size=(50, 4))
+    y = np.arange(50) % 2
+    res = penreg.Model.from_arrays(y, X + 6 * y[:, None], family="binomial", penalty="ridge").fit()
+    assert res.lam > 1e-8
+
+
 @pytest.mark.filterwarnings("ignore::penreg.SeparationWarning")  # a lone event cannot be held out
 @pytest.mark.parametrize("y", [[0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 0, 0], [0, 1]])
 def test_a_default_ridge_of_classes_fits_a_handful_of_rows(y):
