@@ -240,6 +240,9 @@ def test_the_tables_name_only_what_exists():
     ("term", "advice"),
     [
         ("rcs(a, 4)", r"ns\(x"),
+        ("rms::rcs(a, 4)", r"ns\(x"),
+        ("splines::ns(a, 3)", "Leave out 'splines::'"),
+        ("fct_lump_prop(g)", r"fct_lump_prop\(\) missing"),
         ("pspline(a)", r"s\(x\)"),
         ("frailty(g)", r"\(1 \| g\)"),
         ("frailty.gaussian(g)", r"\(1 \| g\)"),
@@ -278,3 +281,14 @@ def test_pickles_and_warnings_are_unaffected():
     with pytest.warns(penreg.DataWarning) as caught:
         penreg.Model("y ~ a + site", TABLE.assign(site="A"))
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("option", "advice"), [("foo", "no option 'foo'"), ("covtype", "Did you mean 'cov_type'")])
+def test_refit_refuses_what_statsmodels_would_ignore(option, advice):
+    with pytest.raises(penreg.ArgumentTypeError, match=advice):
+        penreg.fit("y ~ a", TABLE).refit(**{option: "HC3"})
+
+
+def test_model_matrix_names_its_missing_argument():
+    with pytest.raises(penreg.ArgumentTypeError, match="'data'"):
+        penreg.r.model_matrix("y ~ a")

@@ -102,9 +102,7 @@ def relevel(x: Value, ref: Level, *, _state: State, _metadata: Metadata) -> Fact
 
 
 @stateful_transform
-def lump_rare_levels(
-    x: Value, prop: float, other_level: Level = "Other", *, _state: State, _metadata: Metadata
-) -> Factor:
+def fct_lump_prop(x: Value, prop: float, other_level: Level = "Other", *, _state: State, _metadata: Metadata) -> Factor:
     """forcats' ``fct_lump_prop``: pool the levels that have at most the share `prop` of the training rows.
 
     A level that training lacked is as rare as any, so it joins the pool if there is one.

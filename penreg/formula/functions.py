@@ -206,7 +206,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.factor": factors.make_factor,
     "as.ordered": partial(factors.make_factor, ordered=True),
     "relevel": factors.relevel,
-    "fct_lump_prop": factors.lump_rare_levels,
+    "fct_lump_prop": factors.fct_lump_prop,
     "cut": factors.cut,
     # Scaling and bases
     "scale": bases.scale,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from penreg.data.backticks import quote, unquote
 from penreg.errors import FormulaError
+from penreg.spellings import function_advice
 
 #: The first alternative that matches gives the kind of a token. A comment counts as space, and a number may end in
 #: R's L for an integer. A name may hold dots and any character beyond ASCII, or be anything in backticks.
@@ -96,6 +97,7 @@ def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
     if not isinstance(formula, str):
         raise FormulaError(f"The formula must be text such as 'y ~ x'; got {type(formula).__name__}.")
     tokens = tokenize(formula)
+    _refuse_package_names(tokens)
     depths = bracket_depths(tokens)
     if depths and (min(depths) < 0 or depths[-1] != 0):
         raise FormulaError("The formula has unbalanced parentheses.")
@@ -104,6 +106,15 @@ def split_sides(formula: str) -> tuple[list[Token], list[Token]]:
         raise FormulaError(f"A formula has exactly one '~', as in 'y ~ x'; this one has {len(tildes)}.")
     tilde = tildes[0]
     return tokens[:tilde], tokens[tilde + 1 :]
+
+
+def _refuse_package_names(tokens: Sequence[Token]) -> None:
+    """Refuse R's ``package::function()``, with our spelling of the function if that differs."""
+    for at in range(len(tokens) - 4):
+        package, first, second, function, opener = tokens[at : at + 5]
+        if package.kind == function.kind == "name" and (first.text, second.text, opener.text) == (":", ":", "("):
+            advice = function_advice(function.text) or f" Leave out '{package.text}::'."
+            raise FormulaError(f"The formula calls {package.text}::{function.text}, but cannot use R packages.{advice}")
 
 
 def split_at(tokens: Sequence[Token], separator: str) -> list[list[Token]]:

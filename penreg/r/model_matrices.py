@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from penreg.calls import explains_mistakes
 from penreg.errors import ArgumentError, SizeError
 from penreg.formula import build, caller_scope, formula_text
 from penreg.r.signatures import strict
 from penreg.results.tables import MAX_EXOG_CELLS
 
 
+@explains_mistakes
 @strict
 def model_matrix(formula: str, data: Any) -> pd.DataFrame:
     """Code the right side of a formula as numbers, like R's ``model.matrix``.

@@ -210,7 +210,11 @@ class BaseResults(ABC):
 
     @property
     def scale(self) -> float:
-        """Pearson's estimate of the dispersion, or one if the family fixes it."""
+        """Pearson's estimate of the dispersion, or one if the family fixes it.
+
+        For Huber's loss it is the square of the robust scale. For a quantile it is the sum of squared residuals
+        over `df_resid`, which only describes their spread.
+        """
         return self._record.statistics.scale
 
     @property

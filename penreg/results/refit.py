@@ -12,7 +12,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.design import Dense
-from penreg.errors import ArgumentError, DataError
+from penreg.errors import ArgumentError, ArgumentTypeError, DataError, suggest
 from penreg.families import Family, Outcome
 from penreg.families.capabilities import Survival
 from penreg.results.mixed_refit import check_mixed_refit, mixed_model
@@ -24,6 +24,7 @@ from penreg.results.statsmodels_fit import ModelBuilder, Preconditioned, Statsmo
 from penreg.solvers.extra_params import at_unpenalized_fit
 from penreg.solvers.refit import refit
 from penreg.solvers.solver_data import InMemorySolverData
+from penreg.spellings import option_advice
 
 #: The accuracy of the fit that statsmodels starts from, which is finer than its own default of 1e-8.
 _START_TOL = 1e-10
@@ -35,10 +36,19 @@ _MAX_STEPS = 100
 _ROBUST_OPTIONS = {"conv": "weights", "maxiter": 500}
 #: A weight within this share of a whole number is one but for rounding.
 _ROUNDING = 1e-12
+#: The keywords of statsmodels' ``fit`` methods and their optimizers, several of which ignore any other in silence.
+_STATSMODELS_OPTIONS = """
+    cov_type cov_kwds use_t scale groups method start_params maxiter tol full_output disp callback fargs retall
+    skip_hessian warn_convergence max_start_irls atol rtol tol_criterion wls_method attach_wls optim_hessian
+    scale_est init cov update_scale conv start_scale reml niter_sa do_cg fe_pen cov_pen free
+    gtol xtol ftol pgtol avextol norm epsilon maxfun m factr bounds approx_grad loglike_and_score iprint ridge_factor
+    fhess_p start_direc niter niter_success T stepsize interval minimizer seed min_method constraints
+"""
 
 
 def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -> StatsmodelsResults:
     """Return statsmodels' results on the rows used; for several responses, a dict of them."""
+    _check_options(options)
     family = fit.family
     if family.quantile is not None:
         raise ArgumentError(
@@ -85,6 +95,14 @@ def refit_selected(fit: SolvedFit, whole_terms: bool, options: dict[str, Any]) -
         # statsmodels has a quasi family only as an option of fitting its twin. Its tests are then t tests, as in R.
         defaults |= {"scale": "X2", "use_t": True}
     return _glm_fit(design, family, outcome, endog, defaults, options)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    known = ["whole_terms", *_STATSMODELS_OPTIONS.split()]
+    for name in options:
+        if name not in known:
+            advice = option_advice(name, known) or suggest(name, known)
+            raise ArgumentTypeError(f"refit has no option {name!r}, and nor has statsmodels' fit.{advice}")
 
 
 def _glm_fit(

@@ -96,8 +96,8 @@ def _check_perturbable(candidates: RegressionCandidates) -> None:
         )
     if candidates.dataset.family.survival:
         raise ArgumentError(
-            "Generalized df and adaptive selection perturb the response, which a Cox model's ranks of times "
-            'do not allow. Use a criterion such as "bic", or "cv".'
+            "Generalized df and adaptive selection perturb the response, which the censored times of a Cox or "
+            'Fine-Gray model do not allow. Use a criterion such as "bic", or "cv".'
         )
 
 
