@@ -67,7 +67,8 @@ _KINDS = {
     "Rows": Kind("a table or an array", _has_rows),
 }
 #: The kinds of parameters that take objects of several libraries, or of Matplotlib, and so are annotated loosely.
-_KIND_BY_PARAMETER = {"ax": "Axes"} | dict.fromkeys(("X", "y", "newy", "newx", "new", "data", "train", "test"), "Rows")
+#: `data` is not among them: its readers check it, and a model of arrays rightly has None.
+_KIND_BY_PARAMETER = {"ax": "Axes"} | dict.fromkeys(("X", "y", "newy", "newx", "new", "train", "test"), "Rows")
 
 
 def explains_mistakes(public: Public) -> Public:

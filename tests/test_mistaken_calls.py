@@ -292,3 +292,12 @@ def test_refit_refuses_what_statsmodels_would_ignore(option, advice):
 def test_model_matrix_names_its_missing_argument():
     with pytest.raises(penreg.ArgumentTypeError, match="'data'"):
         penreg.r.model_matrix("y ~ a")
+
+
+def test_a_bug_in_a_users_family_is_not_blamed_on_an_argument():
+    class Faulty(penreg.families.Poisson):
+        def read(self, *args):
+            raise KeyError("the user's own")
+
+    with pytest.raises(KeyError, match="the user's own"):
+        penreg.Model.from_arrays([1, 0, 2], [[1.0], [2.0], [4.0]], family=Faulty())
