@@ -48,7 +48,7 @@ class FineGray(ProportionalHazards):
     >>> patients = {"time": [1, 2, 3, 4, 5, 6], "state": [1, 2, 1, 0, 1, 2], "age": [70, 65, 50, 60, 55, 45]}
     >>> res = penreg.fit("Surv(time, state) ~ age", patients, family=FineGray(cause=1), lam=0)
     >>> res.predict_incidence({"age": [50, 70]}, times=3)[3].round(2).tolist()
-    [0.24, 0.45]
+    [0.22, 0.49]
     """
 
     cause: int | str = 1

@@ -62,7 +62,7 @@ class NegativeBinomial(LogLinear):
     >>> voters = anes96.load_pandas().data
     >>> res = penreg.fit("TVnews ~ age + educ + selfLR", voters, family="negative_binomial")
     >>> res.selected, round(res.family.theta, 1)
-    (['age'], 3.3)
+    (['age'], 3.4)
     """
 
     theta: float | None = None

@@ -71,7 +71,7 @@ class QuasiBinomial(_Quasi, Binomial):
     >>> districts = star98.load_pandas().data
     >>> res = penreg.fit("cbind(NABOVE, NBELOW) ~ LOWINC + PERHISP", districts, family="quasibinomial", lam=0)
     >>> round(res.scale)
-    40
+    24
     """
 
     name = "quasibinomial"

@@ -23,6 +23,7 @@ _NEEDS_ROWS = (
     "design",
     "predict_interval",
     "validate",
+    "check_proportional_hazards",
     "fittedvalues",
     "residuals",
     "plot_residuals",

@@ -275,5 +275,5 @@ def test_survival_curves():
     for method in (fit.plot_survival, fit.predict_survival):
         with pytest.raises(penreg.DataError, match="strata"):
             method(new.drop(columns="site"))
-    with pytest.raises(penreg.ArgumentError, match="Only a Cox model"):
+    with pytest.raises(penreg.ArgumentError, match="Only a Cox or Fine-Gray model"):
         fit_family("gaussian").plot_survival()
