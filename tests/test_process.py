@@ -153,7 +153,11 @@ def test_a_pause_leaves_the_callers_objects_frozen(request):
 
 
 def test_importing_leaves_the_collector_on_and_the_optional_parts_of_scipy_out():
-    script = "import gc, sys, penreg; print(gc.isenabled(), 'scipy.sparse.csgraph' in sys.modules)"
+    # An older scipy.sparse imports its graph routines itself.
+    script = (
+        "import gc, sys, scipy.sparse; before = set(sys.modules); import penreg;"
+        "print(gc.isenabled(), 'scipy.sparse.csgraph' in set(sys.modules) - before)"
+    )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.split() == ["True", "False"]
 

@@ -231,7 +231,7 @@ class CrossConformal:
         # Many rows share a set, which is built only once.
         patterns, pattern_of_row = np.unique(is_plausible.T, axis=0, return_inverse=True)
         sets = [tuple(predictor.labels[k] for k in np.flatnonzero(pattern)) for pattern in patterns]
-        by_row = pd.Series(sets, dtype=object).to_numpy()[pattern_of_row]
+        by_row = pd.Series(sets, dtype=object).to_numpy()[pattern_of_row.ravel()]  # a column in NumPy 2.0.0
         return pd.DataFrame({"prediction": np.array(predictor.labels)[likeliest], "set": by_row})
 
 
