@@ -46,6 +46,8 @@ _MAX_LEVERAGE = 0.99
 _LEAST_INFORMATION = 1e-8
 #: With fewer df, the quantiles of t overflow.
 _LEAST_DF = 0.1
+#: A standardized combination has less information only by rounding, as where a factor repeats a curve.
+_ROUNDED_INFORMATION = 1e-5
 
 
 class _Sandwich(NamedTuple):
@@ -104,14 +106,21 @@ class ComponentErrors:
         return self._point.factor.solve(right).T
 
     def null_covariance(self, directions: Array, null: Array | None = None) -> tuple[Array, float]:
-        """Return the covariance of a few combinations and its df, if the penalized variables `null` are truly zero."""
+        """Return the covariance of a few combinations and its df, if the penalized variables `null` are truly zero.
+
+        The combinations are standardized, so that each has an information of at most one.
+        """
         variances, df = self._variances(directions, null)
         prior = self._prior_variances(null)
         covariance = directions @ np.array([self._point.gram.dot(direction) for direction in directions]).T
         covariance = self.fit.dispersion * covariance + (directions * prior) @ directions.T
         # The correlations stay the model's, as the sandwich's are erratic for a term of many columns.
-        scales = np.sqrt(variances / covariance.diagonal())
-        inverse_df = float(np.average(1 / df, weights=variances))
+        is_informed = covariance.diagonal() > _ROUNDED_INFORMATION * self.fit.dispersion
+        if not is_informed.any():
+            return np.zeros_like(covariance), np.inf
+        scales = np.zeros(len(variances))
+        scales[is_informed] = np.sqrt(variances[is_informed] / covariance.diagonal()[is_informed])
+        inverse_df = float(np.average(1 / df[is_informed], weights=variances[is_informed]))
         return covariance * np.outer(scales, scales), 1 / inverse_df if inverse_df else np.inf
 
     def _prior_variances(self, null: Array | None) -> Array:
