@@ -69,3 +69,20 @@ def test_a_curve_that_a_factor_repeats_has_no_test():
     terms = penreg.fit("count ~ s(Year) + month + s(mon)", months, family="poisson").inference().terms
     assert np.isnan(terms.loc["s(mon)", "p_value"])
     assert terms.loc["s(Year)", "p_value"] < 1e-10
+
+
+def cycles():
+    rows = np.arange(200)
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"m": rows % 8, "a": rows % 16, "b": (rows + rows // 16 % 2) % 16, "g": rows % 7})
+    return data.assign(z=random.normal(size=200), y=2 * np.sin(data.m) + random.normal(size=200))
+
+
+def test_empty_cells_do_not_count_against_the_rows_of_a_mixed_model():
+    terms = penreg.fit("y ~ C(a)*C(b) + z + (1 | g)", cycles()).inference().terms
+    assert 0.01 < terms.loc["z", "p_value"] <= 1
+
+
+def test_a_repeated_curve_leaves_the_errors_of_its_factor_moderate():
+    errors = penreg.fit("y ~ C(m) + s(m)", cycles()).inference().bse
+    assert errors.filter(like="C(m)").max() < 2

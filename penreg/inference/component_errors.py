@@ -48,6 +48,8 @@ _LEAST_INFORMATION = 1e-8
 _LEAST_DF = 0.1
 #: A standardized combination has less information only by rounding, as where a factor repeats a curve.
 _ROUNDED_INFORMATION = 1e-5
+#: Even a flat curve has more df than this, unless other terms repeat it.
+_ROUNDED_EDF = 1e-11
 
 
 class _Sandwich(NamedTuple):
@@ -188,7 +190,8 @@ class ComponentErrors:
         A slight curve is often estimated as a straight line, whose band would then have no room for it.
         """
         information = self._information.diagonal()
-        is_curve = ~self._is_random & (information > 0)
+        has_df = self._point.shares @ self._point.edf > _ROUNDED_EDF
+        is_curve = ~self._is_random & has_df & (information > 0)
         shares = np.zeros(len(information))
         shares[is_curve] = np.sqrt(1 + 1 / information[is_curve]) - 1
         return shares

@@ -146,22 +146,23 @@ def fixed_problem(problem: Problem) -> Problem:
     return Problem(sample, fixed, problem.penalty)
 
 
-def _count_plain_columns(structure: PenaltyStructure) -> int:
-    """Count the fixed columns that no variance component shrinks."""
+def _count_plain_columns(sample: InMemorySolverData, structure: PenaltyStructure) -> int:
+    """Count the fixed columns that no variance component shrinks, other than the empty cells of interactions."""
     fixed = structure.fixed
-    return int(np.count_nonzero(np.isfinite(fixed.column_factors) & ~curve_columns(fixed)))
+    varies = sample.variance[: len(fixed.column_factors)] > 0
+    return int(np.count_nonzero(varies & np.isfinite(fixed.column_factors) & ~curve_columns(fixed)))
 
 
 def has_enough_rows(sample: InMemorySolverData, structure: PenaltyStructure) -> bool:
     """Tell whether the rows can support the fit of all terms at once."""
     rows_per_column = _ROWS_PER_COLUMN_OF_LEAST_SQUARES if sample.family.quadratic else _ROWS_PER_COLUMN
-    return rows_per_column * (_count_plain_columns(structure) + 1) <= effective_rows(sample)
+    return rows_per_column * (_count_plain_columns(sample, structure) + 1) <= effective_rows(sample)
 
 
 def check_enough_rows(sample: InMemorySolverData, structure: PenaltyStructure) -> None:
     """Refuse more unpenalized columns than the rows can support."""
     if not has_enough_rows(sample, structure):
-        n_plain = _count_plain_columns(structure)
+        n_plain = _count_plain_columns(sample, structure)
         rows = effective_rows(sample)
         unit = "rows" if rows == sample.tally.nobs else "events, or rows outside the largest class"
         raise DataError(

@@ -11,6 +11,7 @@ import pandas as pd
 
 from penreg.arrays import Array
 from penreg.errors import ArgumentError, ConvergenceWarning, DataWarning, check_choice, warn
+from penreg.families import Family
 from penreg.families.outcome import listed
 from penreg.inference.combinations import Combinations
 from penreg.inference.components import (
@@ -282,8 +283,15 @@ def _by_marginal_likelihood(regression: Regression, is_target: Array | None, rob
     check_enough_rows(sample, structure)
     tested = None if is_target is None else columns[is_target[structure.groups.of_column[columns]]]
     tests = infer_with_components(sample, structure, columns, robust, tested)
-    origin = f"the {'REML' if sample.family.quadratic else 'Laplace'} fit of all terms, with none selected out"
+    origin = f"the {_name_of_likelihood(sample.family)} fit of all terms, with none selected out"
     return _wald_findings(regression, is_target, columns, tests, origin, robust)
+
+
+def _name_of_likelihood(family: Family) -> str:
+    """Return how a family's variance components are estimated."""
+    if family.quadratic:
+        return "REML"
+    return "quasi-likelihood" if family.of_residuals else "Laplace"
 
 
 def _component_facts(regression: Regression) -> list[Fact]:
