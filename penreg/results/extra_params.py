@@ -176,7 +176,7 @@ def _settled(fit: SolvedFit) -> SolvedFit:
 
 
 def _estimated_at_null(sample: SolverData) -> Family:
-    null = Coefs(np.zeros(0, np.int64), np.zeros((1, sample.n_outputs, 0)), sample.start[None])
+    null = Coefs.of_intercepts(sample.start)
     return Fitted(sample, null, leverage=0.0, df=0.0).estimated()
 
 

@@ -102,7 +102,7 @@ def pooled_with_one(sample: SolverData, dispersion: float, residual_df: float, d
 def _null_design_effect(sample: SolverData) -> Dispersion:
     """Return the design effect around the model with no predictor."""
     if "null design effect" not in sample.memo:
-        null = Coefs(np.zeros(0, np.int64), np.zeros((1, sample.n_outputs, 0)), sample.start[None])
+        null = Coefs.of_intercepts(sample.start)
         sample.memo["null design effect"] = _design_effect(sample, null)
     return sample.memo["null design effect"]
 

@@ -6,8 +6,6 @@ terms that change the chance of a zero: they move the fit by a fraction of the b
 
 from __future__ import annotations
 
-import numpy as np
-
 from penreg.families.quantile import lies_on_fit
 from penreg.selection.relaxing import FinalFit
 from penreg.solvers.coefs import Coefs
@@ -20,6 +18,6 @@ def only_splits_a_tie(final: FinalFit) -> bool:
     if sample.family.quantile is None or not isinstance(sample, InMemorySolverData):
         return False
     outcome = sample.outcome
-    constant = Coefs(np.zeros(0, np.int64), np.zeros((1, 1, 0)), sample.family.start(outcome)[None])
+    constant = Coefs.of_intercepts(sample.family.start(outcome))
     n_tied = lies_on_fit(outcome.y, sample.linear(constant)[0])[0] @ outcome.repeats
     return bool(n_tied > final.df + 1 and sample.check_loss(constant) <= sample.check_loss(final.prepared))

@@ -38,6 +38,11 @@ class Coefs(NamedTuple):
     slopes: Array
     intercepts: Array
 
+    @classmethod
+    def of_intercepts(cls, intercepts: Array) -> Coefs:
+        """Return one fit without slopes, from an intercept for each output."""
+        return cls(np.zeros(0, np.int64), np.zeros((1, len(intercepts), 0)), intercepts[None])
+
     def take(self, fits: FitIndex) -> Coefs:
         """Keep some of the fits, and the columns that they use."""
         slopes = self.slopes[fits]
